@@ -1,0 +1,282 @@
+//! A checked config, with every default filled in.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Config {
+    pub gateway: Gateway,
+    pub control: Control,
+    pub fleet: Fleet,
+    pub alerts: Alerts,
+    pub servers: BTreeMap<Arc<str>, Arc<Server>>,
+    /// Values outside any server (the token, the webhook) that must never be shown.
+    pub secrets: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Gateway {
+    pub listen: Option<SocketAddr>,
+    pub token: Option<String>,
+    pub max_message: usize,
+    pub workspace_roots: Vec<PathBuf>,
+    pub autostart: bool,
+    pub socket: Option<PathBuf>,
+    pub users: Option<String>,
+}
+
+impl Default for Gateway {
+    fn default() -> Self {
+        Self {
+            listen: None,
+            token: None,
+            max_message: 64 << 20,
+            workspace_roots: Vec::new(),
+            autostart: true,
+            socket: None,
+            users: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Control {
+    pub socket: Option<PathBuf>,
+    pub operators: Option<String>,
+    pub viewers: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fleet {
+    pub max_memory: MemoryBudget,
+    pub server_memory: u64,
+    /// `None` is "auto".
+    pub max_servers: Option<usize>,
+    pub queue_timeout: Duration,
+}
+
+impl Default for Fleet {
+    fn default() -> Self {
+        Self {
+            max_memory: MemoryBudget::Share(0.25),
+            server_memory: 256 << 20,
+            max_servers: None,
+            queue_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MemoryBudget {
+    /// A fraction of the memory that this host, or our cgroup, allows.
+    Share(f64),
+    Bytes(u64),
+}
+
+/// The fleet's bounds on one host.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Caps {
+    pub servers: usize,
+    pub memory: Option<u64>,
+}
+
+impl Fleet {
+    pub fn caps(&self, host_memory: Option<u64>) -> Caps {
+        let memory = match self.max_memory {
+            MemoryBudget::Share(share) => host_memory.map(|total| (total as f64 * share) as u64),
+            MemoryBudget::Bytes(bytes) => Some(bytes),
+        };
+        let fitting = memory.map_or(4, |budget| (budget / self.server_memory.max(1)).clamp(1, 256) as usize);
+        Caps { servers: self.max_servers.unwrap_or(fitting), memory }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Alerts {
+    pub webhook: Option<String>,
+    pub command: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Server {
+    pub launch: Launch,
+    pub enabled: bool,
+    pub start: Start,
+    pub scope: Scope,
+    pub pinned: bool,
+    pub memory: Option<u64>,
+    pub memory_limit: Option<u64>,
+    pub call_timeout: Duration,
+    pub max_call_time: Duration,
+    pub max_in_flight: usize,
+    pub start_timeout: Duration,
+    pub stop_grace: Duration,
+    pub idle_timeout: IdleTimeout,
+    pub breaker: Breaker,
+    pub keepalive: Keepalive,
+    pub restart: Restart,
+    pub tools: BTreeMap<String, Tool>,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            launch: Launch::default(),
+            enabled: true,
+            start: Start::Eager,
+            scope: Scope::Shared,
+            pinned: false,
+            memory: None,
+            memory_limit: None,
+            call_timeout: Duration::from_secs(50),
+            max_call_time: Duration::from_secs(30 * 60),
+            max_in_flight: 256,
+            start_timeout: Duration::from_secs(120),
+            stop_grace: Duration::from_secs(2),
+            idle_timeout: IdleTimeout::ByScope,
+            breaker: Breaker::default(),
+            keepalive: Keepalive::default(),
+            restart: Restart::default(),
+            tools: BTreeMap::new(),
+        }
+    }
+}
+
+/// How to start and reach a server, with its variables unexpanded. A reload restarts a server only if this changes.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Launch {
+    pub command: Option<String>,
+    pub args: Vec<String>,
+    pub env: BTreeMap<String, String>,
+    pub env_file: Option<String>,
+    pub cwd: Option<String>,
+    pub inherit_env: bool,
+    pub url: Option<String>,
+    pub headers: BTreeMap<String, String>,
+    pub transport: Transport,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Transport {
+    #[default]
+    Auto,
+    Http,
+    Sse,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Protocol {
+    #[default]
+    Auto,
+    Legacy,
+    Modern,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Start {
+    Eager,
+    Lazy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scope {
+    Shared,
+    Workspace,
+    Client,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum IdleTimeout {
+    /// Not set: ten minutes for a workspace and for a client that holds no connection, otherwise off.
+    ByScope,
+    Off,
+    After(Duration),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Breaker {
+    pub per: BreakerPer,
+    pub failures: u32,
+    pub window: Duration,
+    pub window_failures: u32,
+    pub failure_rate: f64,
+    pub cooldown: Duration,
+    pub half_open_calls: u32,
+    pub count_tool_errors: bool,
+}
+
+impl Default for Breaker {
+    fn default() -> Self {
+        Self {
+            per: BreakerPer::Server,
+            failures: 3,
+            window: Duration::from_secs(60),
+            window_failures: 5,
+            failure_rate: 0.5,
+            cooldown: Duration::from_secs(60),
+            half_open_calls: 1,
+            count_tool_errors: false,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum BreakerPer {
+    Server,
+    Tool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Keepalive {
+    pub interval: Duration,
+    pub timeout: Duration,
+    pub misses: u32,
+    pub method: ProbeMethod,
+}
+
+impl Default for Keepalive {
+    fn default() -> Self {
+        Self {
+            interval: Duration::from_secs(30),
+            timeout: Duration::from_secs(10),
+            misses: 3,
+            method: ProbeMethod::Auto,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ProbeMethod {
+    Auto,
+    ToolsList,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Restart {
+    pub attempts: u32,
+    pub backoff: Duration,
+    pub max_backoff: Duration,
+    pub stable_after: Duration,
+}
+
+impl Default for Restart {
+    fn default() -> Self {
+        Self {
+            attempts: 4,
+            backoff: Duration::from_secs(1),
+            max_backoff: Duration::from_secs(60),
+            stable_after: Duration::from_secs(30),
+        }
+    }
+}
+
+/// One tool's own limits, where they differ from its server's.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tool {
+    pub call_timeout: Option<Duration>,
+    pub max_call_time: Option<Duration>,
+}

@@ -1,0 +1,50 @@
+//! The descriptors that pass to the next binary in an upgrade.
+//!
+//! Every module saves itself the same way: synchronously, and without disturbing anything. Nothing runs between
+//! the last save and the `exec`, so what was saved is exact, and a failed upgrade has nothing to undo.
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
+
+use rustix::io::{FdFlags, fcntl_setfd};
+use serde::{Deserialize, Serialize};
+
+/// Names one descriptor in saved state.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Slot(usize);
+
+#[derive(Debug, Default)]
+pub struct Descriptors(Vec<Option<OwnedFd>>);
+
+impl Descriptors {
+    /// Keeps a copy of a descriptor for the next binary.
+    pub fn keep(&mut self, descriptor: impl AsFd) -> io::Result<Slot> {
+        self.0.push(Some(descriptor.as_fd().try_clone_to_owned()?));
+        Ok(Slot(self.0.len() - 1))
+    }
+
+    pub fn take(&mut self, slot: Slot) -> io::Result<OwnedFd> {
+        let descriptor = self.0.get_mut(slot.0).and_then(Option::take);
+        descriptor.ok_or_else(|| io::Error::other("the handover names a descriptor that it does not hold"))
+    }
+
+    /// Lets the copies survive an `exec`, and gives their numbers in the order of their slots.
+    pub fn bequeath(&self) -> io::Result<Vec<RawFd>> {
+        let open_to_exec = |fd: &OwnedFd| Ok(fcntl_setfd(fd, FdFlags::empty()).map(|()| fd.as_raw_fd())?);
+        self.0.iter().flatten().map(open_to_exec).collect()
+    }
+
+    /// Takes ownership of what the previous binary bequeathed.
+    ///
+    /// # Safety
+    /// Each number must be an open descriptor that nothing else in this process owns.
+    pub unsafe fn inherit(numbers: &[RawFd]) -> io::Result<Self> {
+        let own = |&number: &RawFd| {
+            // SAFETY: the caller's promise. A descriptor can cross an `exec` only as a bare number.
+            let fd = unsafe { OwnedFd::from_raw_fd(number) };
+            fcntl_setfd(&fd, FdFlags::CLOEXEC)?;
+            Ok(Some(fd))
+        };
+        numbers.iter().map(own).collect::<io::Result<_>>().map(Self)
+    }
+}

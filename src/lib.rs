@@ -1,0 +1,10 @@
+//! The internals of the `mcpwarden` binary, linked by its benchmarks and fuzzers. No Rust API is offered.
+#![doc(hidden)]
+
+pub mod clock;
+
+pub mod config;
+
+pub mod handover;
+
+pub mod snapshot;

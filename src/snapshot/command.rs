@@ -1,0 +1,115 @@
+//! What an operator can ask of the supervisor, and what comes back.
+
+use std::time::Duration;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use tokio::sync::{mpsc, oneshot};
+
+use super::{AgentView, CallView, Detail, Event, EventKind, InstanceKey, LogLine, Text};
+
+/// A `target` with no scope means every instance of its server. Each command is answered when it is done.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    Probe { target: InstanceKey },
+    Trip { server: Text, tool: Option<Text>, reason: Option<Text>, duration: Option<Duration> },
+    Reset { server: Text, tool: Option<Text> },
+    Evict { target: InstanceKey, force: bool },
+    Restart { target: InstanceKey, force: bool },
+    Drain { server: Text, reason: Option<Text>, duration: Option<Duration> },
+    Cancel { call: u64 },
+    Reload,
+    Stop,
+    Upgrade { wait: Duration },
+    /// Starts a throwaway copy of a server from the config file as it is now, in the supervisor's environment.
+    Check { server: Text },
+    Logs { target: InstanceKey, after: Option<u64> },
+    Events(EventQuery),
+    Detail { target: InstanceKey },
+    Calls,
+    Agents,
+}
+
+/// Matches are returned oldest first: the oldest `limit` of them if `after` is set, otherwise the newest.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct EventQuery {
+    pub server: Option<Text>,
+    pub kind: Option<EventKind>,
+    pub since: Option<DateTime<Utc>>,
+    pub after: Option<u64>,
+    pub before: Option<u64>,
+    pub limit: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    /// What was done, a sentence to a line.
+    Done(Vec<Text>),
+    Logs(Vec<LogLine>),
+    Events(Vec<Event>),
+    Detail(Box<Detail>),
+    Calls(Vec<CallView>),
+    Agents(Vec<AgentView>),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Failure {
+    pub lines: Vec<Text>,
+    /// The request or the config was wrong (exit status 2), as opposed to the attempt having failed (1).
+    pub misuse: bool,
+}
+
+impl Failure {
+    pub fn failed(message: impl std::fmt::Display) -> Self {
+        Self { lines: message.to_string().lines().map(Text::new).collect(), misuse: false }
+    }
+
+    pub fn misuse(message: impl std::fmt::Display) -> Self {
+        Self { misuse: true, ..Self::failed(message) }
+    }
+}
+
+impl std::fmt::Display for Failure {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str(&self.lines.join("\n"))
+    }
+}
+
+impl std::error::Error for Failure {}
+
+pub type Answer = Result<Reply, Failure>;
+
+#[derive(Debug)]
+pub struct Request {
+    pub command: Command,
+    /// The account that asked. Over a socket, the supervisor's side sets it from the peer's credentials.
+    pub by: Text,
+    pub reply: oneshot::Sender<Answer>,
+}
+
+/// Sends commands to a supervisor, wherever it is.
+#[derive(Clone, Debug)]
+pub struct Commander {
+    requests: mpsc::Sender<Request>,
+    by: Text,
+}
+
+impl Commander {
+    pub fn channel(by: Text) -> (Self, mpsc::Receiver<Request>) {
+        let (requests, receiver) = mpsc::channel(64);
+        (Self { requests, by }, receiver)
+    }
+
+    pub fn on_behalf_of(&self, by: Text) -> Self {
+        Self { requests: self.requests.clone(), by }
+    }
+
+    pub async fn ask(&self, command: Command) -> Answer {
+        let gone = || Failure::failed("the supervisor went away before it answered");
+        let (reply, answer) = oneshot::channel();
+        self.requests.send(Request { command, by: self.by.clone(), reply }).await.map_err(|_| gone())?;
+        answer.await.map_err(|_| gone())?
+    }
+}

@@ -1,0 +1,78 @@
+//! The answers to queries. None of them holds a call's arguments or results.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{BreakerState, InstanceKey, Moment, Text};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Detail {
+    pub key: InstanceKey,
+    pub window: BreakerWindow,
+    /// The breaker's latest changes, oldest first.
+    pub timeline: Vec<(Moment, BreakerState)>,
+    /// The last few minutes in equal steps, oldest first.
+    pub latency: Vec<LatencyStep>,
+    /// Every tool that is listed or has been called.
+    pub tools: Vec<ToolView>,
+    /// The settings in effect, as config keys and their values.
+    pub settings: Vec<(Text, Text)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct BreakerWindow {
+    pub length: Duration,
+    pub calls: u64,
+    pub failures: u64,
+    pub opens_at_failures: u32,
+    pub opens_at_rate: f64,
+    pub opens_at_failures_in_a_row: u32,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct LatencyStep {
+    pub start: Moment,
+    pub calls: u64,
+    pub errors: u64,
+    pub p50: Option<Duration>,
+    pub p95: Option<Duration>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ToolView {
+    pub name: Text,
+    pub calls: u64,
+    pub errors: u64,
+    pub p95: Option<Duration>,
+    /// How its last failure ended, such as `timeout` or `isError`.
+    pub last_error: Option<Text>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct CallView {
+    pub id: u64,
+    pub instance: InstanceKey,
+    pub agent: Text,
+    pub method: Text,
+    pub tool: Option<Text>,
+    pub began: Moment,
+    /// When it times out, or is refused if it still waits.
+    pub deadline: Option<Moment>,
+    /// `waiting`, `running`, `trial`, `asking` (its agent has a question to answer) or `task`.
+    pub stage: Text,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentView {
+    pub name: Text,
+    /// Its open sessions and `connect` processes.
+    pub connections: usize,
+    pub in_flight: usize,
+    pub calls: u64,
+    pub errors: u64,
+    pub refused: u64,
+    pub last_seen: Option<Moment>,
+    /// The servers that it has called.
+    pub servers: Vec<Text>,
+}

@@ -1,0 +1,75 @@
+//! What the supervisor publishes and answers: snapshots, events, commands and refusals.
+
+mod command;
+mod detail;
+mod event;
+mod moment;
+mod refusal;
+mod row;
+mod text;
+pub mod units;
+
+use std::sync::Arc;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+pub use command::*;
+pub use detail::*;
+pub use event::*;
+pub use moment::Moment;
+pub use refusal::*;
+pub use row::*;
+pub use text::{Text, register_secret};
+
+/// How many of the newest events a snapshot carries. Older ones are a query away.
+pub const RECENT_EVENTS: usize = 200;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot {
+    /// When it was built, on the clock that all its moments are on.
+    pub now: Moment,
+    /// The same instant as `now`.
+    pub wall: DateTime<Utc>,
+    pub supervisor: Identity,
+    pub fleet: Fleet,
+    /// Sorted by key. A scoped server with no instance has one row, with no scope. An unchanged row keeps its `Arc`.
+    pub servers: Vec<Arc<Row>>,
+    /// Oldest first.
+    pub events: Vec<Arc<Event>>,
+    #[serde(skip)]
+    pub attachment: Attachment,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Identity {
+    pub host: Text,
+    pub version: Text,
+    pub pid: u32,
+    /// Starts at 1, and goes up by one with each upgrade.
+    pub generation: u64,
+    pub started: Moment,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fleet {
+    /// Process trees that we own, from spawn until they are gone.
+    pub running: usize,
+    pub max_servers: usize,
+    /// What has been measured.
+    pub memory_bytes: u64,
+    pub max_memory_bytes: Option<u64>,
+    /// Instances that wait for room, in order of arrival.
+    pub queue: Vec<InstanceKey>,
+    pub in_flight: usize,
+    /// Who would be evicted to make room now.
+    pub next_out: Option<InstanceKey>,
+}
+
+/// The state of a reader's own connection, filled in on the reader's side.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Attachment {
+    pub read_only: bool,
+    /// Why the link to the supervisor is down, while it is. The rest of the snapshot is then the last one seen.
+    pub lost: Option<Text>,
+}
