@@ -6,6 +6,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::ToolFilter;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
     pub gateway: Gateway,
@@ -109,6 +111,8 @@ pub struct Server {
     pub pinned: bool,
     pub memory: Option<u64>,
     pub memory_limit: Option<u64>,
+    pub allow_tools: Option<ToolFilter>,
+    pub deny_tools: Option<ToolFilter>,
     pub call_timeout: Duration,
     pub max_call_time: Duration,
     pub max_in_flight: usize,
@@ -131,6 +135,8 @@ impl Default for Server {
             pinned: false,
             memory: None,
             memory_limit: None,
+            allow_tools: None,
+            deny_tools: None,
             call_timeout: Duration::from_secs(50),
             max_call_time: Duration::from_secs(30 * 60),
             max_in_flight: 256,
@@ -142,6 +148,13 @@ impl Default for Server {
             restart: Restart::default(),
             tools: BTreeMap::new(),
         }
+    }
+}
+
+impl Server {
+    pub fn allows_tool(&self, name: &str) -> bool {
+        self.allow_tools.as_ref().is_none_or(|allowed| allowed.matches(name))
+            && !self.deny_tools.as_ref().is_some_and(|denied| denied.matches(name))
     }
 }
 
@@ -158,6 +171,8 @@ pub struct Launch {
     pub headers: BTreeMap<String, String>,
     pub transport: Transport,
     pub protocol: Protocol,
+    /// The config file's folder, where relative paths begin.
+    pub base: PathBuf,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
