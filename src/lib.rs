@@ -5,6 +5,10 @@ pub mod clock;
 
 pub mod config;
 
+pub mod console;
+
+pub mod demo;
+
 pub mod handover;
 
 pub mod snapshot;

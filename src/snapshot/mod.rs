@@ -3,6 +3,7 @@
 mod command;
 mod detail;
 mod event;
+mod explain;
 mod moment;
 mod refusal;
 mod row;
@@ -17,6 +18,7 @@ use serde::{Deserialize, Serialize};
 pub use command::*;
 pub use detail::*;
 pub use event::*;
+pub use explain::{Condition, Explanation, Health, elapsed, explain, remaining};
 pub use moment::Moment;
 pub use refusal::*;
 pub use row::*;

@@ -1,0 +1,94 @@
+//! Why an instance is as it is, whom that hurts and what happens next, in sentences.
+
+mod condition;
+mod next;
+#[cfg(test)]
+mod tests;
+mod why;
+
+use std::time::Duration;
+
+pub use condition::{Condition, Health};
+
+use super::units::{self, count};
+use super::{LogLine, Moment, Row, Snapshot};
+
+const EVIDENCE_LINES: usize = 3;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Explanation {
+    /// A few words to follow the name: `refusing calls`.
+    pub headline: &'static str,
+    pub why: String,
+    /// The last lines of an unhealthy server's log.
+    pub evidence: Vec<LogLine>,
+    /// `None` for a healthy server that has hurt nobody.
+    pub impact: Option<String>,
+    pub next: String,
+}
+
+impl Explanation {
+    /// Labels and their sentences, in reading order.
+    pub fn lines(&self) -> Vec<(&'static str, String)> {
+        let mut lines = vec![("WHY", self.why.clone())];
+        let stamped = |line: &LogLine| format!("{}  {}", line.at.format("%H:%M:%S"), line.text);
+        lines.extend(self.evidence.iter().map(|line| ("STDERR", stamped(line))));
+        lines.extend(self.impact.clone().map(|impact| ("IMPACT", impact)));
+        lines.push(("NEXT", self.next.clone()));
+        lines
+    }
+}
+
+pub fn explain(row: &Row, snapshot: &Snapshot, now: Moment) -> Explanation {
+    let shown = if row.health() == Health::Healthy { 0 } else { EVIDENCE_LINES };
+    Explanation {
+        headline: row.condition().headline(),
+        why: why::why(row, snapshot, now),
+        evidence: row.log_tail.iter().skip(row.log_tail.len().saturating_sub(shown)).cloned().collect(),
+        impact: impact(row, now),
+        next: next::next(row, snapshot, now),
+    }
+}
+
+fn impact(row: &Row, now: Moment) -> Option<String> {
+    let mut sentences = Vec::new();
+    if let Some(impact) = row.impact.as_ref().filter(|impact| impact.calls > 0) {
+        let (calls, agents) = (count(impact.calls, "call"), count(impact.agents, "agent"));
+        let worst: Vec<_> = impact.worst.iter().map(|(agent, calls)| format!("{agent} ({calls})")).collect();
+        let span = elapsed((now - impact.since).max(Duration::from_secs(1)));
+        sentences.push(format!("{calls} from {agents} refused or lost in the last {span}: {}.", worst.join(", ")));
+    } else if row.health() != Health::Healthy && row.traffic.errors > 0 {
+        sentences.push(format!(
+            "{} of the last minute's {} failed.",
+            row.traffic.errors,
+            count(row.traffic.calls, "call")
+        ));
+    }
+    if row.waiting > 0 {
+        sentences.push(format!("{} waiting.", count(row.waiting, "call")));
+    }
+    match (sentences.is_empty(), row.health()) {
+        (true, Health::Healthy) => None,
+        (true, _) => Some("No call has been refused or lost so far.".into()),
+        (false, _) => Some(sentences.join(" ")),
+    }
+}
+
+/// Time gone by, in whole seconds for two minutes and in whole minutes after that, so that a screen seldom changes.
+pub fn elapsed(span: Duration) -> String {
+    match span.as_secs() {
+        0 => "0s".into(),
+        seconds @ 1..120 => units::duration(Duration::from_secs(seconds)),
+        seconds => units::duration(Duration::from_secs(seconds - seconds % 60)),
+    }
+}
+
+/// Time left, rounded up, so that it reads `0s` only when it has run out.
+pub fn remaining(span: Duration) -> String {
+    elapsed(span.saturating_add(Duration::from_nanos(999_999_999)))
+}
+
+/// Ends a clause that somebody else wrote with a full stop.
+fn stop(clause: &str) -> String {
+    format!("{}.", clause.trim_end_matches(['.', ' ']))
+}

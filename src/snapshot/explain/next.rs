@@ -1,0 +1,105 @@
+//! What happens next, read from the supervisor's own deadlines.
+
+use super::{Condition, remaining};
+use crate::snapshot::units::count;
+use crate::snapshot::{BreakerState, Moment, Row, Snapshot, Step};
+
+const DEADLINES_TOLD: usize = 2;
+
+pub fn next(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
+    let condition = row.condition();
+    let deadlines = row.next.iter().filter(|(_, step)| bears_on(*step, condition));
+    let planned = deadlines.take(DEADLINES_TOLD).map(|(at, step)| timed(*at, now, deed(*step, row)));
+    let sentences: Vec<_> = planned.chain(untimed(row, snapshot, now)).collect();
+    if sentences.is_empty() { "Nothing is planned.".into() } else { sentences.join(" ") }
+}
+
+/// Routine probes and timers would bury the step that ends the trouble.
+fn bears_on(step: Step, condition: Condition) -> bool {
+    match (condition, step) {
+        (Condition::Held, step) => step == Step::EndHold,
+        (Condition::Serving, step) => step != Step::Miss,
+        (Condition::Unresponsive, step) => !matches!(step, Step::Stable | Step::EvictIdle),
+        (_, Step::Probe | Step::Miss | Step::Stable | Step::EvictIdle) => false,
+        _ => true,
+    }
+}
+
+fn timed(at: Moment, now: Moment, deed: &str) -> String {
+    if at > now { format!("In {} {deed}.", remaining(at - now)) } else { format!("Now {deed}.") }
+}
+
+fn deed(step: Step, row: &Row) -> &'static str {
+    match step {
+        Step::Probe => "it is probed",
+        Step::Miss => "the probe under way is a miss, unless it is answered",
+        Step::StartTimeout => "this attempt times out",
+        Step::Start if row.owned => "it is started again",
+        Step::Start | Step::Reconnect => "we try to connect again",
+        Step::HalfOpen if row.breaker.trials_passed.1 > 1 => "trial calls are let through",
+        Step::HalfOpen => "one trial call is let through",
+        Step::EndHold => "the hold expires",
+        Step::EndRateLimit => "calls are let through again",
+        Step::EvictIdle => "it is evicted, if it stays idle",
+        Step::QueueTimeout => "the oldest waiting call is refused",
+        Step::Stable => "its restart budget is refilled",
+    }
+}
+
+/// What waits on a call, a server or an operator, and so has no deadline.
+fn untimed(row: &Row, snapshot: &Snapshot, now: Moment) -> Option<String> {
+    let name = &row.key.server;
+    Some(match row.condition() {
+        Condition::Disabled => "Enable it and run `mcpwarden reload`.".into(),
+        Condition::Held if row.when(Step::EndHold).is_none() => "Calls are refused until an operator resets it.".into(),
+        Condition::NeedsAuth => format!("Renew its credential, or run `mcpwarden login {name}`, and then probe it."),
+        Condition::Failed if row.next.is_empty() => "Its next call, or a probe, starts it again.".into(),
+        Condition::Unresponsive => after_misses(row),
+        Condition::Queued => match &snapshot.fleet.next_out {
+            Some(leaver) => format!("It starts once there is room; {leaver} is next out."),
+            None => "It starts once a busy server has finished its calls and made room.".into(),
+        },
+        Condition::HalfOpen => trials(row),
+        Condition::ToolsBlocked => tools(row, now),
+        Condition::Erroring => "Calls still go through. One good answer clears the warning.".into(),
+        Condition::Failing => "More failures open its breaker; one answer clears the count.".into(),
+        Condition::Stopping => "Its slot is free once its last process is gone.".into(),
+        Condition::Stopped => "It starts on its next call.".into(),
+        Condition::Draining => format!("It stops after {} in flight.", count(row.in_flight, "call")),
+        Condition::Serving if snapshot.fleet.next_out.as_ref() == Some(&row.key) => {
+            "It is the first to go if the fleet needs room.".into()
+        }
+        _ => return None,
+    })
+}
+
+fn after_misses(row: &Row) -> String {
+    let remedy = if row.owned { "it is restarted" } else { "we reconnect" };
+    match row.keepalive.max_misses.saturating_sub(row.keepalive.misses) {
+        0 => format!("Once its calls in flight have ended, {remedy}."),
+        1 => format!("After one more miss {remedy}."),
+        left => format!("After {left} more misses {remedy}."),
+    }
+}
+
+fn trials(row: &Row) -> String {
+    let (passed, needed) = row.breaker.trials_passed;
+    let lead = if row.breaker.trials_running > 0 { "A trial call is running" } else { "Its next call is a trial" };
+    match needed.saturating_sub(passed) {
+        0 | 1 => format!("{lead}: an answer closes the breaker, a failure reopens it."),
+        left => format!("{lead}: {left} more answers close the breaker, one failure reopens it."),
+    }
+}
+
+fn tools(row: &Row, now: Moment) -> String {
+    let mut sentences = Vec::new();
+    for (tool, breaker) in row.tool_breakers.iter().take(DEADLINES_TOLD) {
+        sentences.push(match (breaker.state, breaker.until) {
+            (BreakerState::Held, None) => format!("{tool} is refused until an operator resets it."),
+            (BreakerState::Held, Some(at)) => timed(at, now, &format!("the hold on {tool} expires")),
+            (BreakerState::Open, Some(at)) => timed(at, now, &format!("a trial call to {tool} is let through")),
+            _ => format!("The next call to {tool} is a trial."),
+        });
+    }
+    sentences.join(" ") + " Its other tools work."
+}
