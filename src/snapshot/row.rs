@@ -155,6 +155,9 @@ pub struct Hold {
     pub reason: Option<Text>,
     pub at: DateTime<Utc>,
     pub until: Option<DateTime<Utc>>,
+    /// It came from `drain`, so the server is not started at boot either.
+    #[serde(default)]
+    pub drained: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
