@@ -1,6 +1,8 @@
 //! The internals of the `mcpwarden` binary, linked by its benchmarks and fuzzers. No Rust API is offered.
 #![doc(hidden)]
 
+pub mod cli;
+
 pub mod clock;
 
 pub mod config;
@@ -9,6 +11,10 @@ pub mod console;
 
 pub mod demo;
 
+pub mod control;
+
 pub mod handover;
+
+pub mod paths;
 
 pub mod snapshot;
