@@ -1,0 +1,3 @@
+//! Black-box tests: the real binary, real child processes and loopback sockets.
+
+pub mod harness;
