@@ -18,3 +18,7 @@ pub mod handover;
 pub mod paths;
 
 pub mod snapshot;
+
+pub mod upstream;
+
+pub mod wire;

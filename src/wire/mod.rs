@@ -1,0 +1,24 @@
+//! JSON-RPC envelopes and their framing. Messages stay bytes: they are scanned and spliced, never rebuilt.
+
+mod edit;
+mod field;
+mod frame;
+mod handshake;
+pub mod json;
+mod lines;
+mod message;
+mod payload;
+mod remains;
+pub mod saved_bytes;
+mod scan;
+mod sse;
+
+pub use edit::Edit;
+pub use field::Field;
+pub use frame::{Collector, Frame};
+pub use handshake::{Era, Handshake};
+pub use lines::LineFramer;
+pub use message::{Flaw, Kind, Malformed, Message, batch};
+pub use payload::Payload;
+pub use remains::Remains;
+pub use sse::{SseEvent, SseFramer};
