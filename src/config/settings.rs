@@ -17,6 +17,8 @@ pub struct Config {
     pub servers: BTreeMap<Arc<str>, Arc<Server>>,
     /// Values outside any server (the token, the webhook) that must never be shown.
     pub secrets: Vec<String>,
+    /// The file's text, so that an upgrade can hand over the config that is in force.
+    pub source: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,0 +1,68 @@
+//! Reading files that decide what we run, and refusing those that another account could have written.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use nix::unistd::{Gid, Group, Uid, User};
+
+/// Far above any config, and above the history that some clients keep in theirs.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+const GROUP_WRITES: u32 = 0o020;
+const ANYONE_WRITES: u32 = 0o002;
+const STICKY: u32 = 0o1000;
+
+pub fn read_text(path: &Path) -> io::Result<String> {
+    let metadata = fs::metadata(path)?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("this is not a regular file"));
+    }
+    if metadata.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("this file is larger than {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    String::from_utf8(fs::read(path)?).map_err(|error| {
+        let line = line_at(error.as_bytes(), error.utf8_error().valid_up_to());
+        io::Error::other(format!("line {line} is not UTF-8; save the file as UTF-8"))
+    })
+}
+
+/// The line, counted from 1, that holds the byte at `offset`.
+pub fn line_at(text: &[u8], offset: usize) -> usize {
+    1 + memchr::memchr_iter(b'\n', text.get(..offset).unwrap_or(text)).count()
+}
+
+pub fn read_guarded(path: &Path) -> io::Result<String> {
+    let text = read_text(path)?;
+    let (named, real) = (std::path::absolute(path)?, fs::canonicalize(path)?);
+    // Whoever can write a folder can replace the file, or the link to it.
+    for guarded in [Some(real.as_path()), real.parent(), named.parent()].into_iter().flatten() {
+        refuse_other_writers(guarded, &fs::metadata(guarded)?)?;
+    }
+    Ok(text)
+}
+
+fn refuse_other_writers(path: &Path, metadata: &Metadata) -> io::Result<()> {
+    let (us, owner) = (Uid::effective(), Uid::from_raw(metadata.uid()));
+    // In a sticky folder, such as /tmp, only a file's owner can replace it.
+    let mode = if metadata.is_dir() && metadata.mode() & STICKY != 0 { 0 } else { metadata.mode() };
+    let (who, remedy) = if owner != us && !owner.is_root() {
+        (format!("its owner, uid {owner},"), format!("chown {us}"))
+    } else if mode & ANYONE_WRITES != 0 {
+        ("any account".to_owned(), "chmod go-w".to_owned())
+    } else if mode & GROUP_WRITES != 0 && !is_own_group(Gid::from_raw(metadata.gid()), us) {
+        ("its group".to_owned(), "chmod g-w".to_owned())
+    } else {
+        return Ok(());
+    };
+    let path = path.to_string_lossy();
+    let quoted = shlex::try_quote(&path).map_err(io::Error::other)?;
+    let message = format!("{path} is writable by {who} and decides what mcpwarden runs; run `{remedy} {quoted}`");
+    Err(io::Error::new(io::ErrorKind::PermissionDenied, message))
+}
+
+/// Many systems give each account a group to itself, and make every new file writable by it.
+fn is_own_group(gid: Gid, us: Uid) -> bool {
+    let (Ok(Some(user)), Ok(Some(group))) = (User::from_uid(us), Group::from_gid(gid)) else { return false };
+    !us.is_root() && user.gid == gid && user.name == group.name && group.mem.iter().all(|member| *member == user.name)
+}

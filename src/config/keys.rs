@@ -1,0 +1,183 @@
+//! Every key of the file, with what it holds.
+
+use super::settings::*;
+use super::shape::{Key, Keyed, Map, Optional, Section, Shape, names, nearest};
+use super::values::*;
+
+/// Each key has its field's name; `in part` says that the field lies in a part of the section.
+macro_rules! keys {
+    ($($field:ident $(in $part:ident)?: $shape:ty,)+) => {
+        &[$(Key {
+            name: stringify!($field),
+            read: |section, entry| <$shape as Shape>::read(&mut section$(.$part)?.$field, entry),
+            list: |section, key, settings| <$shape as Shape>::list(&section$(.$part)?.$field, key, settings),
+        }),+]
+    };
+}
+
+impl Keyed for Config {
+    const KEYS: &[Key<Self>] = keys! {
+        gateway: Section<Gateway>,
+        control: Section<Control>,
+        fleet: Section<Fleet>,
+        alerts: Section<Alerts>,
+    };
+    const OTHER_KEYS: &[&str] = &["version", "defaults", "servers"];
+}
+
+impl Keyed for Gateway {
+    const KEYS: &[Key<Self>] = keys! {
+        listen: Optional<Address>,
+        token: Optional<Hidden>,
+        max_message: MessageSize,
+        workspace_roots: Folders,
+        autostart: Flag,
+        socket: Optional<HostPath>,
+        users: Optional<GroupName>,
+    };
+}
+
+impl Keyed for Control {
+    const KEYS: &[Key<Self>] = keys! {
+        socket: Optional<HostPath>,
+        operators: Optional<GroupName>,
+        viewers: Optional<GroupName>,
+    };
+}
+
+impl Keyed for Fleet {
+    const KEYS: &[Key<Self>] = keys! {
+        max_memory: Budget,
+        server_memory: Memory,
+        max_servers: Cap,
+        queue_timeout: Wait,
+    };
+}
+
+impl Keyed for Alerts {
+    const KEYS: &[Key<Self>] = keys! {
+        webhook: Optional<Hidden>,
+        command: Optional<Arguments>,
+    };
+}
+
+impl Keyed for Server {
+    const KEYS: &[Key<Self>] = keys! {
+        command in launch: Optional<Command>,
+        args in launch: Arguments,
+        env in launch: Map<Variable>,
+        env_file in launch: Optional<Template>,
+        cwd in launch: Optional<Template>,
+        inherit_env in launch: Flag,
+        url in launch: Optional<Location>,
+        headers in launch: Map<Header>,
+        transport in launch: Choice<Transport>,
+        protocol in launch: Choice<Protocol>,
+        enabled: Flag,
+        start: Choice<Start>,
+        scope: Choice<Scope>,
+        pinned: Flag,
+        memory: Optional<Memory>,
+        memory_limit: Optional<Memory>,
+        allow_tools: Optional<Globs>,
+        deny_tools: Optional<Globs>,
+        call_timeout: Period,
+        max_call_time: Period,
+        max_in_flight: Count<usize>,
+        start_timeout: Period,
+        stop_grace: Wait,
+        idle_timeout: Idle,
+        breaker: Section<Breaker>,
+        keepalive: Section<Keepalive>,
+        restart: Section<Restart>,
+        tools: Map<Section<Tool>>,
+    };
+}
+
+impl Keyed for Breaker {
+    const KEYS: &[Key<Self>] = keys! {
+        per: Choice<BreakerPer>,
+        failures: Count<u32>,
+        window: Period,
+        window_failures: Count<u32>,
+        failure_rate: Rate,
+        cooldown: Period,
+        half_open_calls: Count<u32>,
+        count_tool_errors: Flag,
+    };
+}
+
+impl Keyed for Keepalive {
+    const KEYS: &[Key<Self>] = keys! {
+        interval: Period,
+        timeout: Period,
+        misses: Count<u32>,
+        method: Choice<ProbeMethod>,
+    };
+}
+
+impl Keyed for Restart {
+    const KEYS: &[Key<Self>] = keys! {
+        attempts: Count<u32>,
+        backoff: Period,
+        max_backoff: Period,
+        stable_after: Wait,
+    };
+}
+
+impl Keyed for Tool {
+    const KEYS: &[Key<Self>] = keys! {
+        call_timeout: Optional<Period>,
+        max_call_time: Optional<Period>,
+    };
+}
+
+macro_rules! words {
+    ($($choice:ident { $($variant:ident = $word:literal),+ })+) => {
+        $(impl Words for $choice {
+            const WORDS: &[(&str, Self)] = &[$(($word, Self::$variant)),+];
+        })+
+    };
+}
+
+words! {
+    Transport { Auto = "auto", Http = "http", Sse = "sse" }
+    Protocol { Auto = "auto", Legacy = "legacy", Modern = "modern" }
+    Start { Eager = "eager", Lazy = "lazy" }
+    Scope { Shared = "shared", Workspace = "workspace", Client = "client" }
+    BreakerPer { Server = "server", Tool = "tool" }
+    ProbeMethod { Auto = "auto", ToolsList = "tools/list" }
+}
+
+/// What clients' configs call some of our keys.
+const SYNONYMS: &[(&str, &str)] = &[
+    ("mcpServers", "servers"),
+    ("mcp_servers", "servers"),
+    ("disabled", "enabled"),
+    ("timeout", "call_timeout"),
+    ("type", "transport"),
+    ("environment", "env"),
+    ("port", "listen"),
+];
+
+/// What to do about a key that is none of `known`.
+pub fn advice(typed: &str, known: &[&str]) -> String {
+    let homes = [
+        ("at the top of the file", names::<Config>()),
+        ("under [gateway]", names::<Gateway>()),
+        ("under [control]", names::<Control>()),
+        ("under [fleet]", names::<Fleet>()),
+        ("under [servers.NAME] or [defaults]", names::<Server>()),
+        ("under [alerts]", names::<Alerts>()),
+        ("in a server's `breaker` table", names::<Breaker>()),
+        ("in a server's `keepalive` table", names::<Keepalive>()),
+        ("in a server's `restart` table", names::<Restart>()),
+    ];
+    let synonym = SYNONYMS.iter().find(|(theirs, ours)| *theirs == typed && known.contains(ours)).map(|pair| pair.1);
+    let home = homes.iter().find(|(_, names)| synonym.is_none() && names.contains(&typed));
+    match (home, synonym.or_else(|| nearest(typed, known.iter().copied()))) {
+        (Some((home, _)), _) => format!("it belongs {home}"),
+        (None, Some(meant)) => format!("did you mean `{meant}`?"),
+        (None, None) => format!("the keys here are {}", known.join(", ")),
+    }
+}

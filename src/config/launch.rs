@@ -1,0 +1,180 @@
+//! From a server's entry to the exact program or URL, at each start.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::template::{self, Expander};
+use super::{Launch, file, line_at, secrets};
+
+/// What every server gets of our environment. `*` stands for any ending.
+const PASSED_ON: &[&str] = &[
+    "PATH",
+    "HOME",
+    "USER",
+    "SHELL",
+    "LANG",
+    "LANGUAGE",
+    "LC_*",
+    "TZ",
+    "XDG_*",
+    "HTTP_PROXY",
+    "HTTPS_PROXY",
+    "ALL_PROXY",
+    "NO_PROXY",
+    "http_proxy",
+    "https_proxy",
+    "all_proxy",
+    "no_proxy",
+    "SSL_CERT_FILE",
+    "SSL_CERT_DIR",
+    "NODE_EXTRA_CA_CERTS",
+    "REQUESTS_CA_BUNDLE",
+    "CURL_CA_BUNDLE",
+];
+/// These describe our own process, and would mislead a child even under `inherit_env`.
+const NEVER_PASSED_ON: &[&str] = &["PWD", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_PID", "LISTEN_FD*"];
+
+/// Where the agent that an instance serves is working.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub workspace: Option<Arc<Path>>,
+    /// The default `cwd`.
+    pub folder: Option<Arc<Path>>,
+    /// Whether the agent holds a connection, whose end will tell us that it left.
+    pub connected: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Resolved {
+    pub program: Option<Program>,
+    pub remote: Option<Remote>,
+    /// Values that must be redacted from now on.
+    pub secrets: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Program {
+    pub command: String,
+    pub args: Vec<String>,
+    /// The child's whole environment.
+    pub env: BTreeMap<OsString, OsString>,
+    pub cwd: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Remote {
+    pub url: Url,
+    pub headers: Vec<(String, String)>,
+}
+
+pub fn is_passed_on(variable: &str) -> bool {
+    secrets::is_listed(variable, PASSED_ON)
+}
+
+impl Launch {
+    /// Reads files, so it blocks. An error names the key and the variable, and never a value.
+    pub fn resolve(&self, place: &Place) -> Result<Resolved, String> {
+        let mut expander = Expander::new(&self.base);
+        expander.workspace = place.workspace.as_deref().or(place.folder.as_deref());
+        if let Some(env_file) = &self.env_file {
+            let variables =
+                expander.path(env_file).and_then(|path| read_env_file(&path)).map_err(within("env_file"))?;
+            expander.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::of_expanded(name, value)));
+            expander.variables = variables;
+        }
+        let program = self.command.as_deref().map(|command| self.program(command, place, &mut expander)).transpose()?;
+        let remote = self.url.as_deref().map(|url| self.remote(url, &mut expander)).transpose()?;
+        let mut secrets = expander.secrets;
+        secrets.sort();
+        secrets.dedup();
+        Ok(Resolved { program, remote, secrets })
+    }
+
+    /// The variables that its strings read, each with whether it has a default.
+    pub fn variables(&self) -> impl Iterator<Item = (&str, bool)> {
+        let single = [&self.command, &self.env_file, &self.cwd, &self.url].into_iter().flatten();
+        let templates = single.chain(&self.args).chain(self.env.values()).chain(self.headers.values());
+        templates.flat_map(|text| template::variables(text))
+    }
+
+    fn program(&self, command: &str, place: &Place, expander: &mut Expander) -> Result<Program, String> {
+        let cwd = self.cwd.as_deref().map(|cwd| expander.path(cwd)).transpose().map_err(within("cwd"))?;
+        let mut command = expander.expand(command).map_err(within("command"))?;
+        // An agent's folder never decides which program runs, unless `cwd` says so.
+        if command.contains('/') {
+            let path: PathBuf = cwd.as_ref().unwrap_or(&self.base).join(&command).components().collect();
+            command = path.to_string_lossy().into_owned();
+        }
+        let args = self.args.iter().map(|word| expander.expand(word));
+        let args = args.collect::<Result<Vec<_>, _>>().map_err(within("args"))?;
+        expander.secrets.extend(secrets::in_arguments(&args));
+        let usual = place.folder.as_deref().or(place.workspace.as_deref()).unwrap_or(&self.base);
+        let cwd = cwd.or_else(|| usual.is_absolute().then(|| usual.to_owned()));
+        Ok(Program { command, args, env: self.environment(expander)?, cwd })
+    }
+
+    fn environment(&self, expander: &mut Expander) -> Result<BTreeMap<OsString, OsString>, String> {
+        let passes = |name: &str| is_passed_on(name) || self.inherit_env && !secrets::is_listed(name, NEVER_PASSED_ON);
+        let mut env: BTreeMap<_, _> = std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect();
+        env.extend(expander.variables.iter().map(|(name, value)| (name.into(), value.into())));
+        for (name, value) in &self.env {
+            env.insert(name.into(), expander.expand(value).map_err(within(&format!("env.{name}")))?.into());
+        }
+        for (name, value) in &env {
+            expander.secrets.extend(secrets::of_named(&name.to_string_lossy(), &value.to_string_lossy()));
+        }
+        Ok(env)
+    }
+
+    fn remote(&self, url: &str, expander: &mut Expander) -> Result<Remote, String> {
+        let url = expander.expand(url).and_then(|url| parse_url(&url)).map_err(within("url"))?;
+        expander.secrets.extend(secrets::in_url(url.as_str()));
+        let mut headers = Vec::new();
+        for (name, value) in &self.headers {
+            let value = expander.expand(value).and_then(|value| check_header_value(&value).map(|()| value));
+            let value = value.map_err(within(&format!("headers.{name}")))?;
+            expander.secrets.extend(secrets::of_header(name, &value));
+            headers.push((name.clone(), value));
+        }
+        Ok(Remote { url, headers })
+    }
+}
+
+fn within(key: &str) -> impl Fn(String) -> String {
+    move |problem| format!("{key}: {problem}")
+}
+
+pub fn parse_url(text: &str) -> Result<Url, String> {
+    match Url::parse(text.trim()) {
+        Ok(url) if matches!(url.scheme(), "http" | "https" | "ws" | "wss") => Ok(url),
+        Ok(_) | Err(url::ParseError::RelativeUrlWithoutBase) => {
+            Err("must begin with http://, https://, ws:// or wss://".into())
+        }
+        Err(error) => Err(format!("this is not a URL: {error}")),
+    }
+}
+
+pub fn check_header_value(value: &str) -> Result<(), String> {
+    let value = http::HeaderValue::try_from(value);
+    value.map(drop).map_err(|_| "a header cannot hold a line break or a control character".into())
+}
+
+/// Guarded like the config, since a variable such as PATH decides what runs.
+fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, String> {
+    let text = file::read_guarded(path).map_err(|error| format!("cannot use {}: {error}", path.display()))?;
+    let text = format!("{}\n", text.trim_start_matches('\u{feff}'));
+    dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(|error| {
+        // The parser's own message quotes the line, and so the secret on it.
+        let offset = match error {
+            dotenvy::Error::LineParse(written, _) => text.find(&written),
+            _ => None,
+        };
+        let line = line_at(text.as_bytes(), offset.unwrap_or_default());
+        format!("{}:{line}: expected NAME=value; put a value with spaces or $ in single quotes", path.display())
+    })
+}
