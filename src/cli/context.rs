@@ -2,10 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
+use anyhow::Context as _;
 use clap::ValueHint;
 
-use crate::control::Client;
+use super::detach;
+use crate::control::{self, Client, Host, Purpose, Ssh, Target};
 use crate::paths::{self, StateDir};
+use crate::snapshot::Failure;
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -21,6 +24,14 @@ pub struct Context {
     /// Another account's supervisor: its [control] socket, or for `connect` its [gateway] socket
     #[arg(long, global = true, value_name = "PATH")]
     pub socket: Option<PathBuf>,
+
+    /// Operate that host's supervisor, through ssh; --state-dir and --socket are then paths there
+    #[arg(long, global = true, value_name = "HOST", value_hint = ValueHint::Hostname)]
+    pub ssh: Option<Host>,
+
+    /// How to run mcpwarden on that host, such as a full path or 'sudo -u ACCOUNT mcpwarden'
+    #[arg(long, global = true, value_name = "COMMAND")]
+    pub remote_command: Option<String>,
 }
 
 /// Where a supervisor is expected to listen.
@@ -44,6 +55,10 @@ impl Context {
         self.socket(StateDir::agent_socket)
     }
 
+    pub fn control_socket(&self) -> anyhow::Result<Socket> {
+        self.socket(StateDir::control_socket)
+    }
+
     /// `--socket`, else our own, unless we have no supervisor, name no folder, and the host has one.
     fn socket(&self, in_folder: fn(&StateDir) -> PathBuf) -> anyhow::Result<Socket> {
         if let Some(path) = self.socket.clone() {
@@ -55,13 +70,36 @@ impl Context {
         Ok(Socket { path: if use_hosts { hosts } else { own }, ours: !use_hosts })
     }
 
+    pub fn target(&self) -> anyhow::Result<Target> {
+        let Some(host) = self.ssh.clone() else {
+            // Carrying on would act on this host, where the operator meant another.
+            anyhow::ensure!(self.remote_command.is_none(), Failure::misuse("--remote-command needs --ssh HOST"));
+            return Ok(Target::Socket(self.control_socket()?.path));
+        };
+        let paths = [("--state-dir", &self.state_dir), ("--socket", &self.socket)];
+        let option = |(flag, path): (&str, &Option<PathBuf>)| {
+            let text = path.as_ref()?.to_str().with_context(|| format!("with --ssh, {flag} must be UTF-8"));
+            Some(text.map(|text| format!("{flag}={text}")))
+        };
+        let arguments = paths.into_iter().filter_map(option).collect::<anyhow::Result<_>>()?;
+        let program = self.remote_command.clone().unwrap_or_else(|| "mcpwarden".into());
+        Ok(Target::Ssh(Ssh { host, program, arguments }))
+    }
+
+    pub async fn client(&self, purpose: Purpose) -> anyhow::Result<Client> {
+        Ok(Client::open(&self.target()?, purpose).await?)
+    }
+
     /// A connection to the supervisor, or `None` if none runs.
     pub async fn running(&self) -> anyhow::Result<Option<Client>> {
-        todo!()
+        match Client::open(&self.target()?, Purpose::Operate).await {
+            Err(control::Error::Absent(_)) => Ok(None),
+            outcome => Ok(Some(outcome?)),
+        }
     }
 
     /// Starts a detached supervisor unless one runs, and blocks until it serves. Many may call this at once.
     pub fn ensure_supervisor(&self) -> anyhow::Result<()> {
-        todo!()
+        detach::start_unless_running(&self.config_path()?, &self.state()?)
     }
 }

@@ -1,43 +1,46 @@
 //! The command line.
 
+mod actions;
+mod activity;
+mod attach;
 mod check;
+mod commands;
 mod connect;
 mod context;
+mod detach;
+mod events;
 mod import;
+mod lifecycle;
 mod login;
+mod logs;
+mod manual;
+mod name;
 pub mod output;
+mod report;
+mod schema;
+mod status;
+mod table;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
 
 pub use context::Context;
 
-#[derive(Debug, Parser)]
-struct Cli {
-    #[command(subcommand)]
-    command: Command,
-    #[command(flatten)]
-    context: Context,
-}
+use crate::config::ConfigError;
+use crate::snapshot::Failure;
 
-#[derive(Debug, Subcommand)]
-enum Command {
-    Connect(connect::Args),
-    Check(check::Args),
-    Import(import::Args),
-    Login(login::Args),
-}
-
+/// Starts no runtime and no thread: each command makes what it needs.
 pub fn main() -> ExitCode {
-    let Cli { command, context } = Cli::parse();
-    let done = match command {
-        Command::Connect(args) => connect::run(args, &context),
-        Command::Check(args) => check::run(args, &context),
-        Command::Import(args) => import::run(args, &context),
-        Command::Login(args) => login::run(args, &context),
-    };
-    if done.is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+    match commands::Cli::parse().run() {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("mcpwarden: {error:#}"));
+            let misuse = error.is::<ConfigError>() || error.downcast_ref().is_some_and(|it: &Failure| it.misuse);
+            ExitCode::from(if misuse { 2 } else { 1 })
+        }
+    }
 }
 
 /// Runs a command's work on a runtime of its own.
@@ -47,4 +50,8 @@ pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Res
     // A read of stdin cannot be cancelled, and must not keep the process alive.
     runtime.shutdown_background();
     outcome
+}
+
+fn wrong_reply() -> anyhow::Error {
+    anyhow::anyhow!("the supervisor's reply does not fit the command; is it another version?")
 }

@@ -5,13 +5,26 @@ use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
 
+use crate::snapshot::Snapshot;
+
 /// Whoever read our stdout has left, as `head` does. That ends a command, and is no failure.
 #[derive(Debug, thiserror::Error)]
 #[error("stdout was closed")]
 pub struct Closed;
 
+#[derive(Clone, Copy, Debug, clap::Args)]
+pub struct Format {
+    /// Print JSON, for scripts
+    #[arg(long)]
+    pub json: bool,
+}
+
 pub fn line(text: impl Display) -> anyhow::Result<()> {
     bytes(format!("{text}\n").as_bytes())
+}
+
+pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> anyhow::Result<()> {
+    lines.into_iter().try_for_each(line)
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
@@ -29,4 +42,23 @@ pub fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
 /// A line for the person, not for the pipe.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// Tells whoever follows a stream when the link to the supervisor drops and returns.
+#[derive(Default)]
+pub struct LinkNotes {
+    lost: bool,
+}
+
+impl LinkNotes {
+    /// Whether this snapshot is the first since the link returned.
+    pub fn regained(&mut self, snapshot: &Snapshot) -> bool {
+        let was_lost = std::mem::replace(&mut self.lost, snapshot.attachment.lost.is_some());
+        match (was_lost, &snapshot.attachment.lost) {
+            (false, Some(why)) => note(format_args!("mcpwarden: disconnected ({why}); reconnecting")),
+            (true, None) => note("mcpwarden: reconnected"),
+            _ => {}
+        }
+        was_lost && !self.lost
+    }
 }

@@ -1,0 +1,103 @@
+//! The commands that act on servers. Each returns when it is done, and prints what was done.
+
+use std::time::Duration;
+
+use super::name::Name;
+use super::{Context, output};
+use crate::config::parse_duration;
+use crate::control::Purpose;
+use crate::snapshot::{Command, Failure, Reply, Snapshot, Text};
+
+type Built = Result<Command, Failure>;
+
+#[derive(Debug, clap::Args)]
+struct Terms {
+    /// Why; agents and other operators are told
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<Text>,
+    /// End the hold by itself after this long, such as 30m
+    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    duration: Option<Duration>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Trip {
+    /// The server, with all its instances
+    name: Name,
+    #[command(flatten)]
+    terms: Terms,
+    /// Hold this tool alone
+    #[arg(long)]
+    tool: Option<Text>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Reset {
+    /// The server, with all its instances
+    name: Name,
+    /// Reset this tool alone
+    #[arg(long)]
+    tool: Option<Text>,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Drain {
+    /// The server, with all its instances
+    name: Name,
+    #[command(flatten)]
+    terms: Terms,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Stopping {
+    /// SERVER, or SERVER@INSTANCE
+    name: Name,
+    /// Cut the calls in flight, rather than wait for them
+    #[arg(long)]
+    force: bool,
+}
+
+pub async fn run(context: &Context, build: impl FnOnce(&Snapshot) -> Built) -> anyhow::Result<()> {
+    let mut client = context.client(Purpose::Operate).await?;
+    let command = build(client.snapshot())?;
+    print_done(client.ask(command).await?)
+}
+
+pub fn print_done(reply: Reply) -> anyhow::Result<()> {
+    let Reply::Done(sentences) = reply else { return Err(super::wrong_reply()) };
+    output::lines(sentences)
+}
+
+pub fn probe(name: &Name, snapshot: &Snapshot) -> Built {
+    Ok(Command::Probe { target: name.resolve(snapshot)? })
+}
+
+impl Trip {
+    pub fn command(self, snapshot: &Snapshot) -> Built {
+        let Self { name, terms: Terms { reason, duration }, tool } = self;
+        Ok(Command::Trip { server: name.whole_server(snapshot)?, tool, reason, duration })
+    }
+}
+
+impl Reset {
+    pub fn command(self, snapshot: &Snapshot) -> Built {
+        Ok(Command::Reset { server: self.name.whole_server(snapshot)?, tool: self.tool })
+    }
+}
+
+impl Drain {
+    pub fn command(self, snapshot: &Snapshot) -> Built {
+        let Self { name, terms: Terms { reason, duration } } = self;
+        Ok(Command::Drain { server: name.whole_server(snapshot)?, reason, duration })
+    }
+}
+
+impl Stopping {
+    pub fn evict(self, snapshot: &Snapshot) -> Built {
+        Ok(Command::Evict { target: self.name.resolve(snapshot)?, force: self.force })
+    }
+
+    pub fn restart(self, snapshot: &Snapshot) -> Built {
+        Ok(Command::Restart { target: self.name.resolve(snapshot)?, force: self.force })
+    }
+}

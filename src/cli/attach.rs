@@ -1,0 +1,61 @@
+//! `attach`, the bare command, and the far end of `--ssh`.
+
+use std::io::{IsTerminal, stdin, stdout};
+
+use tokio::io::copy;
+
+use super::{Context, lifecycle, output, status};
+use crate::console;
+use crate::control::{self, Client, Purpose};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Look only; the supervisor refuses this console's actions
+    #[arg(long)]
+    read_only: bool,
+    #[command(flatten)]
+    console: console::Options,
+}
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
+    let purpose = if args.read_only { Purpose::Watch } else { Purpose::Operate };
+    open_console(context.client(purpose).await?, args.console).await
+}
+
+/// With no terminal to draw on, it prints the status.
+pub async fn start_and_attach(context: &Context) -> anyhow::Result<()> {
+    let client = match context.running().await? {
+        Some(client) => client,
+        None => {
+            if context.control_socket()?.ours {
+                lifecycle::load_config(&context.config_path()?)?;
+                context.ensure_supervisor()?;
+                output::note("Started a supervisor in the background; `mcpwarden stop` ends it.");
+            }
+            context.client(Purpose::Operate).await?
+        }
+    };
+    if stdin().is_terminal() && stdout().is_terminal() {
+        open_console(client, console::Options::default()).await
+    } else {
+        output::lines(status::overview(client.snapshot()))
+    }
+}
+
+async fn open_console(client: Client, options: console::Options) -> anyhow::Result<()> {
+    let (snapshots, commander) = control::attach(client);
+    Ok(console::run(snapshots, commander, options).await?)
+}
+
+/// Joins stdio to the control socket, until either ends. It reads nothing of what passes.
+pub async fn bridge(context: &Context) -> anyhow::Result<()> {
+    let stream = control::connect(&context.control_socket()?.path)?;
+    stream.set_nonblocking(true)?;
+    let (mut from_supervisor, mut to_supervisor) = tokio::net::UnixStream::from_std(stream)?.into_split();
+    let (mut stdin, mut stdout) = (tokio::io::stdin(), tokio::io::stdout());
+    tokio::select! {
+        Ok(_) = copy(&mut stdin, &mut to_supervisor) => {}
+        _ = copy(&mut from_supervisor, &mut stdout) => {}
+    }
+    Ok(())
+}

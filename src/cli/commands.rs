@@ -1,0 +1,188 @@
+//! Every command, and what runs it.
+
+use std::time::Duration;
+
+use clap::{Parser, Subcommand};
+
+use super::actions::{self, Drain, Reset, Stopping, Trip};
+use super::name::Name;
+use super::output::Format;
+use super::{Context, activity, attach, block_on, check, connect, detach, events};
+use super::{import, lifecycle, login, logs, manual, report, status};
+use crate::snapshot::{self, Failure};
+use crate::{config, console, daemon, demo, process};
+
+const ABOUT_THE_BARE_COMMAND: &str = "\
+With no command, starts a supervisor in the background if none runs, and opens the console.
+Exit status: 0 done, 1 failed, 2 wrong usage or config.";
+
+#[derive(Debug, Parser)]
+#[command(name = "mcpwarden", version, about, after_help = ABOUT_THE_BARE_COMMAND)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    context: Context,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    #[command(flatten)]
+    Local(Local),
+    #[command(flatten)]
+    Operator(Operator),
+}
+
+// The commands that work on this host alone.
+#[derive(Debug, Subcommand)]
+enum Local {
+    /// Watch a built-in fleet with live traffic and faults; needs nothing and leaves nothing
+    Demo(console::Options),
+    /// Add the servers of clients' configs to ours, and point the clients at us
+    Import(import::Args),
+    /// Validate the config and try each server
+    Check(check::Args),
+    /// Log in to a hosted server with OAuth
+    Login(login::Args),
+    /// Offer a server, or the whole fleet, to an agent on stdio
+    Connect(connect::Args),
+    /// Run the supervisor without a console
+    Serve(lifecycle::Serve),
+    /// Print a shell's completion script
+    #[command(display_order = 90)]
+    Completions { shell: clap_complete::Shell },
+    /// Print the man page
+    #[command(display_order = 91)]
+    Man,
+
+    #[command(hide = true)]
+    Bridge,
+    #[command(hide = true)]
+    Watchdog,
+    #[command(hide = true)]
+    Resume,
+    #[command(hide = true)]
+    VerifyHandover,
+    #[command(hide = true)]
+    DemoServer {
+        #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+}
+
+// The commands that speak to a supervisor, here or through ssh.
+#[derive(Debug, Subcommand)]
+enum Operator {
+    /// Stop the supervisor and its servers
+    Stop,
+    /// Apply the config file, touching only the servers that changed
+    Reload,
+    /// Replace the supervisor with the binary now at its path, losing no call
+    Upgrade {
+        /// How long the calls in flight get to finish
+        #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = config::parse_duration)]
+        wait: Duration,
+    },
+    /// Open the console on a running supervisor; leaving it stops nothing
+    Attach(attach::Args),
+    /// Show the fleet, or say why one server is as it is
+    Status(status::Args),
+    /// Show what has happened
+    Events(events::Args),
+    /// Show a server's stderr
+    Logs(logs::Args),
+    /// List the calls in flight
+    Calls(Format),
+    /// List the agents and how their calls went
+    Agents(Format),
+    /// Print a redacted summary of state, events and logs, to paste into a ticket
+    Report(Format),
+    /// Probe a server now, starting it if need be
+    Probe {
+        /// SERVER, or SERVER@INSTANCE
+        name: Name,
+    },
+    /// Hold a server's breaker open, so that its calls are refused
+    Trip(Trip),
+    /// Close a server's breaker, and end its hold
+    Reset(Reset),
+    /// Stop a server until its next call
+    Evict(Stopping),
+    /// Stop a server and start it again
+    Restart(Stopping),
+    /// Trip a server, let its calls finish, and stop it
+    Drain(Drain),
+    /// End one call in flight
+    Cancel {
+        /// The call's ID, as `calls` lists it
+        id: u64,
+    },
+}
+
+impl Cli {
+    pub fn run(self) -> anyhow::Result<()> {
+        let context = &self.context;
+        match self.command {
+            None => block_on(attach::start_and_attach(context)),
+            Some(Command::Operator(command)) => block_on(command.run(context)),
+            Some(Command::Local(_)) if context.ssh.is_some() => {
+                Err(Failure::misuse("this command does not take --ssh; log in to that host and run it there").into())
+            }
+            Some(Command::Local(command)) => command.run(context),
+        }
+    }
+}
+
+impl Local {
+    fn run(self, context: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::Demo(options) => demo::run(options),
+            Self::Import(args) => import::run(args, context),
+            Self::Check(args) => check::run(args, context),
+            Self::Login(args) => login::run(args, context),
+            Self::Connect(args) => connect::run(args, context),
+            Self::Serve(args) => lifecycle::serve(args, context),
+            Self::Completions { shell } => manual::completions(shell),
+            Self::Man => manual::man_page(),
+            Self::Bridge => block_on(attach::bridge(context)),
+            Self::Watchdog => process::watchdog_main(),
+            Self::Resume => detach::keep_log_bounded().and_then(|()| daemon::resume()),
+            Self::VerifyHandover => daemon::verify_handover(),
+            Self::DemoServer { arguments } => demo::server_main(arguments),
+        }
+    }
+}
+
+impl Operator {
+    async fn run(self, context: &Context) -> anyhow::Result<()> {
+        match self {
+            Self::Stop => lifecycle::stop(context).await,
+            Self::Reload => actions::run(context, |_| Ok(snapshot::Command::Reload)).await,
+            Self::Upgrade { wait } => lifecycle::upgrade(wait, context).await,
+            Self::Attach(args) => attach::run(args, context).await,
+            Self::Status(args) => status::run(args, context).await,
+            Self::Events(args) => events::run(args, context).await,
+            Self::Logs(args) => logs::run(args, context).await,
+            Self::Calls(format) => activity::calls(format, context).await,
+            Self::Agents(format) => activity::agents(format, context).await,
+            Self::Report(format) => report::run(format, context).await,
+            Self::Probe { name } => actions::run(context, |fleet| actions::probe(&name, fleet)).await,
+            Self::Trip(args) => actions::run(context, |fleet| args.command(fleet)).await,
+            Self::Reset(args) => actions::run(context, |fleet| args.command(fleet)).await,
+            Self::Evict(args) => actions::run(context, |fleet| args.evict(fleet)).await,
+            Self::Restart(args) => actions::run(context, |fleet| args.restart(fleet)).await,
+            Self::Drain(args) => actions::run(context, |fleet| args.command(fleet)).await,
+            Self::Cancel { id } => actions::run(context, |_| Ok(snapshot::Command::Cancel { call: id })).await,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn no_two_options_or_commands_clash() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -1,0 +1,147 @@
+//! `events`.
+
+use std::time::Duration;
+
+use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+
+use super::name::Name;
+use super::output::{self, Format, LinkNotes};
+use super::{Context, wrong_reply};
+use crate::config::parse_duration;
+use crate::control::{self, Client, Purpose};
+use crate::snapshot::{Answer, Command, Event, EventKind, EventQuery, Failure, InstanceKey, Reply, Text};
+
+const PAGE: usize = 1000;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Keep printing events as they happen, across restarts of the supervisor
+    #[arg(short, long)]
+    follow: bool,
+    /// All that happened in this long, such as 2h
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    since: Option<Duration>,
+    /// Only those of SERVER, or of SERVER@INSTANCE
+    #[arg(long, value_name = "NAME")]
+    server: Option<Name>,
+    /// Only those of this kind, such as evicted
+    #[arg(long, value_parser = kinds(), hide_possible_values = true)]
+    kind: Option<EventKind>,
+    /// Only the newest N [default: 1000, or all with --since]
+    #[arg(short = 'n', long, value_name = "N")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    format: Format,
+}
+
+fn kinds() -> impl TypedValueParser<Value = EventKind> {
+    let words = EventKind::ALL.iter().filter(|kind| **kind != EventKind::Other).map(|kind| kind.as_str());
+    PossibleValuesParser::new(words).try_map(|word| serde_json::from_value(word.into()))
+}
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
+    let mut client = context.client(Purpose::Watch).await?;
+    let since = args.since.map(|span| before(client.snapshot().wall, span));
+    let server = args.server.as_ref().map(|name| name.server().clone());
+    let query = EventQuery { server, kind: args.kind, since, limit: PAGE, ..EventQuery::default() };
+    let mut printer = Printer { query, seen: 0, args };
+    let published = client.snapshot().events.last().map_or(0, |event| event.seq);
+    match printer.args.limit.or(since.is_none().then_some(PAGE)) {
+        Some(limit) => printer.newest(limit, &mut client).await?,
+        None => printer.catch_up(async |command| client.ask(command).await).await?,
+    }
+    printer.seen = printer.seen.max(published);
+    if printer.args.follow { printer.follow(client).await } else { Ok(()) }
+}
+
+fn before(now: DateTime<Utc>, span: Duration) -> DateTime<Utc> {
+    let start = TimeDelta::from_std(span).ok().and_then(|span| now.checked_sub_signed(span));
+    start.unwrap_or_default().max(DateTime::UNIX_EPOCH)
+}
+
+struct Printer {
+    args: Args,
+    query: EventQuery,
+    /// Everything up to this number has been printed or passed over.
+    seen: u64,
+}
+
+impl Printer {
+    async fn newest(&mut self, limit: usize, client: &mut Client) -> anyhow::Result<()> {
+        let (mut newest_first, mut before) = (Vec::new(), None);
+        while newest_first.len() < limit {
+            let page = page(client.ask(Command::Events(EventQuery { before, ..self.query.clone() })).await)?;
+            let is_last = page.len() < PAGE;
+            before = page.first().map(|event| event.seq);
+            newest_first.extend(page.into_iter().rev().filter(|event| self.wants(event)));
+            if is_last {
+                break;
+            }
+        }
+        newest_first.iter().take(limit).rev().try_for_each(|event| self.print(event))
+    }
+
+    async fn catch_up(&mut self, mut ask: impl AsyncFnMut(Command) -> Answer) -> anyhow::Result<()> {
+        loop {
+            let page = page(ask(Command::Events(EventQuery { after: Some(self.seen), ..self.query.clone() })).await)?;
+            page.iter().try_for_each(|event| self.print(event))?;
+            if page.len() < PAGE {
+                return Ok(());
+            }
+        }
+    }
+
+    /// A snapshot holds only the latest events, so it is the signal, and history the source.
+    async fn follow(mut self, client: Client) -> anyhow::Result<()> {
+        let (mut snapshots, commander) = control::attach(client);
+        let (mut notes, mut caught_up_to) = (LinkNotes::default(), self.seen);
+        while snapshots.changed().await.is_ok() {
+            let snapshot = snapshots.borrow_and_update().clone();
+            let newest = snapshot.events.last().map_or(0, |event| event.seq);
+            if notes.regained(&snapshot) && newest < caught_up_to {
+                // Its history was lost, and the numbers have begun again.
+                self.seen = 0;
+            }
+            if snapshot.attachment.lost.is_none() && newest != caught_up_to {
+                match self.catch_up(async |command| commander.ask(command).await).await {
+                    Ok(()) => caught_up_to = newest,
+                    Err(error) if error.is::<Failure>() => continue,
+                    Err(error) => return Err(error),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn wants(&self, event: &Event) -> bool {
+        let server = event.server.as_deref().unwrap_or_default();
+        self.args.server.as_ref().is_none_or(|name| name.matches(server, event.instance.as_deref()))
+    }
+
+    fn print(&mut self, event: &Event) -> anyhow::Result<()> {
+        self.seen = event.seq;
+        match (self.wants(event), self.args.format.json) {
+            (false, _) => Ok(()),
+            (true, true) => output::json(event),
+            (true, false) => output::line(describe(event)),
+        }
+    }
+}
+
+pub fn page(answer: Answer) -> anyhow::Result<Vec<Event>> {
+    let Reply::Events(events) = answer? else { return Err(wrong_reply()) };
+    Ok(events)
+}
+
+pub fn describe(event: &Event) -> String {
+    let Event { kind, message, .. } = event;
+    let about = event.server.clone().map(|server| InstanceKey { server, scope: event.instance.clone() });
+    // Most sentences say these themselves.
+    let unsaid = |label, word: &Option<Text>| {
+        word.as_deref().filter(|word| !message.contains(*word)).map(|word: &str| format!(" [{label}: {word}]"))
+    };
+    let notes: String = [unsaid("reason", &event.reason), unsaid("by", &event.by)].into_iter().flatten().collect();
+    let (at, about) = (event.at.to_rfc3339_opts(SecondsFormat::Secs, true), super::table::or_dash(about));
+    format!("{at}  {about:<14}  {kind:<18}  {message}{notes}")
+}

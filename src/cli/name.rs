@@ -1,0 +1,104 @@
+//! The NAME that commands take: `server`, or `server@instance`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::str::FromStr;
+
+use crate::snapshot::{Failure, InstanceKey, Snapshot, Text};
+
+const LIKENESS_TO_SUGGEST: f64 = 0.75;
+
+#[derive(Clone, Debug)]
+pub struct Name(InstanceKey);
+
+impl FromStr for Name {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (server, scope) = text.split_once('@').map_or((text, None), |(server, scope)| (server, Some(scope)));
+        if server.is_empty() || scope == Some("") {
+            return Err("expected SERVER or SERVER@INSTANCE");
+        }
+        Ok(Self(InstanceKey { server: server.into(), scope: scope.map(Text::new) }))
+    }
+}
+
+impl Name {
+    pub fn server(&self) -> &Text {
+        &self.0.server
+    }
+
+    /// Whether it names this instance. A workspace may be named by the end of its path.
+    pub fn matches(&self, server: &str, scope: Option<&str>) -> bool {
+        let is_end = |wanted: &Text| scope.is_some_and(|scope| Path::new(scope).ends_with(wanted.as_str()));
+        self.0.server.as_str() == server && self.0.scope.as_ref().is_none_or(is_end)
+    }
+
+    /// The server, with the one instance that is meant if any is named.
+    pub fn resolve(&self, snapshot: &Snapshot) -> Result<InstanceKey, Failure> {
+        let server = self.known_server(snapshot)?;
+        let keys = || snapshot.servers.iter().map(|row| &row.key);
+        if self.0.scope.is_none() || keys().any(|key| *key == self.0) {
+            return Ok(self.0.clone());
+        }
+        let meant: Vec<_> = keys().filter(|key| self.matches(&key.server, key.scope.as_deref())).collect();
+        match meant[..] {
+            [key] => Ok(key.clone()),
+            [] => Err(Failure::misuse(format!("{} does not exist; `mcpwarden status {server}` lists its instances", self.0))),
+            [first, second, ..] => Err(Failure::misuse(format!("{} could be {first} or {second}", self.0))),
+        }
+    }
+
+    /// For holds, which cover every instance of a server.
+    pub fn whole_server(&self, snapshot: &Snapshot) -> Result<Text, Failure> {
+        let server = self.known_server(snapshot)?;
+        match self.0.scope {
+            None => Ok(server),
+            Some(_) => Err(Failure::misuse(format!("this acts on every instance of a server; name {server} alone"))),
+        }
+    }
+
+    fn known_server(&self, snapshot: &Snapshot) -> Result<Text, Failure> {
+        let wanted = &self.0.server;
+        let servers: BTreeSet<_> = snapshot.servers.iter().map(|row| &row.key.server).collect();
+        if servers.contains(wanted) {
+            return Ok(wanted.clone());
+        }
+        let likeness = servers.into_iter().map(|server| (strsim::jaro_winkler(server, wanted), server));
+        let nearest = likeness.filter(|(score, _)| *score >= LIKENESS_TO_SUGGEST).max_by(|a, b| a.0.total_cmp(&b.0));
+        let hint = nearest.map_or("`mcpwarden status` lists them".into(), |(_, name)| format!("did you mean {name}?"));
+        Err(Failure::misuse(format!("no server is named {wanted}; {hint}")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::snapshot::Row;
+
+    fn resolve(name: &str) -> Result<String, String> {
+        let row = |scope: &str| {
+            let key = InstanceKey { server: "files".into(), scope: Some(scope.into()) };
+            Arc::new(Row { key, ..Row::default() })
+        };
+        let snapshot = Snapshot { servers: ["/a/main", "/a/x@y", "/b/main"].map(row).into(), ..Snapshot::default() };
+        let key = name.parse::<Name>()?.resolve(&snapshot);
+        key.map(|key| key.to_string()).map_err(|failure| failure.to_string())
+    }
+
+    #[test]
+    fn a_workspace_is_named_by_any_end_of_its_path_that_is_unique() {
+        assert_eq!(resolve("files@/a/main").unwrap(), "files@/a/main");
+        assert_eq!(resolve("files@b/main").unwrap(), "files@/b/main");
+        assert_eq!(resolve("files@x@y").unwrap(), "files@/a/x@y");
+        assert_eq!(resolve("files@main").unwrap_err(), "files@main could be files@/a/main or files@/b/main");
+        assert!(resolve("files@ain").unwrap_err().contains("does not exist"));
+    }
+
+    #[test]
+    fn an_empty_instance_does_not_mean_all_of_them() {
+        assert!(resolve("files@").is_err());
+    }
+}

@@ -1,0 +1,137 @@
+//! The JSON that commands print. Scripts depend on it, so it is spelled out here rather than derived from our
+//! own types: a field may be added, and any other change needs a new `SCHEMA`.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::snapshot::{
+    AgentView, BreakerView, CallView, Health, Impact, InstanceKey, LogLine, Moment, Row, Snapshot, Step, explain,
+};
+
+pub const SCHEMA: u32 = 1;
+
+pub fn status<'a>(snapshot: &Snapshot, rows: impl Iterator<Item = &'a Row>) -> Value {
+    let Snapshot { supervisor, fleet, now, .. } = snapshot;
+    json!({
+        "schema": SCHEMA,
+        "generation": supervisor.generation,
+        "at": snapshot.wall,
+        "host": supervisor.host,
+        "version": supervisor.version,
+        "pid": supervisor.pid,
+        "uptime_ms": whole_ms(*now - supervisor.started),
+        "fleet": {
+            "running": fleet.running,
+            "max_servers": fleet.max_servers,
+            "memory_bytes": fleet.memory_bytes,
+            "max_memory_bytes": fleet.max_memory_bytes,
+            "in_flight": fleet.in_flight,
+            "queued": fleet.queue.len(),
+            "queue": fleet.queue.iter().map(instance).collect::<Value>(),
+            "next_out": fleet.next_out.as_ref().map(instance),
+        },
+        "servers": rows.map(|row| server(row, snapshot)).collect::<Value>(),
+    })
+}
+
+fn instance(key: &InstanceKey) -> Value {
+    json!({"name": key.server, "instance": key.scope})
+}
+
+fn server(row: &Row, snapshot: &Snapshot) -> Value {
+    let (now, explanation) = (snapshot.now, explain(row, snapshot, snapshot.now));
+    let health = match row.health() {
+        Health::Healthy => "healthy",
+        Health::AtRisk => "at_risk",
+        Health::Blocked => "blocked",
+    };
+    let tool_breakers = row.tool_breakers.iter().map(|(tool, view)| (tool.as_str(), breaker(view, now)));
+    json!({
+        "name": row.key.server,
+        "instance": row.key.scope,
+        "state": row.state,
+        "health": health,
+        "why": explanation.why,
+        "next": explanation.next,
+        "impact": row.impact.as_ref().map(|spell| impact(spell, now)),
+        "transport": row.transport,
+        "protocol": row.protocol,
+        "pinned": row.pinned,
+        "pid": row.pid,
+        "uptime_ms": row.started.map(|started| whole_ms(now - started)),
+        "memory_bytes": row.memory_bytes,
+        "in_flight": row.in_flight,
+        "waiting": row.waiting,
+        "restarts": row.restarts,
+        "reconnects": row.reconnects,
+        "last_error": row.last_error,
+        "breaker": breaker(&row.breaker, now),
+        "tool_breakers": tool_breakers.collect::<Value>(),
+        "keepalive": keepalive(row, now),
+        "last_minute": {"calls": row.traffic.calls, "errors": row.traffic.errors, "p95_ms": row.traffic.p95.map(ms)},
+    })
+}
+
+fn breaker(view: &BreakerView, now: Moment) -> Value {
+    let hold = view.hold.as_ref().map(|it| json!({"by": it.by, "reason": it.reason, "at": it.at, "until": it.until}));
+    json!({
+        "state": view.state,
+        "retry_in_ms": view.until.map(|end| whole_ms(end - now)),
+        "failures_in_a_row": view.failures_in_a_row,
+        "hold": hold,
+    })
+}
+
+fn keepalive(row: &Row, now: Moment) -> Value {
+    json!({
+        "last_rtt_ms": row.keepalive.last_rtt.map(ms),
+        "last_ok_ago_ms": row.keepalive.last_ok.map(|at| whole_ms(now - at)),
+        "next_in_ms": row.when(Step::Probe).map(|at| whole_ms(at - now)),
+        "misses": row.keepalive.misses,
+    })
+}
+
+fn impact(spell: &Impact, now: Moment) -> Value {
+    json!({"calls": spell.calls, "agents": spell.agents, "for_ms": whole_ms(now - spell.since)})
+}
+
+pub fn call(call: &CallView, now: Moment) -> Value {
+    json!({
+        "id": call.id,
+        "server": call.instance.server,
+        "instance": call.instance.scope,
+        "agent": call.agent,
+        "method": call.method,
+        "tool": call.tool,
+        "stage": call.stage,
+        "elapsed_ms": whole_ms(now - call.began),
+        "deadline_in_ms": call.deadline.map(|at| whole_ms(at - now)),
+    })
+}
+
+pub fn agent(agent: &AgentView, now: Moment) -> Value {
+    json!({
+        "name": agent.name,
+        "connections": agent.connections,
+        "in_flight": agent.in_flight,
+        "calls": agent.calls,
+        "errors": agent.errors,
+        "refused": agent.refused,
+        "last_seen_ago_ms": agent.last_seen.map(|at| whole_ms(now - at)),
+        "servers": agent.servers,
+    })
+}
+
+pub fn log_line(line: &LogLine) -> Value {
+    json!({"seq": line.seq, "at": line.at, "text": line.text})
+}
+
+/// A latency, to the microsecond.
+fn ms(span: Duration) -> f64 {
+    span.as_micros() as f64 / 1e3
+}
+
+fn whole_ms(span: Duration) -> u64 {
+    u64::try_from(span.as_millis()).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,119 @@
+//! `status`: the fleet as a table, or one server in sentences.
+
+use super::name::Name;
+use super::output::{self, Format};
+use super::table::{self, Column, or_dash};
+use super::{Context, schema};
+use crate::control::Purpose;
+use crate::snapshot::units::{self, count};
+use crate::snapshot::{BreakerState, Health, Moment, Row, Snapshot, Step, elapsed, explain, remaining};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// SERVER, or SERVER@INSTANCE
+    name: Option<Name>,
+    #[command(flatten)]
+    format: Format,
+}
+
+const COLUMNS: &[Column<Row, Moment>] = &[
+    ("NAME", |row, _| row.key.to_string()),
+    ("STATE", |row, _| row.state.to_string()),
+    ("BREAKER", breaker),
+    ("PID", |row, _| or_dash(row.pid)),
+    ("RTT", |row, _| or_dash(row.keepalive.last_rtt.map(units::duration))),
+    ("PROBE", |row, now| or_dash(row.when(Step::Probe).map(|at| remaining(at - *now)))),
+    ("BUSY", |row, _| row.in_flight.to_string()),
+    ("ERRORS", |row, _| or_dash((row.traffic.errors * 100).checked_div(row.traffic.calls).map(|n| format!("{n}%")))),
+    ("P95", |row, _| or_dash(row.traffic.p95.map(units::duration))),
+    ("MEMORY", |row, _| or_dash(row.memory_bytes.map(units::size))),
+    ("RESTARTS", |row, _| row.restarts.to_string()),
+    ("RECONNECTS", |row, _| row.reconnects.to_string()),
+];
+
+pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
+    let client = context.client(Purpose::Watch).await?;
+    let snapshot = client.snapshot();
+    let target = args.name.map(|name| name.resolve(snapshot)).transpose()?;
+    let rows = snapshot.servers.iter().map(AsRef::as_ref);
+    let rows = rows.filter(|row: &&Row| target.as_ref().is_none_or(|target| target.covers(&row.key)));
+    if args.format.json {
+        output::json(&schema::status(snapshot, rows))
+    } else if target.is_some() {
+        output::line(rows.map(|row| account_of(row, snapshot).join("\n")).collect::<Vec<_>>().join("\n\n"))
+    } else {
+        output::lines(overview(snapshot))
+    }
+}
+
+pub fn overview(snapshot: &Snapshot) -> Vec<String> {
+    let mut lines = heading(snapshot);
+    lines.push(String::new());
+    if snapshot.servers.is_empty() {
+        lines.push("The config has no servers. `mcpwarden import` adds those of your clients.".into());
+        return lines;
+    }
+    let rows = || snapshot.servers.iter().map(AsRef::<Row>::as_ref);
+    lines.extend(table::render(COLUMNS, rows(), &snapshot.now));
+    let problem = |row: &Row| {
+        let explanation = explain(row, snapshot, snapshot.now);
+        format!("{}: {}. {}", row.key, explanation.headline, explanation.why)
+    };
+    let problems: Vec<_> = rows().filter(|row| row.health() != Health::Healthy).map(problem).collect();
+    if !problems.is_empty() {
+        lines.push(String::new());
+        lines.extend(problems);
+        lines.push("`mcpwarden status NAME` says whom it hurts and what happens next.".into());
+    }
+    lines
+}
+
+fn heading(snapshot: &Snapshot) -> Vec<String> {
+    let Snapshot { supervisor: us, fleet, .. } = snapshot;
+    let uptime = elapsed(snapshot.now - us.started);
+    let at_cap = if fleet.running >= fleet.max_servers { " (at cap)" } else { "" };
+    let budget = fleet.max_memory_bytes.map(|budget| format!(" of {}", units::size(budget))).unwrap_or_default();
+    let mut facts = vec![
+        format!("{} of {} running{at_cap}", fleet.running, fleet.max_servers),
+        format!("memory {}{budget}", units::size(fleet.memory_bytes)),
+        format!("{} in flight", count(fleet.in_flight, "call")),
+        format!("{} queued", fleet.queue.len()),
+    ];
+    facts.extend(fleet.next_out.as_ref().map(|key| format!("next out: {key}")));
+    let mut lines = vec![
+        format!("mcpwarden {} on {}, pid {}, up {uptime}, generation {}", us.version, us.host, us.pid, us.generation),
+        format!("Fleet: {}", facts.join(", ")),
+    ];
+    if !fleet.queue.is_empty() {
+        lines.push(format!("Queue: {}", fleet.queue.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")));
+    }
+    lines
+}
+
+/// The console's sentences about one instance, under a line of its facts.
+pub fn account_of(row: &Row, snapshot: &Snapshot) -> Vec<String> {
+    let (now, explanation) = (snapshot.now, explain(row, snapshot, snapshot.now));
+    let facts = [
+        Some(row.state.to_string()),
+        Some(format!("breaker {}", breaker(row, &now))),
+        row.transport.as_ref().map(ToString::to_string),
+        row.protocol.as_ref().map(|revision| format!("MCP {revision}")),
+        row.pid.map(|pid| format!("pid {pid}")),
+        row.started.map(|started| format!("up {}", elapsed(now - started))),
+        row.memory_bytes.map(units::size),
+        row.pinned.then(|| "pinned".into()),
+        Some(format!("{} in flight", row.in_flight)),
+        Some(count(row.restarts, "restart")),
+        Some(count(row.reconnects, "reconnect")),
+    ];
+    let facts = ("STATE", facts.into_iter().flatten().collect::<Vec<_>>().join(", "));
+    let labelled = [facts].into_iter().chain(explanation.lines()).map(|(label, text)| format!("  {label:<8}{text}"));
+    [format!("{}: {}", row.key, explanation.headline)].into_iter().chain(labelled).collect()
+}
+
+fn breaker(row: &Row, now: &Moment) -> String {
+    match (row.breaker.state, row.breaker.until) {
+        (state @ (BreakerState::Open | BreakerState::Held), Some(end)) => format!("{state} {}", remaining(end - *now)),
+        (state, _) => state.to_string(),
+    }
+}
