@@ -7,10 +7,11 @@ use clap::{Parser, Subcommand};
 use super::actions::{self, Drain, Reset, Stopping, Trip};
 use super::name::Name;
 use super::output::Format;
+use super::pending::{daemon, process};
 use super::{Context, activity, attach, block_on, check, connect, detach, events};
 use super::{import, lifecycle, login, logs, manual, report, status};
 use crate::snapshot::{self, Failure};
-use crate::{config, console, daemon, demo, process};
+use crate::{config, console, demo};
 
 const ABOUT_THE_BARE_COMMAND: &str = "\
 With no command, starts a supervisor in the background if none runs, and opens the console.

@@ -16,6 +16,7 @@ mod logs;
 mod manual;
 mod name;
 pub mod output;
+mod pending;
 mod report;
 mod schema;
 mod status;

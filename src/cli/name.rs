@@ -44,7 +44,10 @@ impl Name {
         let meant: Vec<_> = keys().filter(|key| self.matches(&key.server, key.scope.as_deref())).collect();
         match meant[..] {
             [key] => Ok(key.clone()),
-            [] => Err(Failure::misuse(format!("{} does not exist; `mcpwarden status {server}` lists its instances", self.0))),
+            [] => Err(Failure::misuse(format!(
+                "{} does not exist; `mcpwarden status {server}` lists its instances",
+                self.0
+            ))),
             [first, second, ..] => Err(Failure::misuse(format!("{} could be {first} or {second}", self.0))),
         }
     }

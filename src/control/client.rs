@@ -108,7 +108,8 @@ impl Client {
             }
         };
         let (target, snapshot, silent_at) = (target.clone(), Snapshot::default(), Instant::now() + SILENCE);
-        let client = Self { target, purpose, greeting, lines, writer, _tunnel: tunnel, snapshot, silent_at, last_id: 0 };
+        let client =
+            Self { target, purpose, greeting, lines, writer, _tunnel: tunnel, snapshot, silent_at, last_id: 0 };
         client.say_hello().await
     }
 

@@ -63,7 +63,11 @@ pub async fn serve(stream: UnixStream, credentials: Credentials, seat: &Seat, sh
     Ok(())
 }
 
-async fn identify(credentials: Credentials, groups: config::Control, shared: &Shared) -> io::Result<Result<Peer, Text>> {
+async fn identify(
+    credentials: Credentials,
+    groups: config::Control,
+    shared: &Shared,
+) -> io::Result<Result<Peer, Text>> {
     let identify = move || Peer::identify(credentials, &groups);
     if shared.reserve.in_use() {
         // Reading the account database takes descriptors too.

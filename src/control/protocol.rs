@@ -62,7 +62,10 @@ pub struct Ask<C> {
 #[serde(rename_all = "snake_case")]
 pub enum Frame {
     Update(Box<Update>),
-    Answer { id: u64, answer: Answer },
+    Answer {
+        id: u64,
+        answer: Answer,
+    },
     /// The heartbeat of a connection that does not follow.
     Alive,
 }
@@ -74,7 +77,11 @@ pub fn encode(frame: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 /// Fails if the other side takes no byte for `patience`, however slowly it takes them otherwise.
-pub async fn send(writer: &mut (impl AsyncWrite + Unpin), frame: &impl Serialize, patience: Duration) -> io::Result<()> {
+pub async fn send(
+    writer: &mut (impl AsyncWrite + Unpin),
+    frame: &impl Serialize,
+    patience: Duration,
+) -> io::Result<()> {
     let mut line = io::Cursor::new(encode(frame)?);
     while bytes::Buf::has_remaining(&line) {
         if tokio::time::timeout(patience, writer.write_buf(&mut line)).await?? == 0 {

@@ -1,13 +1,15 @@
 //! Listens on the control sockets, and hands each connection to a task of its own.
 
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::future::poll_fn;
+use std::io::{self, Write};
+use std::os::unix::net;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::io::unix::AsyncFd;
+use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -33,7 +35,7 @@ pub struct Saved {
 }
 
 pub struct Server {
-    listeners: Vec<(PathBuf, Arc<AsyncFd<UnixListener>>)>,
+    listeners: Vec<(PathBuf, Arc<UnixListener>)>,
     accepting: JoinSet<()>,
     shared: Arc<Shared>,
 }
@@ -64,7 +66,7 @@ impl Server {
             let kept = inherited.extract_if(.., |(was, _)| *was == path).next();
             let listener = kept.map_or_else(|| paths::bind(&path, mode, None), |(_, listener)| Ok(listener))?;
             listener.set_nonblocking(true)?;
-            listeners.push((path, Arc::new(AsyncFd::new(listener)?)));
+            listeners.push((path, Arc::new(UnixListener::from_std(listener)?)));
         }
         let shared = Arc::new(Shared::new(snapshots, commander, config));
         let accepting = listeners.iter().map(|(_, listener)| accept_all(listener.clone(), shared.clone())).collect();
@@ -87,13 +89,17 @@ impl Server {
 }
 
 impl Saved {
-    fn open(self, descriptors: &mut Descriptors) -> io::Result<Vec<(PathBuf, UnixListener)>> {
+    fn open(self, descriptors: &mut Descriptors) -> io::Result<Vec<(PathBuf, net::UnixListener)>> {
         self.listeners.into_iter().map(|(path, slot)| Ok((path, descriptors.take(slot)?.into()))).collect()
     }
 }
 
 impl Shared {
-    pub fn new(snapshots: watch::Receiver<Snapshot>, commander: Commander, config: watch::Receiver<Arc<Config>>) -> Self {
+    pub fn new(
+        snapshots: watch::Receiver<Snapshot>,
+        commander: Commander,
+        config: watch::Receiver<Arc<Config>>,
+    ) -> Self {
         let reserve = Reserve::default();
         reserve.refill();
         Self { snapshots, commander, config, seats: Arc::default(), reserve, closing: CancellationToken::new() }
@@ -106,7 +112,7 @@ impl Shared {
     }
 }
 
-async fn accept_all(listener: Arc<AsyncFd<UnixListener>>, shared: Arc<Shared>) {
+async fn accept_all(listener: Arc<UnixListener>, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
     while let Some(accepted) = shared.closing.run_until_cancelled(accept(&listener, &shared.reserve)).await {
         while connections.try_join_next().is_some() {}
@@ -119,23 +125,21 @@ async fn accept_all(listener: Arc<AsyncFd<UnixListener>>, shared: Arc<Shared>) {
     while connections.join_next().await.is_some() {}
 }
 
-async fn accept(listener: &AsyncFd<UnixListener>, reserve: &Reserve) -> io::Result<UnixStream> {
-    let accept = |listener: &UnixListener| match listener.accept() {
-        Err(error) if error.kind() != ErrorKind::WouldBlock => reserve.lend(|| listener.accept()),
+async fn accept(listener: &UnixListener, reserve: &Reserve) -> io::Result<UnixStream> {
+    let accepted = poll_fn(|context| match listener.poll_accept(context) {
+        Poll::Ready(Err(_)) => reserve.lend(|| listener.poll_accept(context)),
         outcome => outcome,
-    };
-    Ok(listener.async_io(tokio::io::Interest::READABLE, accept).await?.0)
+    });
+    Ok(accepted.await?.0)
 }
 
-fn admit(mut stream: UnixStream, shared: &Arc<Shared>, connections: &mut JoinSet<()>) -> io::Result<()> {
-    stream.set_nonblocking(true)?;
-    let peer = rustix::net::sockopt::socket_peercred(&stream)?;
-    let credentials = Credentials { uid: peer.uid.as_raw(), gid: peer.gid.as_raw() };
+fn admit(stream: UnixStream, shared: &Arc<Shared>, connections: &mut JoinSet<()>) -> io::Result<()> {
+    let credentials = stream.peer_cred().map(|peer| Credentials { uid: peer.uid(), gid: peer.gid() })?;
     let Some(seat) = shared.seats.take(credentials) else {
         let refusal = Some("the supervisor has too many control connections; close some consoles".into());
-        return stream.write_all(&encode(&Greeting { refusal, ..shared.greeting() })?);
+        return stream.into_std()?.write_all(&encode(&Greeting { refusal, ..shared.greeting() })?);
     };
-    let (stream, shared) = (tokio::net::UnixStream::from_std(stream)?, shared.clone());
+    let shared = shared.clone();
     connections.spawn(async move {
         let _ = seat.displaced.run_until_cancelled(connection::serve(stream, credentials, &seat, &shared)).await;
         shared.reserve.refill();
