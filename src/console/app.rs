@@ -1,0 +1,355 @@
+//! The console's state, and how keys, snapshots and answers change it. No I/O and no clock.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use super::dialog::{self, Decision, Dialog, Verb};
+use super::feed::Feed;
+use super::input::Key;
+use super::keys::{self, Action, Motion};
+use super::roster::Roster;
+use crate::snapshot::{Answer, Command, Health, InstanceKey, Moment, Reply, Snapshot};
+
+const MAX_PENDING_ACTIONS: usize = 16;
+const NOTICE_LASTS: Duration = Duration::from_secs(6);
+/// A snapshot that is a little late must not turn the countdowns back.
+const CLOCK_JITTER: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum View {
+    #[default]
+    Servers,
+    Detail,
+    Logs,
+    Calls,
+    Agents,
+    Evictions,
+    Events,
+    Help,
+}
+
+pub const TABS: [View; 5] = [View::Servers, View::Calls, View::Agents, View::Evictions, View::Events];
+
+/// Words that must all be found, in any letter case.
+#[derive(Default)]
+pub struct Filter(pub String);
+
+impl Filter {
+    pub fn admits(&self, fields: &[&str]) -> bool {
+        let found = |word: &str| fields.iter().any(|field| field.to_lowercase().contains(&word.to_lowercase()));
+        self.0.split_whitespace().all(found)
+    }
+}
+
+#[derive(Default)]
+pub enum Focus {
+    #[default]
+    View,
+    Filter,
+    Dialog(Box<Dialog>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Tone {
+    Working,
+    Done,
+    Failed,
+}
+
+pub struct Notice {
+    pub tone: Tone,
+    pub text: String,
+    at: Moment,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Errand {
+    Query { epoch: u64, command: Command },
+    Act(Vec<Command>),
+}
+
+pub enum Outcome {
+    Answered { epoch: u64, answer: Answer },
+    Acted(Vec<Answer>),
+}
+
+/// What only drawing can know, left here for the keys that scroll.
+#[derive(Default)]
+pub struct Viewport {
+    pub top: Cell<usize>,
+    pub page: Cell<usize>,
+}
+
+#[derive(Default)]
+pub struct App {
+    pub(super) snapshot: Snapshot,
+    /// The supervisor's clock, carried forward from the snapshot. It stands still while the link is down.
+    pub(super) now: Moment,
+    pub(super) age: Duration,
+    pub(super) view: View,
+    pub(super) focus: Focus,
+    pub(super) roster: Roster,
+    pub(super) feed: Feed,
+    pub(super) notice: Option<Notice>,
+    pub(super) viewport: Viewport,
+    actions: Vec<Errand>,
+    pending_actions: usize,
+    repaint: bool,
+    done: bool,
+}
+
+impl App {
+    pub fn new(snapshot: Snapshot) -> Self {
+        let mut app = Self::default();
+        app.update(snapshot);
+        app.tick(Duration::ZERO);
+        app
+    }
+
+    pub fn update(&mut self, snapshot: Snapshot) {
+        let back = self.is_lost() && snapshot.attachment.lost.is_none();
+        let replaced = snapshot.supervisor != self.snapshot.supervisor;
+        self.snapshot = snapshot;
+        self.roster.arrange(&self.snapshot.servers);
+        if back || replaced {
+            // Another supervisor numbers its calls and its log lines afresh, and may have another clock.
+            self.notice = None;
+            self.restart_feed(self.feed.target.clone());
+            if matches!(self.focus, Focus::Dialog(_)) {
+                self.focus = Focus::View;
+            }
+        }
+        let gone = self.roster.current().is_none_or(|entry| entry.key.server != self.feed.target.server);
+        if gone && matches!(self.view, View::Detail | View::Logs) {
+            self.show(View::Servers);
+        }
+    }
+
+    /// `age` is the time since the supervisor was last heard from.
+    pub(super) fn tick(&mut self, age: Duration) {
+        self.age = age;
+        let estimate = self.snapshot.now + if self.is_lost() { Duration::ZERO } else { age };
+        if estimate > self.now || self.now - estimate > CLOCK_JITTER {
+            self.now = estimate;
+        }
+        let now = self.snapshot.now + age;
+        self.notice.take_if(|notice| notice.tone == Tone::Done && now - notice.at > NOTICE_LASTS);
+    }
+
+    pub(super) fn is_lost(&self) -> bool {
+        self.snapshot.attachment.lost.is_some()
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.done
+    }
+
+    pub(super) fn take_repaint(&mut self) -> bool {
+        std::mem::take(&mut self.repaint)
+    }
+
+    pub(super) fn drawn(&mut self) {
+        if let Focus::Dialog(dialog) = &mut self.focus {
+            dialog.seen = true;
+        }
+    }
+
+    /// The commands to send now.
+    pub(super) fn errands(&mut self) -> Vec<Errand> {
+        let query = if self.is_lost() { None } else { self.feed.query(self.now) };
+        self.actions.extend(query.map(|command| Errand::Query { epoch: self.feed.epoch, command }));
+        std::mem::take(&mut self.actions)
+    }
+
+    pub(super) fn settle(&mut self, outcome: Outcome) {
+        match outcome {
+            Outcome::Answered { epoch, answer } if epoch == self.feed.epoch => self.feed.receive(answer),
+            Outcome::Answered { .. } => {}
+            Outcome::Acted(answers) => {
+                self.pending_actions = self.pending_actions.saturating_sub(1);
+                let (tone, text) = summary(&answers);
+                self.say(tone, text);
+            }
+        }
+    }
+
+    pub(super) fn press(&mut self, key: Key) {
+        self.notice.take_if(|notice| notice.tone != Tone::Working);
+        match std::mem::take(&mut self.focus) {
+            _ if key == Key::Ctrl('c') => self.done = true,
+            Focus::Filter => self.type_filter(&key),
+            Focus::Dialog(mut dialog) => match dialog.press(&key) {
+                Decision::Pending => self.focus = Focus::Dialog(dialog),
+                Decision::Cancelled => {}
+                Decision::Confirmed(commands) => self.send(dialog.title(), commands),
+            },
+            Focus::View if matches!(key, Key::Paste(_)) => self.say(Tone::Done, "Pasted text is not taken as keys."),
+            Focus::View => keys::action(&key, self.view).into_iter().for_each(|action| self.perform(action)),
+        }
+    }
+
+    fn perform(&mut self, action: Action) {
+        if action.changes_things() && !self.may_act() {
+            return;
+        }
+        match action {
+            Action::Move(motion) => self.go(motion),
+            Action::NextProblem => self.next_problem(),
+            Action::Show(View::Help) if self.view == View::Help => self.show(View::Servers),
+            Action::Show(view) => self.show(view),
+            Action::NextTab => self.turn_tab(1),
+            Action::PreviousTab => self.turn_tab(TABS.len() - 1),
+            Action::Filter => self.focus = Focus::Filter,
+            Action::Sort => self.roster.next_order(),
+            Action::Invert => self.roster.inverted ^= true,
+            Action::Mark => self.roster.toggle_mark(),
+            Action::MarkAll => self.roster.mark_all(),
+            Action::Probe => self.probe(),
+            Action::Confirm(verb) => self.ask(verb),
+            Action::Back => self.back(),
+            Action::Repaint => self.repaint = true,
+            Action::Quit => self.done = true,
+        }
+        self.roster.arrange(&self.snapshot.servers);
+    }
+
+    pub(super) fn filter(&self) -> &Filter {
+        if self.view == View::Servers { &self.roster.filter } else { &self.feed.filter }
+    }
+
+    fn filter_mut(&mut self) -> &mut Filter {
+        if self.view == View::Servers { &mut self.roster.filter } else { &mut self.feed.filter }
+    }
+
+    fn type_filter(&mut self, key: &Key) {
+        match key {
+            Key::Enter => {}
+            Key::Escape => self.filter_mut().0.clear(),
+            key => {
+                dialog::edit(&mut self.filter_mut().0, key);
+                self.focus = Focus::Filter;
+            }
+        }
+        self.roster.arrange(&self.snapshot.servers);
+    }
+
+    fn go(&mut self, motion: Motion) {
+        let Viewport { top, page } = &self.viewport;
+        match self.view {
+            View::Servers => self.roster.go(motion, page.get()),
+            // Drawing brings it back within the page's length.
+            View::Detail | View::Help => top.set(motion.apply(top.get(), usize::from(u16::MAX), page.get())),
+            _ => self.feed.go(motion, page.get()),
+        }
+    }
+
+    fn next_problem(&mut self) {
+        let mut found = self.roster.next_problem();
+        if !found && self.snapshot.servers.iter().any(|row| row.health() != Health::Healthy) {
+            self.roster.filter = Filter::default();
+            self.roster.arrange(&self.snapshot.servers);
+            found = self.roster.next_problem();
+        }
+        match self.view {
+            _ if !found => self.say(Tone::Done, "No server has a problem."),
+            View::Servers => {}
+            View::Detail | View::Logs => self.show(self.view),
+            _ => self.show(View::Servers),
+        }
+    }
+
+    fn show(&mut self, view: View) {
+        let target = match (view, self.roster.current()) {
+            (View::Detail, Some(entry)) => entry.row.key.clone(),
+            (View::Logs, Some(entry)) => entry.key.clone(),
+            (View::Detail | View::Logs, None) => return,
+            _ => InstanceKey::default(),
+        };
+        self.view = view;
+        self.viewport.top.set(0);
+        self.feed.filter = Filter::default();
+        self.restart_feed(target);
+    }
+
+    fn restart_feed(&mut self, target: InstanceKey) {
+        let filter = std::mem::take(&mut self.feed.filter);
+        self.feed = Feed::new(self.feed.epoch + 1, self.view, target, &self.snapshot);
+        self.feed.filter = filter;
+    }
+
+    fn turn_tab(&mut self, by: usize) {
+        let at = TABS.iter().position(|tab| *tab == self.view).unwrap_or(0);
+        self.show(TABS[(at + by) % TABS.len()]);
+    }
+
+    fn back(&mut self) {
+        match self.view {
+            _ if !self.filter().0.is_empty() => self.filter_mut().0.clear(),
+            View::Servers => self.roster.marks.clear(),
+            _ => self.show(View::Servers),
+        }
+    }
+
+    /// The marks if the overview shows any, otherwise the server on screen.
+    fn targets(&self) -> Vec<InstanceKey> {
+        match self.view {
+            View::Servers if !self.roster.marks.is_empty() => self.roster.marked(),
+            View::Servers => self.roster.current().map(|entry| entry.key.clone()).into_iter().collect(),
+            _ => vec![self.feed.target.clone()],
+        }
+    }
+
+    fn probe(&mut self) {
+        let targets = self.targets();
+        let title = format!("Probe {}", dialog::names(&targets));
+        self.send(title, targets.into_iter().map(|target| Command::Probe { target }).collect());
+    }
+
+    fn ask(&mut self, verb: Verb) {
+        let dialog = match verb {
+            Verb::Cancel => {
+                self.feed.listed_calls().get(self.feed.selected()).map(|&call| Dialog::on_call(call.clone()))
+            }
+            _ => Some(self.targets())
+                .filter(|targets| !targets.is_empty())
+                .map(|targets| Dialog::on_servers(verb, targets)),
+        };
+        self.focus = dialog.map_or(Focus::View, |dialog| Focus::Dialog(Box::new(dialog)));
+    }
+
+    fn may_act(&mut self) -> bool {
+        let refusal = match () {
+            _ if self.snapshot.attachment.read_only => "This console is read-only.",
+            _ if self.is_lost() => "Nothing can be done until the link is back.",
+            _ if self.pending_actions >= MAX_PENDING_ACTIONS => "Too many actions are still under way.",
+            _ => return true,
+        };
+        self.say(Tone::Failed, refusal);
+        false
+    }
+
+    fn send(&mut self, title: String, commands: Vec<Command>) {
+        if !commands.is_empty() && self.may_act() {
+            self.say(Tone::Working, format!("{title}: under way"));
+            self.pending_actions += 1;
+            self.actions.push(Errand::Act(commands));
+        }
+    }
+
+    fn say(&mut self, tone: Tone, text: impl Into<String>) {
+        self.notice = Some(Notice { tone, text: text.into(), at: self.snapshot.now + self.age });
+    }
+}
+
+/// Failures come first, since the notice may have no room for everything.
+fn summary(answers: &[Answer]) -> (Tone, String) {
+    let failures: Vec<_> = answers.iter().filter_map(|answer| Some(answer.as_ref().err()?.lines.join(" "))).collect();
+    let done = answers
+        .iter()
+        .filter_map(|answer| if let Ok(Reply::Done(lines)) = answer { Some(lines.join("; ")) } else { None });
+    match (failures.len(), answers.len()) {
+        (0, _) => (Tone::Done, done.collect::<Vec<_>>().join("; ")),
+        (_, 1) => (Tone::Failed, failures.concat()),
+        (failed, all) => (Tone::Failed, format!("{failed} of {all} failed: {}", failures.join("; "))),
+    }
+}

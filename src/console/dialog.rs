@@ -1,0 +1,207 @@
+//! A confirmation: what is about to be done, to whom, and with what consequence.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::input::Key;
+use crate::snapshot::units::count;
+use crate::snapshot::{CallView, Command, InstanceKey, Row, Snapshot, Text};
+
+const MAX_FIELD_CHARS: usize = 200;
+const NAMES_SHOWN: usize = 4;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Verb {
+    Trip,
+    Reset,
+    Evict,
+    Restart,
+    Drain,
+    Cancel,
+}
+
+impl Verb {
+    /// The labels and placeholders of what can be typed for it.
+    pub fn fields(self) -> &'static [(&'static str, &'static str)] {
+        const FIELDS: &[(&str, &str)] = &[
+            ("Reason", "agents are told this"),
+            ("For", "such as 30m; empty is until reset"),
+            ("Tool", "empty is all tools"),
+        ];
+        match self {
+            Self::Trip => FIELDS,
+            Self::Drain => &FIELDS[..2],
+            _ => &[],
+        }
+    }
+
+    pub fn can_force(self) -> bool {
+        matches!(self, Self::Evict | Self::Restart)
+    }
+}
+
+/// Its targets are fixed when it opens, whatever then happens to the list behind it.
+pub struct Dialog {
+    pub verb: Verb,
+    pub force: bool,
+    pub form: Option<Form>,
+    /// Nothing is confirmed before it has been on screen, so that text sent in one piece cannot act.
+    pub seen: bool,
+    targets: Vec<InstanceKey>,
+    call: Option<CallView>,
+}
+
+#[derive(Default)]
+pub struct Form {
+    pub values: [String; 3],
+    pub focus: usize,
+    pub error: Option<String>,
+}
+
+pub enum Decision {
+    Pending,
+    Cancelled,
+    Confirmed(Vec<Command>),
+}
+
+impl Dialog {
+    pub fn on_servers(verb: Verb, mut targets: Vec<InstanceKey>) -> Self {
+        // Holds belong to the server, not to an instance.
+        if !verb.can_force() {
+            targets.iter_mut().for_each(|target| target.scope = None);
+            targets.dedup();
+        }
+        Self { verb, force: false, form: None, seen: false, targets, call: None }
+    }
+
+    pub fn on_call(call: CallView) -> Self {
+        Self { call: Some(call), ..Self::on_servers(Verb::Cancel, Vec::new()) }
+    }
+
+    pub fn press(&mut self, key: &Key) -> Decision {
+        let fields = self.verb.fields().len();
+        match (&mut self.form, key) {
+            (None, Key::Char('y')) | (Some(_), Key::Enter) => return self.confirm(),
+            (None, Key::Tab) if fields > 0 => self.form = Some(Form::default()),
+            (None, Key::Tab) if self.verb.can_force() => self.force = !self.force,
+            (None, _) | (Some(_), Key::Escape) => return Decision::Cancelled,
+            (Some(form), Key::Tab | Key::Down) => form.focus = (form.focus + 1) % fields,
+            (Some(form), Key::BackTab | Key::Up) => form.focus = (form.focus + fields - 1) % fields,
+            (Some(form), key) => {
+                form.error = None;
+                form.values.get_mut(form.focus).into_iter().for_each(|value| edit(value, key));
+            }
+        }
+        Decision::Pending
+    }
+
+    fn confirm(&mut self) -> Decision {
+        match (self.expiry(), &mut self.form) {
+            (Ok(expiry), _) if self.seen => return Decision::Confirmed(self.commands(expiry)),
+            (Err(error), Some(form)) => (form.error, form.focus) = (Some(error), 1),
+            _ => {}
+        }
+        Decision::Pending
+    }
+
+    /// The reason, the expiry and the tool, where they have been typed.
+    fn typed(&self) -> [Option<Text>; 3] {
+        let text = |value: &String| Some(Text::new(value.trim())).filter(|text| !text.is_empty());
+        self.form.as_ref().map(|form| form.values.each_ref().map(text)).unwrap_or_default()
+    }
+
+    fn expiry(&self) -> Result<Option<Duration>, String> {
+        let [_, Some(typed), _] = self.typed() else { return Ok(None) };
+        let duration = humantime::parse_duration(&typed).ok().filter(|duration| !duration.is_zero());
+        duration.map(Some).ok_or_else(|| format!("`{typed}` is no length of time. Try 90s, 30m or 1h30m."))
+    }
+
+    fn commands(&self, duration: Option<Duration>) -> Vec<Command> {
+        let command = |target: &InstanceKey| {
+            let (server, target, [reason, _, tool]) = (target.server.clone(), target.clone(), self.typed());
+            Some(match self.verb {
+                Verb::Trip => Command::Trip { server, tool, reason, duration },
+                Verb::Reset => Command::Reset { server, tool },
+                Verb::Evict => Command::Evict { target, force: self.force },
+                Verb::Restart => Command::Restart { target, force: self.force },
+                Verb::Drain => Command::Drain { server, reason, duration },
+                Verb::Cancel => return None,
+            })
+        };
+        let cancel = self.call.iter().map(|call| Command::Cancel { call: call.id });
+        self.targets.iter().filter_map(command).chain(cancel).collect()
+    }
+
+    /// `Trip postgres`.
+    pub fn title(&self) -> String {
+        let subject = self.call.as_ref().map_or_else(|| names(&self.targets), |call| format!("call {}", call.id));
+        format!("{:?} {subject}", self.verb)
+    }
+
+    /// Read from the latest snapshot, so that it stays true while the operator thinks.
+    pub fn consequences(&self, snapshot: &Snapshot) -> Vec<String> {
+        let rows = || self.targets.iter().flat_map(|target| instances(snapshot, target));
+        let in_flight = match (rows().map(|row| row.in_flight).sum::<usize>(), self.force) {
+            (0, _) => "No call is in flight.".into(),
+            (calls, false) => format!("{} in flight will finish.", count(calls, "call")),
+            (calls, true) => format!("{} in flight will be CUT.", count(calls, "call")),
+        };
+        let [_, expiry, tool] = self.typed();
+        let refused = format!(
+            "New calls{} are refused {}.",
+            tool.map(|tool| format!(" to {tool}")).unwrap_or_default(),
+            expiry.map_or("until a reset (R)".into(), |expiry| format!("for {expiry}"))
+        );
+        let traffic =
+            format!("{} came in the last minute.", count(rows().map(|row| row.traffic.calls).sum::<u64>(), "call"));
+        let lost = "Whatever it keeps in memory is lost.";
+        match self.verb {
+            Verb::Trip => vec![format!("{refused} {traffic}"), in_flight, "It keeps running.".into()],
+            Verb::Drain => vec![format!("{refused} {traffic}"), in_flight, format!("Then it is stopped. {lost}")],
+            Verb::Evict => vec![in_flight, format!("Then it is stopped, until its next call. {lost}")],
+            Verb::Restart => vec![in_flight, format!("Then it is stopped and started again. {lost}")],
+            Verb::Reset => {
+                let hold = rows().find_map(|row| row.breaker.hold.as_ref()).map(|hold| match &hold.reason {
+                    Some(reason) => format!("This ends {}'s hold: {reason}", hold.by),
+                    None => format!("This ends {}'s hold.", hold.by),
+                });
+                hold.into_iter().chain(["Its breaker closes, and calls go through at once.".into()]).collect()
+            }
+            Verb::Cancel => self.call.iter().flat_map(cancelling).collect(),
+        }
+    }
+}
+
+fn instances<'a>(snapshot: &'a Snapshot, target: &'a InstanceKey) -> impl Iterator<Item = &'a Arc<Row>> {
+    let first = snapshot.servers.partition_point(|row| row.key < *target);
+    snapshot.servers.iter().skip(first).take_while(|row| target.covers(&row.key))
+}
+
+fn cancelling(call: &CallView) -> [String; 2] {
+    let what = call.tool.as_ref().unwrap_or(&call.method);
+    [
+        format!("{} is told that its call to {what} on {} was cancelled.", call.agent, call.instance),
+        "The server may already have acted on it.".into(),
+    ]
+}
+
+pub fn names(targets: &[InstanceKey]) -> String {
+    let shown = targets.iter().take(NAMES_SHOWN).map(InstanceKey::to_string).collect::<Vec<_>>().join(", ");
+    match targets.len().saturating_sub(NAMES_SHOWN) {
+        0 => shown,
+        more => format!("{shown} and {more} more"),
+    }
+}
+
+/// Applies a key to a line of text that is being typed.
+pub fn edit(value: &mut String, key: &Key) {
+    match key {
+        Key::Char(character) => value.push(*character),
+        Key::Paste(text) => value.push_str(&Text::new(text)),
+        Key::Backspace => drop(value.pop()),
+        Key::Ctrl('u') => value.clear(),
+        Key::Ctrl('w') => value.truncate(value.trim_end().rfind(' ').map_or(0, |space| space + 1)),
+        _ => {}
+    }
+    *value = value.chars().filter(|character| !character.is_control()).take(MAX_FIELD_CHARS).collect();
+}

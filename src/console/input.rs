@@ -1,0 +1,233 @@
+//! Bytes from the terminal, as keys.
+//!
+//! crossterm's reader is not used. It takes an escape byte that arrives alone for the Escape key and the rest of the
+//! sequence for letters, so that F3 over a slow link is `R`, and it spins for ever on a dead terminal.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout_at};
+
+/// How long an escape byte stands alone before it is the Escape key.
+const ESCAPE_WAIT: Duration = Duration::from_millis(150);
+const MAX_SEQUENCE_BYTES: usize = 32;
+const MAX_PASTE_BYTES: usize = 1024;
+/// More different characters than this in one read were pasted, by a terminal that does not mark pastes.
+const MAX_TYPED_AT_ONCE: usize = 8;
+const QUEUED_READS: usize = 16;
+const ESC: u8 = 0x1b;
+const CTRL_C: u8 = 0x03;
+const PASTE_END: &[u8] = b"\x1b[201~";
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Key {
+    Char(char),
+    Ctrl(char),
+    Enter,
+    Escape,
+    Tab,
+    BackTab,
+    Backspace,
+    Up,
+    Down,
+    Home,
+    End,
+    PageUp,
+    PageDown,
+    Paste(String),
+}
+
+pub struct Keyboard {
+    reads: mpsc::Receiver<Vec<u8>>,
+    decoder: Decoder,
+    last_read: Instant,
+}
+
+impl Keyboard {
+    /// Nothing joins the thread, since a read of a terminal cannot be called off.
+    pub fn open() -> io::Result<Self> {
+        let (sender, reads) = mpsc::channel(QUEUED_READS);
+        std::thread::Builder::new().name("keyboard".into()).spawn(move || {
+            let mut bytes = [0; 4096];
+            loop {
+                match io::stdin().read(&mut bytes) {
+                    Ok(count @ 1..) if sender.blocking_send(bytes[..count].to_vec()).is_ok() => {}
+                    Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                    _ => return,
+                }
+            }
+        })?;
+        Ok(Self { reads, decoder: Decoder::default(), last_read: Instant::now() })
+    }
+
+    /// The keys of one read, or `None` once the terminal is dead. Safe to cancel.
+    pub async fn keys(&mut self) -> Option<Vec<Key>> {
+        let read = match self.decoder.state {
+            State::Escape => timeout_at(self.last_read + ESCAPE_WAIT, self.reads.recv()).await,
+            _ => Ok(self.reads.recv().await),
+        };
+        let Ok(bytes) = read else { return Some(self.decoder.pause()) };
+        self.last_read = Instant::now();
+        Some(self.decoder.feed(&bytes?))
+    }
+}
+
+#[derive(Default)]
+enum State {
+    #[default]
+    Ground,
+    Escape,
+    /// The escape byte was reported as a key, but the rest of a sequence may yet follow it.
+    LateEscape,
+    /// After `ESC [` or `ESC O`, with the parameters so far.
+    Sequence(Vec<u8>),
+    /// A terminal's reply, which runs to a bell or to the next escape.
+    Reply,
+    Character(Vec<u8>),
+    Paste {
+        text: Vec<u8>,
+        end_seen: usize,
+    },
+}
+
+#[derive(Default)]
+struct Decoder {
+    state: State,
+}
+
+impl Decoder {
+    fn feed(&mut self, bytes: &[u8]) -> Vec<Key> {
+        let keys: Vec<_> = bytes.iter().filter_map(|&byte| self.step(byte)).collect();
+        let characters = || keys.iter().filter_map(|key| if let Key::Char(c) = key { Some(*c) } else { None });
+        let pasted = characters().collect::<BTreeSet<_>>().len() > MAX_TYPED_AT_ONCE;
+        if pasted { vec![Key::Paste(characters().collect())] } else { keys }
+    }
+
+    fn pause(&mut self) -> Vec<Key> {
+        self.state = State::LateEscape;
+        vec![Key::Escape]
+    }
+
+    fn step(&mut self, byte: u8) -> Option<Key> {
+        let (state, key) = match (std::mem::take(&mut self.state), byte) {
+            (State::Paste { text, end_seen }, _) => paste(text, end_seen, byte),
+            (_, CTRL_C) => (State::Ground, Some(Key::Ctrl('c'))),
+            (State::Escape, ESC) => (State::Escape, Some(Key::Escape)),
+            (_, ESC) => (State::Escape, None),
+            (State::Escape | State::LateEscape, b'[' | b'O') => (State::Sequence(Vec::new()), None),
+            (State::Escape | State::LateEscape, b']') | (State::Escape, b'P' | b'_') => (State::Reply, None),
+            // Alt and a key.
+            (State::Escape, _) | (State::Reply, 0x07 | b'\r') => (State::Ground, None),
+            (State::Reply, _) => (State::Reply, None),
+            (State::Sequence(parameters), _) => sequence(parameters, byte),
+            (State::Character(bytes), 0x80..) => character(bytes, byte),
+            (_, 0x80..) => character(Vec::new(), byte),
+            _ => (State::Ground, Some(ascii(byte))),
+        };
+        self.state = state;
+        key
+    }
+}
+
+fn ascii(byte: u8) -> Key {
+    match byte {
+        b'\r' | b'\n' => Key::Enter,
+        b'\t' => Key::Tab,
+        0x08 | 0x7f => Key::Backspace,
+        ..0x20 => Key::Ctrl(char::from(byte + 0x60)),
+        _ => Key::Char(char::from(byte)),
+    }
+}
+
+fn character(mut bytes: Vec<u8>, byte: u8) -> (State, Option<Key>) {
+    bytes.push(byte);
+    match std::str::from_utf8(&bytes) {
+        Ok(text) => (State::Ground, text.chars().next().map(Key::Char)),
+        Err(error) if error.error_len().is_none() => (State::Character(bytes), None),
+        Err(_) => (State::Ground, None),
+    }
+}
+
+fn sequence(mut parameters: Vec<u8>, byte: u8) -> (State, Option<Key>) {
+    let key = match (parameters.as_slice(), byte) {
+        (b"200", b'~') => return (State::Paste { text: Vec::new(), end_seen: 0 }, None),
+        // The Linux console's function keys are `ESC [ [` and a letter.
+        (_, 0x20..=0x3f) | (b"", b'[') => {
+            parameters.push(byte);
+            parameters.truncate(MAX_SEQUENCE_BYTES);
+            return (State::Sequence(parameters), None);
+        }
+        (b"", b'A') => Key::Up,
+        (b"", b'B') => Key::Down,
+        (b"", b'Z') => Key::BackTab,
+        (b"", b'H') | (b"1" | b"7", b'~') => Key::Home,
+        (b"", b'F') | (b"4" | b"8", b'~') => Key::End,
+        (b"5", b'~') => Key::PageUp,
+        (b"6", b'~') => Key::PageDown,
+        _ => return (State::Ground, None),
+    };
+    (State::Ground, Some(key))
+}
+
+fn paste(mut text: Vec<u8>, end_seen: usize, byte: u8) -> (State, Option<Key>) {
+    let end_seen = if PASTE_END.get(end_seen) == Some(&byte) { end_seen + 1 } else { usize::from(byte == ESC) };
+    if end_seen == PASTE_END.len() {
+        return (State::Ground, Some(Key::Paste(String::from_utf8_lossy(&text).into())));
+    }
+    if end_seen == 0 && text.len() < MAX_PASTE_BYTES {
+        text.push(byte);
+    }
+    (State::Paste { text, end_seen }, None)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Feeds a byte at a time, with a pause after each that is long enough to time an escape out.
+    fn slowly(bytes: &[u8]) -> Vec<Key> {
+        let mut decoder = Decoder::default();
+        let mut keys = Vec::new();
+        for byte in bytes {
+            keys.extend(decoder.feed(&[*byte]));
+            if matches!(decoder.state, State::Escape) {
+                decoder.pause();
+            }
+        }
+        keys
+    }
+
+    #[test]
+    fn no_piece_of_a_slow_sequence_is_a_key() {
+        // F3, keypad 5, Left, Shift+F3, the Linux console's F5 and a colour report: each holds an action's letter.
+        assert_eq!(slowly(b"\x1bOR\x1b[E\x1b[D\x1b[1;2R\x1b[[E\x1b]11;rgb:EE/DD/EE\x07j"), [Key::Char('j')]);
+    }
+
+    #[test]
+    fn a_slow_sequence_is_still_its_own_key() {
+        assert_eq!(slowly("\x1b[B\x1bOA\x1b[6~é".as_bytes()), [Key::Down, Key::Up, Key::PageDown, Key::Char('é')]);
+    }
+
+    #[test]
+    fn a_paste_is_one_bounded_piece_of_text_however_it_arrives() {
+        assert_eq!(slowly(b"\x1b[200~Ty\x03q\x1b[201~k"), [Key::Paste("Ty\x03q".into()), Key::Char('k')]);
+        let flood = [b"\x1b[200~".as_slice(), &[b'y'; 10 * MAX_PASTE_BYTES], PASTE_END].concat();
+        assert_eq!(Decoder::default().feed(&flood), [Key::Paste("y".repeat(MAX_PASTE_BYTES))]);
+    }
+
+    #[test]
+    fn an_unmarked_paste_is_told_from_a_held_key() {
+        assert_eq!(Decoder::default().feed(b"Type quickly\r"), [Key::Paste("Type quickly".into())]);
+        assert_eq!(Decoder::default().feed(&[b'j'; 40]).len(), 40);
+    }
+
+    #[test]
+    fn a_key_after_escape_is_a_key_only_after_a_pause() {
+        let mut decoder = Decoder::default();
+        assert_eq!(decoder.feed(b"\x1bT\x1b"), []);
+        assert_eq!(decoder.pause(), [Key::Escape]);
+        assert_eq!(decoder.feed(b"T"), [Key::Char('T')]);
+    }
+}

@@ -1,0 +1,157 @@
+//! The one table of keys, from which dispatch, the hints and the help screen are all made.
+
+use super::app::View::{self, *};
+use super::dialog::Verb;
+use super::input::Key::{self, Char, Ctrl};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Action {
+    Move(Motion),
+    NextProblem,
+    Show(View),
+    NextTab,
+    PreviousTab,
+    Filter,
+    Sort,
+    Invert,
+    Mark,
+    MarkAll,
+    Probe,
+    Confirm(Verb),
+    Back,
+    Repaint,
+    Quit,
+}
+
+impl Action {
+    pub fn changes_things(self) -> bool {
+        matches!(self, Self::Probe | Self::Confirm(_))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Motion {
+    Up,
+    Down,
+    PageUp,
+    PageDown,
+    First,
+    Last,
+}
+
+impl Motion {
+    pub fn apply(self, index: usize, length: usize, page: usize) -> usize {
+        let moved = match self {
+            Self::Up => index.saturating_sub(1),
+            Self::Down => index + 1,
+            Self::PageUp => index.saturating_sub(page),
+            Self::PageDown => index + page,
+            Self::First => 0,
+            Self::Last => length,
+        };
+        moved.min(length.saturating_sub(1))
+    }
+}
+
+pub struct Binding {
+    pub keys: &'static [Key],
+    pub action: Action,
+    pub views: &'static [View],
+    pub help: &'static str,
+    /// Its word in the footer, and its rank there: the highest are dropped first.
+    pub hint: Option<(&'static str, u8)>,
+}
+
+const fn bind(keys: &'static [Key], action: Action, views: &'static [View], help: &'static str) -> Binding {
+    Binding { keys, action, views, help, hint: None }
+}
+
+impl Binding {
+    const fn hint(mut self, word: &'static str, rank: u8) -> Self {
+        self.hint = Some((word, rank));
+        self
+    }
+}
+
+const ALL: &[View] = &[Servers, Detail, Logs, Calls, Agents, Evictions, Events, Help];
+const ONE_SERVER: &[View] = &[Servers, Detail, Logs];
+const LISTS: &[View] = &[Servers, Logs, Calls, Agents, Evictions, Events];
+
+#[rustfmt::skip]
+pub const SECTIONS: &[(&str, &[Binding])] = &[
+    ("Find", &[
+        bind(&[Char('n')], Action::NextProblem, ALL, "next problem: why, who is hurt").hint("next problem", 1),
+        bind(&[Key::Enter], Action::Show(Detail), &[Servers, Logs], "detail: breaker, latency, tools").hint("detail", 4),
+        bind(&[Char('l')], Action::Show(Logs), &[Servers, Detail], "the server's live log").hint("log", 3),
+        bind(&[Char('/')], Action::Filter, LISTS, "filter a list, search a log").hint("filter", 5),
+        bind(&[Char('s')], Action::Sort, &[Servers], "sort by the next column").hint("sort", 9),
+        bind(&[Char('i')], Action::Invert, &[Servers], "invert the order"),
+    ]),
+    ("Act", &[
+        bind(&[Char('p')], Action::Probe, ONE_SERVER, "probe now").hint("probe", 2),
+        bind(&[Char('T')], Action::Confirm(Verb::Trip), ONE_SERVER, "trip: refuse new calls").hint("trip", 2),
+        bind(&[Char('R')], Action::Confirm(Verb::Reset), ONE_SERVER, "reset: let calls through again").hint("reset", 2),
+        bind(&[Char('E')], Action::Confirm(Verb::Evict), ONE_SERVER, "evict: stop until its next call").hint("evict", 2),
+        bind(&[Char('D')], Action::Confirm(Verb::Drain), ONE_SERVER, "drain for maintenance").hint("drain", 6),
+        bind(&[Char('S')], Action::Confirm(Verb::Restart), ONE_SERVER, "restart").hint("restart", 8),
+        bind(&[Char('X')], Action::Confirm(Verb::Cancel), &[Calls], "cancel a call (in Calls)").hint("cancel call", 1),
+        bind(&[Char(' ')], Action::Mark, &[Servers], "mark, to act on several").hint("mark", 9),
+        bind(&[Char('*')], Action::MarkAll, &[Servers], "mark all that are listed"),
+    ]),
+    ("Views", &[
+        bind(&[Char('1')], Action::Show(Servers), ALL, "servers"),
+        bind(&[Char('2'), Char('c')], Action::Show(Calls), ALL, "calls in flight"),
+        bind(&[Char('3'), Char('a')], Action::Show(Agents), ALL, "agents"),
+        bind(&[Char('4'), Char('v')], Action::Show(Evictions), ALL, "evictions"),
+        bind(&[Char('5'), Char('e')], Action::Show(Events), ALL, "all events"),
+        bind(&[Key::Tab], Action::NextTab, ALL, "next view").hint("views", 7),
+        bind(&[Key::BackTab], Action::PreviousTab, ALL, "previous view"),
+    ]),
+    ("Move", &[
+        bind(&[Char('j'), Key::Down], Action::Move(Motion::Down), ALL, "down"),
+        bind(&[Char('k'), Key::Up], Action::Move(Motion::Up), ALL, "up"),
+        bind(&[Char('f'), Key::PageDown], Action::Move(Motion::PageDown), ALL, "a page down"),
+        bind(&[Char('b'), Key::PageUp], Action::Move(Motion::PageUp), ALL, "a page up"),
+        bind(&[Char('g'), Key::Home], Action::Move(Motion::First), ALL, "first"),
+        bind(&[Char('G'), Key::End], Action::Move(Motion::Last), ALL, "last, and follow"),
+        bind(&[Key::Escape], Action::Back, ALL, "clear filter, marks; back").hint("back", 1),
+        bind(&[Ctrl('l')], Action::Repaint, ALL, "repaint"),
+        bind(&[Char('?')], Action::Show(Help), ALL, "this help").hint("help", 0),
+        bind(&[Char('q'), Ctrl('c')], Action::Quit, ALL, "quit the console").hint("quit", 0),
+    ]),
+];
+
+pub fn bindings(view: View) -> impl Iterator<Item = &'static Binding> {
+    SECTIONS.iter().flat_map(|(_, bindings)| *bindings).filter(move |binding| binding.views.contains(&view))
+}
+
+pub fn action(key: &Key, view: View) -> Option<Action> {
+    bindings(view).find(|binding| binding.keys.contains(key)).map(|binding| binding.action)
+}
+
+pub fn name(key: &Key) -> String {
+    match key {
+        Char(' ') => "space".into(),
+        Char(character) => character.to_string(),
+        Ctrl(character) => format!("^{}", character.to_ascii_uppercase()),
+        Key::Escape => "esc".into(),
+        Key::BackTab => "s-tab".into(),
+        Key::PageUp => "pgup".into(),
+        Key::PageDown => "pgdn".into(),
+        other => format!("{other:?}").to_lowercase(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_key_has_two_meanings_in_one_view() {
+        for &view in ALL {
+            for binding in bindings(view) {
+                binding.keys.iter().for_each(|key| assert_eq!(action(key, view), Some(binding.action), "{key:?}"));
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The terminal: taken over, drawn on with as few bytes as will do, and always given back.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crossterm::event::{DisableBracketedPaste, EnableBracketedPaste};
+use crossterm::style::{Attribute, SetAttribute};
+use crossterm::terminal::{self as term, Clear, ClearType};
+use crossterm::{cursor, execute, queue};
+use ratatui::backend::{Backend, CrosstermBackend};
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+
+use super::theme::Theme;
+
+/// A window's size is whatever its other end claims, and a buffer is allocated for it.
+const MAX_COLUMNS: u16 = 1000;
+const MAX_ROWS: u16 = 500;
+
+static TAKEN: AtomicBool = AtomicBool::new(false);
+
+pub struct Screen {
+    theme: Theme,
+    /// What the terminal shows. Empty if that is not known.
+    shown: Buffer,
+}
+
+impl Screen {
+    pub fn open(theme: Theme) -> io::Result<Self> {
+        if !io::stdin().is_terminal() || !io::stdout().is_terminal() {
+            return Err(io::Error::other(
+                "the console needs a terminal: use `ssh -t`, or `mcpwarden status` in a script",
+            ));
+        }
+        let report = std::panic::take_hook();
+        let console = std::thread::current().id();
+        std::panic::set_hook(Box::new(move |panic| {
+            // First, or the message would vanish with the alternate screen.
+            if std::thread::current().id() == console {
+                restore();
+            }
+            report(panic);
+        }));
+        term::enable_raw_mode()?;
+        TAKEN.store(true, Ordering::SeqCst);
+        let screen = Self { theme, shown: Buffer::default() };
+        execute!(io::stdout(), term::EnterAlternateScreen, term::DisableLineWrap, EnableBracketedPaste, cursor::Hide)?;
+        Ok(screen)
+    }
+
+    /// Makes the next frame a whole one.
+    pub fn forget(&mut self) {
+        self.shown = Buffer::default();
+    }
+
+    /// Writes the cells that changed as one synchronised frame, and nothing at all if none did.
+    pub fn draw(&mut self, paint: impl FnOnce(&mut Buffer)) -> io::Result<()> {
+        let mut next = Buffer::empty(size()?);
+        paint(&mut next);
+        self.theme.adapt(&mut next);
+        if next == self.shown {
+            return Ok(());
+        }
+        let mut frame = Vec::new();
+        queue!(frame, term::BeginSynchronizedUpdate)?;
+        if next.area != self.shown.area {
+            queue!(frame, Clear(ClearType::All))?;
+            self.shown = Buffer::empty(next.area);
+        }
+        CrosstermBackend::new(&mut frame).draw(self.shown.diff_iter(&next))?;
+        queue!(frame, term::EndSynchronizedUpdate)?;
+        self.shown = next;
+        let mut stdout = io::stdout().lock();
+        stdout.write_all(&frame)?;
+        stdout.flush()
+    }
+}
+
+impl Drop for Screen {
+    fn drop(&mut self) {
+        restore();
+    }
+}
+
+fn size() -> io::Result<Rect> {
+    let size = rustix::termios::tcgetwinsize(io::stdout())?;
+    Ok(match (size.ws_col, size.ws_row) {
+        // A serial line, or a pty that nobody has sized.
+        (0, _) | (_, 0) => Rect::new(0, 0, 80, 24),
+        (columns, rows) => Rect::new(0, 0, columns.min(MAX_COLUMNS), rows.min(MAX_ROWS)),
+    })
+}
+
+/// Errors go unreported, since the only place to report them is the terminal that caused them.
+fn restore() {
+    if TAKEN.swap(false, Ordering::SeqCst) {
+        let _ = term::disable_raw_mode();
+        let _ = execute!(
+            io::stdout(),
+            SetAttribute(Attribute::Reset),
+            DisableBracketedPaste,
+            term::EnableLineWrap,
+            term::LeaveAlternateScreen,
+            cursor::Show
+        );
+    }
+}

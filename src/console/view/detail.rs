@@ -1,0 +1,137 @@
+//! Everything about one instance, as a page that scrolls.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+use unicode_width::UnicodeWidthStr;
+
+use super::figures::{self, or_dash, tally};
+use super::pane::{Canvas, Text, cut, hanging, pad, scrolled, side_by_side, span, why_empty};
+use super::table::Fit::{Left, Rest, Right};
+use super::table::{Column, Table, column};
+use super::{chart, servers, why};
+use crate::console::app::App;
+use crate::console::theme::{ACCENT, BOLD, FAINT, PLAIN, WARN};
+use crate::snapshot::units::{self, count};
+use crate::snapshot::{BreakerState, Detail, Moment, Row, ToolView, elapsed};
+
+const TWO_COLUMNS_FROM: usize = 110;
+const COLUMN_GAP: usize = 4;
+const CHART_ROWS: usize = 6;
+const MAX_STORY_LINES: usize = 40;
+const MAX_TOOLS: usize = 200;
+const CHANGES_LISTED: usize = 3;
+
+const TOOLS: &[Column<ToolView>] = &[
+    column("TOOL", 16, Rest, 0, |tool, _| span(tool.name.as_str(), PLAIN)),
+    column("CALLS", 5, Right, 0, |tool, _| tally(tool.calls, PLAIN)),
+    column("ERRORS", 6, Right, 0, |tool, _| tally(tool.errors, WARN)),
+    column("P95", 5, Right, 1, |tool, _| or_dash(tool.p95.map(figures::latency))),
+    column("LAST ERROR", 15, Left, 2, |tool, _| {
+        tool.last_error.as_deref().map_or(or_dash(None), |error| span(error, WARN))
+    }),
+];
+
+pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
+    let Some(row) = app.snapshot.servers.iter().find(|row| app.feed.target.covers(&row.key)) else {
+        let inner = canvas.pane(area, FAINT, vec![span(figures::short_name(&app.feed.target), BOLD)], Vec::new());
+        return canvas.empty(inner, "This instance is gone. Esc goes back.");
+    };
+    let inner = canvas.inner(area);
+    let width = usize::from(inner.width);
+    let mut page = why::lines(app, row, width, MAX_STORY_LINES);
+    match &app.feed.detail {
+        Some(detail) => page.extend(sections(app, row, detail, width)),
+        None => page.extend([Line::default(), span(why_empty(app, ""), FAINT).into()]),
+    }
+    let (shown, more) = scrolled(app, page, inner.height.into());
+    canvas.pane(area, FAINT, vec![why::title(row)], more.into_iter().chain(why::facts(app, row)).collect());
+    canvas.lines(inner, shown);
+}
+
+fn sections(app: &App, row: &Row, detail: &Detail, full_width: usize) -> Vec<Text> {
+    let two_columns = full_width >= TWO_COLUMNS_FROM;
+    let width = if two_columns { (full_width - COLUMN_GAP) / 2 } else { full_width };
+    let pair = |first, second| {
+        if two_columns { side_by_side(first, second, width + COLUMN_GAP) } else { [first, second].concat() }
+    };
+    let chart = chart::latency(&detail.latency, app.now, width, CHART_ROWS);
+    let chart = chart.unwrap_or_else(|| vec![span("No call has ended in the last few minutes.", FAINT).into()]);
+    [
+        pair(section("Breaker", breaker(app, row, detail, width), width), section("Latency, p95", chart, width)),
+        pair(section("Tools", tools(app, detail, width), width), section("Settings", settings(detail, width), width)),
+    ]
+    .concat()
+}
+
+fn section(title: &str, body: Vec<Text>, width: usize) -> Vec<Text> {
+    let rule = span(format!(" {}", "─".repeat(width.saturating_sub(title.len() + 1))), FAINT);
+    [Line::default(), Line::from(vec![span(title, ACCENT.patch(BOLD)), rule])].into_iter().chain(body).collect()
+}
+
+fn breaker(app: &App, row: &Row, detail: &Detail, width: usize) -> Vec<Text> {
+    let window = &detail.window;
+    let fact = |label, text: String| hanging(vec![span(pad(label, 10), FAINT)], &text, PLAIN, width, 2);
+    let in_window = format!(
+        "{} of {} failed in {}; opens at {} and {:.0}%",
+        window.failures,
+        count(window.calls, "call"),
+        units::duration(window.length),
+        window.opens_at_failures,
+        window.opens_at_rate * 100.0
+    );
+    let in_a_row = format!("{} failed; opens at {}", row.breaker.failures_in_a_row, window.opens_at_failures_in_a_row);
+    let mut lines =
+        [fact("Window", in_window), fact("In a row", in_a_row), timeline(app.now, &detail.timeline, width)].concat();
+    let change = |(at, state): &(Moment, BreakerState)| {
+        let state = span(pad(state.as_str(), 10), servers::breaker_style(*state));
+        Line::from(vec![state, span(format!("{} ago", elapsed(app.now - *at)), FAINT)])
+    };
+    lines.extend(detail.timeline.iter().rev().take(CHANGES_LISTED).map(change));
+    lines
+}
+
+/// A strip from before the oldest known change until now. A state is told by its height as well as by its colour.
+fn timeline(now: Moment, changes: &[(Moment, BreakerState)], width: usize) -> Vec<Text> {
+    let Some((first, _)) = changes.first() else { return vec![span("It has always been closed.", FAINT).into()] };
+    let reach = Duration::from_secs(((now - *first).as_secs() / 60 + 1) * 60);
+    let step = reach / width.max(1) as u32;
+    let cell = |index: usize| {
+        let end = now - step * (width - 1 - index) as u32;
+        let within = changes.iter().filter(|(at, _)| (end - step..=end).contains(at));
+        let before = changes.iter().rfind(|(at, _)| *at <= end);
+        // The worst state in a step is the one shown, so that no short opening is missed.
+        let state = within.chain(before).map(|(_, state)| *state).max().unwrap_or_default();
+        let symbol = match state {
+            BreakerState::Closed => "▁",
+            BreakerState::HalfOpen => "▄",
+            BreakerState::Held => "▆",
+            BreakerState::Open => "█",
+        };
+        span(symbol, servers::breaker_style(state))
+    };
+    vec![Line::default(), (0..width).map(cell).collect(), chart::time_axis(reach, 0, width)]
+}
+
+fn tools(app: &App, detail: &Detail, width: usize) -> Vec<Text> {
+    if detail.tools.is_empty() {
+        return vec![span("It has listed no tool.", FAINT).into()];
+    }
+    let mut tools: Vec<_> = detail.tools.iter().collect();
+    tools.sort_by_key(|tool| Reverse((tool.errors, tool.calls)));
+    let table = Table::fit(TOOLS, width);
+    let rest =
+        tools.len().checked_sub(MAX_TOOLS + 1).map(|more| span(format!("and {} quieter", more + 1), FAINT).into());
+    let rows = tools.into_iter().take(MAX_TOOLS).map(|tool| table.row(tool, app));
+    [table.heading()].into_iter().chain(rows).chain(rest).collect()
+}
+
+fn settings(detail: &Detail, width: usize) -> Vec<Text> {
+    let key_width = detail.settings.iter().map(|(key, _)| key.width()).max().unwrap_or(0).min(width / 2);
+    let setting = |key: &str, value: &str| {
+        hanging(vec![span(pad(&cut(key, key_width), key_width + 2), FAINT)], value, PLAIN, width, 4)
+    };
+    detail.settings.iter().flat_map(|(key, value)| setting(key, value)).collect()
+}

@@ -1,0 +1,93 @@
+//! Events: the latest under the overview, and all of history in a view of their own.
+
+use ratatui::layout::Rect;
+use ratatui::style::Style;
+
+use super::figures;
+use super::pane::{Canvas, Text, following, hanging, highlighted, list_title, pad, span, tail, why_empty};
+use crate::console::app::{App, View};
+use crate::console::feed::MAX_EVENTS;
+use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, PLAIN, WARN};
+use crate::snapshot::{Event, EventKind, InstanceKey};
+
+const KIND_WIDTH: usize = 13;
+const MAX_LINES_AN_EVENT: usize = 6;
+
+pub fn recent(app: &App, canvas: &mut Canvas, area: Rect) {
+    let inner = canvas.pane(area, FAINT, vec![span("Events", BOLD)], vec![span("e for history", FAINT)]);
+    let events = &app.snapshot.events;
+    if events.is_empty() {
+        return canvas.empty(inner, "Nothing has happened yet.");
+    }
+    let shown = events.iter().skip(events.len().saturating_sub(inner.height.into()));
+    canvas.lines(inner, shown.flat_map(|event| lines(app, event, inner.width.into(), 1)));
+}
+
+pub fn history(app: &App, canvas: &mut Canvas, area: Rect) {
+    let events = app.feed.listed_events();
+    let full = app.feed.events.len() >= MAX_EVENTS;
+    let older = full.then(|| span("older: mcpwarden events --since", FAINT));
+    let title = list_title(app, format!("{:?} {}", app.view, events.len()));
+    let inner = canvas.pane(area, FAINT, title, [following(app)].into_iter().chain(older).collect());
+    app.viewport.page.set(inner.height.into());
+    if events.is_empty() {
+        let nothing =
+            if app.view == View::Evictions { "No server has been evicted." } else { "Nothing has happened yet." };
+        return canvas.empty(inner, &why_empty(app, nothing));
+    }
+    let selected = app.feed.selected();
+    let item = |index: usize| {
+        let lines = events.get(index).map(|event| lines(app, event, inner.width.into(), MAX_LINES_AN_EVENT));
+        let chosen = index == selected && app.feed.cursor.is_some();
+        lines.into_iter().flatten().map(|line| if chosen { highlighted(line, ACCENT) } else { line }).collect()
+    };
+    canvas.lines(inner, tail(events.len(), selected, inner.height.into(), item));
+}
+
+fn lines(app: &App, event: &Event, width: usize, max_lines: usize) -> Vec<Text> {
+    let today = event.at.date_naive() == app.snapshot.wall.date_naive();
+    let time = event.at.format(if today { "%H:%M:%S  " } else { "%b %d %H:%M  " }).to_string();
+    let name = |server| figures::short_name(&InstanceKey { server, scope: event.instance.clone() });
+    let name = event.server.clone().map_or_else(|| "-".into(), name);
+    let (kind, style) = label(event.kind);
+    let kind = event.reason.as_deref().filter(|_| app.view == View::Evictions).unwrap_or(kind);
+    let lead = vec![
+        span(time, FAINT),
+        span(pad(&name, (width / 9).clamp(9, 24)) + " ", BOLD),
+        span(pad(&kind.replace('_', " "), KIND_WIDTH), style),
+    ];
+    hanging(lead, &message(event), PLAIN, width, max_lines)
+}
+
+/// Adds the reason and the operator, unless the message tells them already.
+fn message(event: &Event) -> String {
+    let mut message = event.message.to_string();
+    let reason =
+        event.reason.as_ref().filter(|reason| event.kind != EventKind::Evicted && !message.contains(reason.as_str()));
+    message.extend(reason.map(|reason| format!(": {reason}")));
+    let by = event.by.as_ref().filter(|by| !message.contains(by.as_str()));
+    message.extend(by.map(|by| format!(" (by {by})")));
+    message
+}
+
+fn label(kind: EventKind) -> (&'static str, Style) {
+    use EventKind::*;
+    match kind {
+        BreakerOpened => ("OPENED", BAD),
+        BreakerHalfOpen => ("half-open", WARN),
+        BreakerClosed => ("closed", GOOD),
+        BreakerHeld => ("held", DELIBERATE),
+        KeepaliveMissed => ("missed probe", WARN),
+        CallCancelled => ("cancelled", DELIBERATE),
+        ProtocolError => ("bad protocol", WARN),
+        SupervisorStarted => ("booted", ACCENT),
+        SupervisorStopped => ("shut down", ACCENT),
+        Failed => ("FAILED", BAD),
+        Exited | StartFailed | NeedsAuth | FleetFull | UncleanEnd => (kind.as_str(), BAD),
+        Restarting | LinkLost | AtRisk | RateLimited | Warning => (kind.as_str(), WARN),
+        Ready | Reconnected => (kind.as_str(), GOOD),
+        Evicted => (kind.as_str(), DELIBERATE),
+        Reloaded | Upgraded | Probed => (kind.as_str(), ACCENT),
+        _ => (kind.as_str(), FAINT),
+    }
+}

@@ -1,0 +1,74 @@
+//! Figures in five columns or fewer. `-` is no data, never zero.
+
+use std::time::Duration;
+
+use ratatui::style::Style;
+
+use super::pane::{Words, span};
+use crate::console::theme::{BAD, FAINT, PLAIN, WARN};
+use crate::snapshot::InstanceKey;
+
+pub fn or_dash(figure: Option<String>) -> Words {
+    figure.map_or_else(|| span("-", FAINT), |figure| span(figure, PLAIN))
+}
+
+/// Zero is faint, so that the eye finds the rest.
+pub fn tally(number: u64, style: Style) -> Words {
+    match number {
+        0 => span("0", FAINT),
+        1..10_000 => span(number.to_string(), style),
+        10_000..10_000_000 => span(format!("{}k", number / 1000), style),
+        _ => span(format!("{}M", number / 1_000_000), style),
+    }
+}
+
+pub fn age(span: Duration) -> String {
+    match span.as_secs() {
+        seconds @ ..120 => format!("{seconds}s"),
+        seconds @ ..7200 => format!("{}m", seconds / 60),
+        seconds @ ..172_800 => format!("{}h", seconds / 3600),
+        seconds => format!("{}d", seconds / 86_400),
+    }
+}
+
+pub fn countdown(span: Duration) -> String {
+    age(span.saturating_add(Duration::from_nanos(999_999_999)))
+}
+
+pub fn latency(span: Duration) -> String {
+    match span.as_micros() {
+        micros @ ..9_950 => format!("{:.1}ms", micros as f64 / 1e3),
+        micros @ ..999_500 => format!("{:.0}ms", micros as f64 / 1e3),
+        ..99_950_000 => format!("{:.1}s", span.as_secs_f64()),
+        _ => age(span),
+    }
+}
+
+pub fn size(bytes: u64) -> String {
+    match bytes as f64 / f64::from(1 << 20) {
+        mebibytes @ ..9.95 => format!("{mebibytes:.1}M"),
+        mebibytes @ ..999.5 => format!("{mebibytes:.0}M"),
+        mebibytes @ ..102_000.0 => format!("{:.1}G", mebibytes / 1024.0),
+        mebibytes => format!("{:.0}G", mebibytes / 1024.0),
+    }
+}
+
+/// Rounded up, so that one error never reads as none.
+pub fn error_rate(errors: u64, calls: u64) -> Words {
+    match (calls > 0).then(|| errors.saturating_mul(100).div_ceil(calls)) {
+        None => or_dash(None),
+        Some(0) => span("0%", FAINT),
+        Some(percent @ ..10) => span(format!("{percent}%"), PLAIN),
+        Some(percent @ ..50) => span(format!("{percent}%"), WARN),
+        Some(percent) => span(format!("{percent}%"), BAD),
+    }
+}
+
+/// The last part of a workspace's path.
+pub fn leaf(scope: &str) -> &str {
+    scope.rsplit('/').find(|part| !part.is_empty()).unwrap_or(scope)
+}
+
+pub fn short_name(key: &InstanceKey) -> String {
+    key.scope.as_ref().map_or_else(|| key.server.to_string(), |scope| format!("{}@{}", key.server, leaf(scope)))
+}

@@ -1,0 +1,54 @@
+//! The help screen: the table of keys, and how to read the overview.
+
+use ratatui::layout::Rect;
+use ratatui::text::Line;
+
+use super::pane::{Canvas, Text, hanging, pad, scrolled, side_by_side, span};
+use crate::console::app::App;
+use crate::console::keys::{self, Binding, SECTIONS};
+use crate::console::theme::{BOLD, FAINT, KEY, PLAIN};
+
+const KEYS_WIDTH: usize = 8;
+const COLUMN_WIDTH: usize = 42;
+const TWO_COLUMNS_FROM: usize = 76;
+
+const LEGEND: &[(&str, &str)] = &[
+    ("!  ~", "blocked: its calls are refused; at risk: they may soon be"),
+    (
+        "BREAKER",
+        "closed lets calls through; OPEN refuses them until its countdown ends; HALF-OPEN lets a trial through; HELD is an operator's trip",
+    ),
+    (
+        "PING",
+        "since a probe was last answered; NEXT is the time to the next, RTT its round trip, and TREND the last ten, with × for a miss",
+    ),
+    ("BUSY", "calls in flight, and after a + those that wait"),
+    ("CALLS", "in the last minute, as are ERR and P95"),
+    ("RESTART", "times its process was replaced; RECONN counts links made again to a process that lived"),
+    ("-", "no data, which is not zero"),
+];
+
+pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
+    let inner = canvas.inner(area);
+    let width = usize::from(inner.width);
+    let (left, right) = SECTIONS.split_at(SECTIONS.len() / 2);
+    let [left, right] = [left, right].map(|half| half.iter().flat_map(section).collect::<Vec<_>>());
+    let mut page =
+        if width >= TWO_COLUMNS_FROM { side_by_side(left, right, COLUMN_WIDTH) } else { [left, right].concat() };
+    page.push(span("Reading the table", BOLD).into());
+    let term = |term| vec![span(pad(term, KEYS_WIDTH), KEY)];
+    page.extend(LEGEND.iter().flat_map(|(name, meaning)| hanging(term(name), meaning, PLAIN, width.min(100), 5)));
+
+    let (shown, more) = scrolled(app, page, inner.height.into());
+    let title = vec![span("Help", BOLD), span("capital keys ask first: y confirms", FAINT)];
+    canvas.pane(area, FAINT, title, more.into_iter().collect());
+    canvas.lines(inner, shown);
+}
+
+fn section((title, bindings): &(&str, &[Binding])) -> Vec<Text> {
+    let line = |binding: &Binding| {
+        let names: Vec<_> = binding.keys.iter().map(keys::name).collect();
+        Line::from(vec![span(pad(&names.join(" "), KEYS_WIDTH), KEY), span(binding.help, PLAIN)])
+    };
+    [span(*title, BOLD).into()].into_iter().chain(bindings.iter().map(line)).chain([Line::default()]).collect()
+}

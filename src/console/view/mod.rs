@@ -1,0 +1,83 @@
+//! Draws the state. A file for each panel.
+
+mod activity;
+mod chart;
+mod detail;
+mod dialog;
+mod events;
+mod figures;
+mod footer;
+mod header;
+mod help;
+mod logs;
+mod pane;
+mod servers;
+mod table;
+mod why;
+
+use ratatui::buffer::Buffer;
+use ratatui::layout::Rect;
+use ratatui::widgets::{Paragraph, Widget, Wrap};
+
+use super::app::{App, Focus, View};
+use super::theme;
+use pane::{Canvas, take_bottom, take_top};
+
+const MIN_WIDTH: u16 = 50;
+const MIN_HEIGHT: u16 = 10;
+/// The least that the table keeps before the panes below it are dropped, and the least that is worth giving to events.
+const MIN_TABLE_ROWS: u16 = 6;
+const MIN_EVENT_ROWS: u16 = 2;
+
+pub fn draw(app: &App, buffer: &mut Buffer) {
+    let mut area = buffer.area;
+    if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
+        let text =
+            format!("Terminal too small: {}x{}, needs {MIN_WIDTH}x{MIN_HEIGHT}. q quits.", area.width, area.height);
+        return Paragraph::new(text).wrap(Wrap { trim: true }).render(area, buffer);
+    }
+    let canvas = &mut Canvas::new(buffer);
+    let header = header::lines(app, area.width.into());
+    canvas.lines(take_top(&mut area, header.len()), header);
+    let footer = footer::lines(app, area.width.into());
+    canvas.lines(take_bottom(&mut area, footer.len()), footer);
+
+    match app.view {
+        View::Servers => overview(app, canvas, area),
+        View::Detail => detail::draw(app, canvas, area),
+        View::Logs => logs::draw(app, canvas, area),
+        View::Calls => activity::calls(app, canvas, area),
+        View::Agents => activity::agents(app, canvas, area),
+        View::Evictions | View::Events => events::history(app, canvas, area),
+        View::Help => help::draw(app, canvas, area),
+    }
+    if app.is_lost() {
+        canvas.buffer.set_style(area, theme::FAINT);
+    }
+    if let Focus::Dialog(confirmation) = &app.focus {
+        dialog::draw(confirmation, app, canvas, area);
+    }
+}
+
+/// The explanation is given room first, then the table, and events get what is left.
+fn overview(app: &App, canvas: &mut Canvas, mut area: Rect) {
+    let frame = canvas.frame_rows();
+    let table_wants = app.roster.entries.len().max(1) + 1 + frame;
+    let table_needs = table_wants.min(usize::from(MIN_TABLE_ROWS) + frame);
+    let spare = usize::from(area.height).saturating_sub(table_needs + frame).min(usize::from(area.height) / 2);
+    let subject = app.roster.current().map(|entry| &entry.row);
+    let story = subject.map(|row| why::lines(app, row, canvas.inner_width(area), spare)).unwrap_or_default();
+    let story_rows = if story.is_empty() { 0 } else { story.len() + frame };
+
+    let events_need = usize::from(MIN_EVENT_ROWS) + frame;
+    let left = usize::from(area.height) - story_rows;
+    let events_keep = if canvas.is_roomy() { left / 4 } else { 0 };
+    let events_rows = Some(left.saturating_sub(table_wants).max(events_keep)).filter(|rows| *rows >= events_need);
+    if let Some(rows) = events_rows {
+        events::recent(app, canvas, take_bottom(&mut area, rows));
+    }
+    if let Some(row) = subject.filter(|_| story_rows > 0) {
+        why::draw(app, row, story, canvas, take_bottom(&mut area, story_rows));
+    }
+    servers::draw(app, canvas, area);
+}

@@ -1,0 +1,77 @@
+//! Tables whose columns are data, and drop out by rank when room runs short.
+
+use unicode_width::UnicodeWidthStr;
+
+use super::pane::{Text, Words, cut, pad, span};
+use crate::console::app::App;
+use crate::console::theme::FAINT;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fit {
+    Left,
+    Right,
+    /// On the left, with all the room that is left over.
+    Rest,
+}
+
+pub struct Column<T> {
+    pub title: &'static str,
+    pub width: usize,
+    pub fit: Fit,
+    /// The highest go first.
+    pub rank: u8,
+    pub cell: fn(&T, &App) -> Words,
+}
+
+pub const fn column<T>(
+    title: &'static str,
+    width: usize,
+    fit: Fit,
+    rank: u8,
+    cell: fn(&T, &App) -> Words,
+) -> Column<T> {
+    Column { title, width, fit, rank, cell }
+}
+
+pub struct Table<'a, T> {
+    columns: Vec<&'a Column<T>>,
+    gap: usize,
+    spare: usize,
+}
+
+impl<'a, T> Table<'a, T> {
+    pub fn fit(all: &'a [Column<T>], width: usize) -> Self {
+        let needed = |columns: &[&Column<T>], gap| {
+            columns.iter().map(|column| column.width + gap).sum::<usize>().saturating_sub(gap)
+        };
+        let mut columns: Vec<_> = all.iter().collect();
+        while needed(&columns, 1) > width {
+            let least = columns.iter().map(|column| column.rank).max();
+            columns.retain(|column| Some(column.rank) != least);
+        }
+        let gap = if needed(&columns, 2) <= width { 2 } else { 1 };
+        Self { spare: width - needed(&columns, gap), columns, gap }
+    }
+
+    pub fn heading(&self) -> Text {
+        self.line(|column| span(column.title, FAINT))
+    }
+
+    pub fn row(&self, item: &T, app: &App) -> Text {
+        self.line(|column| (column.cell)(item, app))
+    }
+
+    fn line(&self, cell: impl Fn(&Column<T>) -> Words) -> Text {
+        let place = |(index, column): (usize, &&Column<T>)| {
+            let Words { content, style } = cell(column);
+            let lead = if index == 0 { 0 } else { self.gap };
+            let (lead, text) = match column.fit {
+                Fit::Left => (lead, pad(&content, column.width)),
+                Fit::Rest => (lead, pad(&content, column.width + self.spare)),
+                Fit::Right => (lead + column.width.saturating_sub(content.width()), cut(&content, column.width)),
+            };
+            span(" ".repeat(lead) + &text, style)
+        };
+        self.columns.iter().enumerate().map(place).collect()
+    }
+}

@@ -1,0 +1,65 @@
+//! Why the selected server is as it is, whom that hurts and what happens next.
+
+use ratatui::layout::Rect;
+
+use super::pane::{Canvas, Text, Words, hanging, pad, span};
+use super::{chart, figures, servers};
+use crate::console::app::App;
+use crate::console::theme::{BOLD, FAINT, PLAIN};
+use crate::snapshot::units::count;
+use crate::snapshot::{BreakerState, Health, Row, elapsed, explain};
+
+const LABEL_WIDTH: usize = 8;
+const GAUGE_WIDTH: usize = 16;
+
+/// In at most `rows` lines: older evidence goes first, and then the longest sentence is cut.
+pub fn lines(app: &App, row: &Row, width: usize, rows: usize) -> Vec<Text> {
+    let mut story = explain(row, &app.snapshot, app.now);
+    let label = |label| vec![span(pad(label, LABEL_WIDTH), servers::colour(row).patch(BOLD))];
+    let mut max_lines = rows;
+    loop {
+        let part = |(name, text): (_, String)| hanging(label(name), &text, PLAIN, width, max_lines);
+        let lines: Vec<_> = story.lines().into_iter().flat_map(part).collect();
+        match (story.evidence.len(), max_lines) {
+            _ if lines.len() <= rows => return with_cooldown(lines, app, row, width),
+            (2.., _) | (1, ..=1) => drop(story.evidence.remove(0)),
+            (_, 2..) => max_lines -= 1,
+            _ => return lines.into_iter().take(rows).collect(),
+        }
+    }
+}
+
+fn with_cooldown(mut lines: Vec<Text>, app: &App, row: &Row, width: usize) -> Vec<Text> {
+    let breaker = &row.breaker;
+    let until = breaker.until.filter(|_| matches!(breaker.state, BreakerState::Open | BreakerState::Held));
+    if let (Some(until), Some(last)) = (until, lines.last_mut().filter(|last| last.width() + GAUGE_WIDTH + 2 <= width))
+    {
+        let share = (app.now - breaker.since).div_duration_f64(until - breaker.since);
+        last.push_span("  ");
+        last.extend(chart::gauge(share, GAUGE_WIDTH, servers::colour(row)));
+    }
+    lines
+}
+
+pub fn draw(app: &App, row: &Row, lines: Vec<Text>, canvas: &mut Canvas, area: Rect) {
+    let border = if row.health() == Health::Healthy { FAINT } else { servers::colour(row) };
+    let inner = canvas.pane(area, border, vec![title(row)], facts(app, row));
+    canvas.lines(inner, lines);
+}
+
+pub fn title(row: &Row) -> Words {
+    span(format!("{}: {}", figures::short_name(&row.key), row.condition().headline()), servers::colour(row).patch(BOLD))
+}
+
+pub fn facts(app: &App, row: &Row) -> Vec<Words> {
+    let facts = [
+        Some(count(row.restarts, "restart")),
+        Some(count(row.reconnects, "reconnect")),
+        row.pid.map(|pid| format!("pid {pid}")),
+        row.started.map(|started| format!("up {}", elapsed(app.now - started))),
+        row.transport.as_deref().map(str::to_owned),
+        row.protocol.as_deref().map(|revision| format!("MCP {revision}")),
+        row.key.scope.as_deref().map(str::to_owned),
+    ];
+    facts.into_iter().flatten().map(|fact| span(fact, FAINT)).collect()
+}
