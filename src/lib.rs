@@ -22,3 +22,11 @@ pub mod snapshot;
 pub mod upstream;
 
 pub mod wire;
+
+pub mod observe;
+
+pub mod process;
+
+pub mod stats;
+
+pub mod store;

@@ -1,0 +1,117 @@
+//! What an alert says.
+
+use std::sync::Arc;
+
+use serde_json::json;
+
+use crate::snapshot::Event;
+use crate::snapshot::units::count;
+
+/// Further events in one alert are only counted.
+const MAX_EVENTS: usize = 100;
+/// Further events are in `events` alone, so that `text` fits in a chat message.
+const MAX_LINES: usize = 10;
+const MAX_LINE_CHARS: usize = 300;
+
+#[derive(Default)]
+pub struct Alert {
+    items: Vec<Item>,
+    left_out: usize,
+}
+
+pub struct Item {
+    pub event: Arc<Event>,
+    /// How many earlier events of its server were withheld.
+    pub stands_for: u64,
+}
+
+/// What will show the alert's `text`.
+#[derive(Clone, Copy)]
+pub enum Medium {
+    Plain,
+    /// Slack and its kin, where a server's words could otherwise page a channel or pose as a link.
+    Chat,
+}
+
+impl Alert {
+    pub fn add(&mut self, item: Item) {
+        match self.items.len() {
+            ..MAX_EVENTS => self.items.push(item),
+            _ => self.left_out += 1,
+        }
+    }
+
+    pub fn to_json(&self, host: &str, medium: Medium) -> Vec<u8> {
+        let mut lines = vec![format!("mcpwarden on {}:", medium.quote(host))];
+        lines.extend(self.items.iter().take(MAX_LINES).map(|item| item.line(medium)));
+        let unlisted = self.items.len().saturating_sub(MAX_LINES) + self.left_out;
+        lines.extend((unlisted > 0).then(|| format!("and {unlisted} more; see mcpwarden events")));
+        let events: Vec<_> = self.items.iter().map(|item| &item.event).collect();
+        format!("{}\n", json!({"text": lines.join("\n"), "events": events})).into_bytes()
+    }
+}
+
+impl Item {
+    fn line(&self, medium: Medium) -> String {
+        let Event { server, instance, kind, message, .. } = &*self.event;
+        let subject = [server, instance].into_iter().flatten().map(|part| part.as_str()).collect::<Vec<_>>().join("@");
+        let subject = medium.quote(if subject.is_empty() { "fleet" } else { &subject });
+        let line = format!("{subject} {}: {}", kind.as_str().replace('_', " "), medium.quote(message));
+        match self.stands_for {
+            0 => line,
+            withheld => format!("{line} (after {} not sent)", count(withheld, "earlier event")),
+        }
+    }
+}
+
+impl Medium {
+    fn quote(self, words: &str) -> String {
+        let words: String = words.chars().take(MAX_LINE_CHARS).collect();
+        match self {
+            Self::Plain => words,
+            // Slack reads its own `<...>` even in a code span, which takes care of all other markup.
+            Self::Chat => {
+                format!("`{}`", words.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('`', "'"))
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::Value;
+
+    use super::*;
+    use crate::snapshot::{EventKind, InstanceKey};
+
+    impl Alert {
+        pub fn kinds(&self) -> Vec<EventKind> {
+            self.items.iter().map(|item| item.event.kind).collect()
+        }
+    }
+
+    fn body(message: &str, events: usize, medium: Medium) -> Value {
+        let event = Arc::new(Event::about(&InstanceKey::shared("db"), EventKind::BreakerOpened, message));
+        let mut alert = Alert::default();
+        (0..events).for_each(|_| alert.add(Item { event: event.clone(), stands_for: 0 }));
+        serde_json::from_slice(&alert.to_json("prod-1", medium)).unwrap()
+    }
+
+    #[test]
+    fn a_servers_words_are_not_markup_in_a_chat() {
+        let words = "<!channel> `*a*` & <https://example.com|b>";
+        let chat = body(words, 1, Medium::Chat);
+        let quoted = "`&lt;!channel&gt; '*a*' &amp; &lt;https://example.com|b&gt;`";
+        assert_eq!(chat["text"], format!("mcpwarden on `prod-1`:\n`db` breaker opened: {quoted}"));
+        assert_eq!(chat["events"][0]["message"], words);
+        assert_eq!(body(words, 1, Medium::Plain)["text"], format!("mcpwarden on prod-1:\ndb breaker opened: {words}"));
+    }
+
+    #[test]
+    fn a_storm_makes_a_bounded_alert_that_counts_the_rest() {
+        let alert = body(&"x".repeat(4000), 1000, Medium::Chat);
+        let text = alert["text"].as_str().unwrap();
+        assert!(text.len() < 4000 && text.contains("and 990 more"), "{text}");
+        assert_eq!(alert["events"].as_array().unwrap().len(), MAX_EVENTS);
+    }
+}

@@ -1,0 +1,10 @@
+//! What monitoring sees: metrics for Prometheus, and alerts for people.
+
+mod alert;
+mod alerter;
+mod damper;
+mod metrics;
+mod webhook;
+
+pub use alerter::Alerter;
+pub use metrics::{METRICS_CONTENT_TYPE, metrics};

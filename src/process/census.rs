@@ -1,0 +1,262 @@
+//! Reads `/proc` to find which processes belong to which tree, and signals them.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirEntryExt;
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use procfs::FromRead;
+use procfs::process::Stat;
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+use super::TreeId;
+
+/// The variable that holds a tree's id in the environment of its processes.
+pub const MARKER: &str = "MCPWARDEN_TREE";
+
+/// A pid is used again, but never with the same start time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Identity {
+    pub pid: i32,
+    /// In clock ticks since boot.
+    pub started: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Process {
+    pub identity: Identity,
+    pub resident_bytes: u64,
+    parent: i32,
+    session: i32,
+    alive: bool,
+}
+
+/// What is known of a tree, from which the rest is found.
+pub struct Claim {
+    pub id: TreeId,
+    /// The leader, for as long as its session has anyone in it.
+    pub session: Option<Identity>,
+    pub members: Vec<Identity>,
+    pub container_init: Option<Identity>,
+}
+
+#[derive(Debug, Default)]
+pub struct Found {
+    pub members: Vec<Process>,
+    /// Measured, and never signalled: these are the container runtime's to end.
+    pub contained: Vec<Process>,
+    pub session_lives: bool,
+}
+
+/// The host's processes. A stranger never joins a tree, so only newcomers and members are read again.
+pub struct Census {
+    /// Whose children the orphans become, if that is known.
+    adopter: Option<Pid>,
+    entries: HashMap<i32, Entry>,
+}
+
+struct Entry {
+    /// Of its folder in `/proc`. A new process under the same pid has another.
+    inode: u64,
+    process: Process,
+    marker: Marker,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Marker {
+    Unread,
+    Absent,
+    Of(TreeId),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Bond {
+    Parent(i32),
+    Session(i32),
+    Marker(TreeId),
+}
+
+type Bonds = HashMap<Bond, Vec<Identity>>;
+
+impl Census {
+    pub fn new(adopter: Option<Pid>) -> Self {
+        Self { adopter, entries: HashMap::new() }
+    }
+
+    /// Fails, rather than miss a process, when `/proc` cannot be read.
+    pub fn take(&mut self, claims: &[Claim]) -> io::Result<Vec<(TreeId, Found)>> {
+        if claims.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.list()?;
+        self.follow_orphans()?;
+        let bonds = self.bonds();
+        claims.iter().map(|claim| Ok((claim.id, self.find(claim, &bonds)?))).collect()
+    }
+
+    fn list(&mut self) -> io::Result<()> {
+        let mut listed = HashMap::with_capacity(self.entries.len());
+        for folder in fs::read_dir("/proc")? {
+            let folder = folder?;
+            listed.extend(folder.file_name().to_str().and_then(|name| name.parse().ok()).zip(Some(folder.ino())));
+        }
+        self.entries.retain(|pid, entry| listed.get(pid) == Some(&entry.inode));
+        for (pid, inode) in listed {
+            if !self.entries.contains_key(&pid)
+                && let Some(process) = read(pid)?
+            {
+                self.entries.insert(pid, Entry { inode, process, marker: Marker::Unread });
+            }
+        }
+        Ok(())
+    }
+
+    /// Learns the new parent of each process that has lost its own, and the marker of each that may be our orphan.
+    fn follow_orphans(&mut self) -> io::Result<()> {
+        let has_parent = |process: &Process| {
+            process.parent == 0 || self.entries.get(&process.parent).is_some_and(|parent| parent.process.alive)
+        };
+        let processes = self.entries.values().map(|entry| entry.process);
+        for orphan in processes.filter(|process| !has_parent(process)).collect::<Vec<_>>() {
+            self.reread(orphan.identity)?;
+        }
+        let adopter = self.adopter.map(Pid::as_raw_pid);
+        for (pid, entry) in &mut self.entries {
+            if entry.marker == Marker::Unread && adopter.is_none_or(|adopter| entry.process.parent == adopter) {
+                entry.marker = read_marker(*pid)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn bonds(&self) -> Bonds {
+        let mut bonds = Bonds::new();
+        for Entry { process, marker, .. } in self.entries.values() {
+            let marker = if let Marker::Of(id) = marker { Some(Bond::Marker(*id)) } else { None };
+            for bond in [Bond::Parent(process.parent), Bond::Session(process.session)].into_iter().chain(marker) {
+                bonds.entry(bond).or_default().push(process.identity);
+            }
+        }
+        bonds
+    }
+
+    fn find(&mut self, claim: &Claim, bonds: &Bonds) -> io::Result<Found> {
+        // The kernel gives out a session's number again only when that session is empty.
+        let reused =
+            |leader: &Identity| self.entries.get(&leader.pid).is_some_and(|now| now.process.identity != *leader);
+        let session = claim.session.filter(|leader| !reused(leader));
+        let mut roots = claim.members.clone();
+        roots.extend(bonds.get(&Bond::Marker(claim.id)).into_iter().flatten());
+        roots.extend(session.into_iter().flat_map(|leader| bonded(bonds, Bond::Session(leader.pid), leader)));
+
+        let mut seen = HashSet::new();
+        let mut members = self.descend(roots, bonds, &mut seen)?;
+        let mut contained = self.descend(claim.container_init.into_iter().collect(), bonds, &mut seen)?;
+        let session_lives = session.is_some_and(|leader| members.iter().any(|member| member.session == leader.pid));
+        members.retain(|process| process.alive);
+        contained.retain(|process| process.alive);
+        Ok(Found { members, contained, session_lives })
+    }
+
+    fn descend(
+        &mut self,
+        mut open: Vec<Identity>,
+        bonds: &Bonds,
+        seen: &mut HashSet<Identity>,
+    ) -> io::Result<Vec<Process>> {
+        let mut found = Vec::new();
+        while let Some(identity) = open.pop() {
+            if seen.insert(identity)
+                && let Some(process) = self.reread(identity)?
+            {
+                found.push(process);
+                open.extend(bonded(bonds, Bond::Parent(identity.pid), identity));
+            }
+        }
+        found.sort_by_key(|process| process.identity);
+        Ok(found)
+    }
+
+    fn reread(&mut self, identity: Identity) -> io::Result<Option<Process>> {
+        let process = read(identity.pid)?.filter(|process| process.identity == identity);
+        if let (Some(process), Some(entry)) = (process, self.entries.get_mut(&identity.pid)) {
+            entry.process = process;
+        }
+        Ok(process)
+    }
+}
+
+/// Leaves out any process older than `elder`, since its bond was to an earlier holder of that pid.
+fn bonded(bonds: &Bonds, bond: Bond, elder: Identity) -> impl Iterator<Item = Identity> {
+    bonds.get(&bond).into_iter().flatten().copied().filter(move |process| process.started >= elder.started)
+}
+
+/// A process that is gone, or hidden from us, is `None`. Being out of descriptors is an error.
+fn unless_gone<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result.as_ref().err().and_then(Errno::from_io_error) {
+        Some(Errno::NOENT | Errno::SRCH | Errno::ACCESS | Errno::PERM) => Ok(None),
+        _ => result.map(Some),
+    }
+}
+
+fn read(pid: i32) -> io::Result<Option<Process>> {
+    let mut line = [0; 2048];
+    let length = unless_gone(File::open(format!("/proc/{pid}/stat")).and_then(|mut file| file.read(&mut line)))?;
+    let stat = length.and_then(|length| Stat::from_read(line.get(..length)?).ok());
+    Ok(stat.map(|stat| Process {
+        identity: Identity { pid, started: stat.starttime },
+        resident_bytes: stat.rss.saturating_mul(rustix::param::page_size() as u64),
+        parent: stat.ppid,
+        session: stat.session,
+        // A process whose first thread has ended shows as a zombie while its others run.
+        alive: !matches!(stat.state, 'Z' | 'X') || stat.num_threads > 1,
+    }))
+}
+
+fn read_marker(pid: i32) -> io::Result<Marker> {
+    let Some(environment) = unless_gone(fs::read(format!("/proc/{pid}/environ")))? else { return Ok(Marker::Absent) };
+    let id = |variable: &[u8]| str::from_utf8(variable).ok()?.strip_prefix(MARKER)?.strip_prefix('=')?.parse().ok();
+    Ok(match environment.split(|byte| *byte == 0).find_map(id) {
+        Some(id) => Marker::Of(TreeId(id)),
+        // It reads as empty in the middle of an `exec`.
+        None if environment.is_empty() => Marker::Unread,
+        None => Marker::Absent,
+    })
+}
+
+pub fn identify(pid: i32) -> Option<Identity> {
+    Some(read(pid).ok()??.identity)
+}
+
+/// Its PSS in bytes, which costs about a millisecond. `None` if it is gone or another account's.
+pub fn proportional_size(pid: i32) -> Option<u64> {
+    super::host::kibibyte_field(&fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?, "Pss:")
+}
+
+/// Signals that very process, or nothing.
+pub fn signal(target: Identity, signal: Signal) {
+    let Some(pid) = Pid::from_raw(target.pid) else { return };
+    // Opened before the check, so that the pid cannot change hands between the check and the signal.
+    let handle = pidfd_open(pid, PidfdFlags::empty());
+    if identify(target.pid) == Some(target) {
+        // Kernels before 5.3, and some sandboxes, have no such handles.
+        let _ = handle.map_or_else(|_| kill_process(pid, signal), |handle| pidfd_send_signal(handle, signal));
+    }
+}
+
+/// With another pid namespace's `/proc`, we would take strangers for our children.
+pub fn check_proc() -> io::Result<()> {
+    match fs::read_link("/proc/self") {
+        Ok(link) if link.as_os_str() == std::process::id().to_string().as_str() => Ok(()),
+        _ => Err(io::Error::other("/proc does not show this process; mount a /proc for its pid namespace")),
+    }
+}
+
+#[cfg(test)]
+impl Process {
+    pub fn sample(pid: i32, resident_bytes: u64) -> Self {
+        Self { identity: Identity { pid, started: 0 }, resident_bytes, parent: 0, session: 0, alive: true }
+    }
+}

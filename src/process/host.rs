@@ -1,0 +1,120 @@
+//! How much memory this host, or the cgroups above us, allow.
+
+use std::fs;
+use std::path::Path;
+
+use procfs::process::MountInfo;
+use procfs::{FromRead, ProcessCGroup, ProcessCGroups};
+
+/// Past `memory.high` the kernel throttles us, which is as bad as a hard limit.
+const LIMIT_FILES: &[&str] = &["memory.max", "memory.high", "memory.limit_in_bytes"];
+
+/// The least of RAM and every cgroup limit above us, of either version.
+pub fn host_memory() -> Option<u64> {
+    memory_under(Path::new("/"))
+}
+
+fn memory_under(root: &Path) -> Option<u64> {
+    let read = |file| fs::read_to_string(root.join(file)).unwrap_or_default();
+    let groups =
+        ProcessCGroups::from_read(read("proc/self/cgroup").as_bytes()).map(|groups| groups.0).unwrap_or_default();
+    let mounts = read("proc/self/mountinfo");
+    let mounts = mounts.lines().filter_map(|line| MountInfo::from_line(line).ok());
+    let limits =
+        mounts.filter_map(|mount| tightest_limit(root, &mount, groups.iter().find(|group| governs(&mount, group))?));
+    limits.chain(kibibyte_field(&read("proc/meminfo"), "MemTotal:")).min()
+}
+
+fn governs(mount: &MountInfo, group: &ProcessCGroup) -> bool {
+    match mount.fs_type.as_str() {
+        "cgroup2" => group.hierarchy == 0,
+        "cgroup" => mount.super_options.contains_key("memory") && group.controllers.iter().any(|name| name == "memory"),
+        _ => false,
+    }
+}
+
+fn tightest_limit(root: &Path, mount: &MountInfo, group: &ProcessCGroup) -> Option<u64> {
+    let top = root.join(mount.mount_point.strip_prefix("/").ok()?);
+    // In a container, only the part of the hierarchy from `mount.root` down is mounted.
+    let ours = Path::new(&group.pathname).strip_prefix(&mount.root).ok()?;
+    let files = ours
+        .ancestors()
+        .flat_map(|folder| LIMIT_FILES.iter().map(|file| top.join(folder).join(file)).collect::<Vec<_>>());
+    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).filter(|limit| *limit < 1 << 62).min()
+}
+
+/// In bytes, from a line such as `MemTotal:  16384 kB`.
+pub(super) fn kibibyte_field(text: &str, name: &str) -> Option<u64> {
+    let value = text.lines().find_map(|line| line.strip_prefix(name))?;
+    value.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const RAM: (&str, &str) = ("proc/meminfo", "MemTotal:       16 kB\nMemFree: 1 kB\n");
+    const V2: (&str, &str) = ("proc/self/mountinfo", "30 24 0:26 / /sys/fs/cgroup rw shared:4 - cgroup2 cgroup2 rw\n");
+    const V1_UNLIMITED: &str = "9223372036854771712\n";
+
+    fn memory(files: &[(&str, &str)]) -> Option<u64> {
+        let root = tempfile::tempdir().unwrap();
+        for (file, text) in files {
+            let file = root.path().join(file);
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, text).unwrap();
+        }
+        memory_under(root.path())
+    }
+
+    #[test]
+    fn v2_gives_the_tightest_limit_above_us_and_not_a_neighbours() {
+        let mut files = vec![
+            RAM,
+            V2,
+            ("proc/self/cgroup", "0::/user.slice/app.slice/us.service\n"),
+            ("sys/fs/cgroup/user.slice/memory.max", "4096\n"),
+            ("sys/fs/cgroup/user.slice/app.slice/memory.max", "max\n"),
+            ("sys/fs/cgroup/user.slice/app.slice/us.service/memory.max", "8192\n"),
+            ("sys/fs/cgroup/user.slice/other.slice/memory.max", "1\n"),
+        ];
+        assert_eq!(memory(&files), Some(4096));
+        files.push(("sys/fs/cgroup/user.slice/app.slice/memory.high", "2048\n"));
+        assert_eq!(memory(&files), Some(2048));
+    }
+
+    #[test]
+    fn v1_is_read_from_the_memory_controller_alone() {
+        let mounts = "31 24 0:27 / /sys/fs/cgroup/cpu rw - cgroup cgroup rw,cpu\n\
+                      32 24 0:28 / /sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n";
+        let files = [
+            RAM,
+            ("proc/self/mountinfo", mounts),
+            ("proc/self/cgroup", "5:cpu:/elsewhere\n4:memory:/jobs/us\n0::/\n"),
+            ("sys/fs/cgroup/memory/elsewhere/memory.limit_in_bytes", "1\n"),
+            ("sys/fs/cgroup/memory/jobs/memory.limit_in_bytes", "4096\n"),
+            ("sys/fs/cgroup/memory/jobs/us/memory.limit_in_bytes", V1_UNLIMITED),
+        ];
+        assert_eq!(memory(&files), Some(4096));
+    }
+
+    #[test]
+    fn a_container_that_sees_only_its_own_group_finds_its_limit() {
+        let files = |limit| {
+            [
+                ("proc/self/mountinfo", "32 24 0:28 /docker/abc /sys/fs/cgroup/memory ro - cgroup cgroup rw,memory\n"),
+                ("proc/self/cgroup", "4:memory:/docker/abc\n"),
+                ("sys/fs/cgroup/memory/memory.limit_in_bytes", limit),
+            ]
+        };
+        assert_eq!(memory(&files("4096\n")), Some(4096));
+        assert_eq!(memory(&files(V1_UNLIMITED)), None);
+    }
+
+    #[test]
+    fn ram_bounds_a_looser_limit_and_nothing_readable_gives_nothing() {
+        let loose = [RAM, V2, ("proc/self/cgroup", "0::/\n"), ("sys/fs/cgroup/memory.max", "999999\n")];
+        assert_eq!(memory(&loose), Some(16384));
+        assert_eq!(memory(&[]), None);
+    }
+}

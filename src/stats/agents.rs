@@ -1,0 +1,98 @@
+//! What each agent has done.
+
+use foldhash::{HashMap, HashSet};
+use serde::{Deserialize, Serialize};
+
+use super::{Outcome, Sample};
+use crate::snapshot::{AgentView, Moment, Text};
+
+/// Past this, the agent that has been away longest is forgotten. Connected ones are bounded by the gateway.
+pub const MAX_AGENTS: usize = 1024;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Agents(HashMap<Text, Agent>);
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Agent {
+    /// Not handed over: each connection that survives an upgrade is counted again.
+    #[serde(skip)]
+    connections: usize,
+    calls: u64,
+    errors: u64,
+    refused: u64,
+    last_seen: Moment,
+    servers: HashSet<Text>,
+}
+
+impl Agents {
+    pub fn record(&mut self, now: Moment, sample: &Sample) {
+        let outcome = Outcome::from(sample.ending);
+        self.see(sample.agent, now, |agent| {
+            agent.calls += 1;
+            agent.errors += u64::from(matches!(outcome, Outcome::Error | Outcome::Failed));
+            agent.refused += u64::from(outcome == Outcome::Refused);
+            if !agent.servers.contains(&sample.instance.server) {
+                agent.servers.insert(sample.instance.server.clone());
+            }
+        });
+    }
+
+    pub fn connected(&mut self, name: &Text, now: Moment) {
+        self.see(name, now, |agent| agent.connections += 1);
+    }
+
+    pub fn disconnected(&mut self, name: &Text) {
+        if let Some(agent) = self.0.get_mut(name) {
+            agent.connections = agent.connections.saturating_sub(1);
+        }
+    }
+
+    pub fn forget_server(&mut self, server: &str) {
+        for agent in self.0.values_mut() {
+            agent.servers.remove(server);
+        }
+    }
+
+    pub fn views(&self) -> Vec<AgentView> {
+        let mut views: Vec<_> = self.0.iter().map(|(name, agent)| agent.view(name)).collect();
+        views.sort_by(|left, right| left.name.cmp(&right.name));
+        views
+    }
+
+    fn see(&mut self, name: &Text, now: Moment, change: impl FnOnce(&mut Agent)) {
+        let agent = match self.0.get_mut(name) {
+            Some(agent) => agent,
+            None => self.admit(name),
+        };
+        agent.last_seen = now;
+        change(agent);
+    }
+
+    fn admit(&mut self, name: &Text) -> &mut Agent {
+        if self.0.len() >= MAX_AGENTS {
+            let absent = self.0.iter().filter(|(_, agent)| agent.connections == 0);
+            if let Some(oldest) = absent.min_by_key(|(_, agent)| agent.last_seen).map(|(name, _)| name.clone()) {
+                self.0.remove(&oldest);
+            }
+        }
+        self.0.entry(name.clone()).or_default()
+    }
+}
+
+impl Agent {
+    fn view(&self, name: &Text) -> AgentView {
+        let Self { connections, calls, errors, refused, last_seen, .. } = *self;
+        let mut servers: Vec<_> = self.servers.iter().cloned().collect();
+        servers.sort();
+        AgentView {
+            name: name.clone(),
+            connections,
+            in_flight: 0,
+            calls,
+            errors,
+            refused,
+            last_seen: Some(last_seen),
+            servers,
+        }
+    }
+}

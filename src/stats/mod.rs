@@ -1,0 +1,120 @@
+//! Counts and latencies by instance, tool and agent. Plain data, with no lock and no clock.
+
+mod agents;
+mod histogram;
+mod instance;
+#[cfg(test)]
+mod tests;
+mod totals;
+
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use crate::snapshot::{AgentView, Ending, Event, Impact, InstanceKey, LatencyStep, Moment, Text, ToolView, Traffic};
+use agents::Agents;
+use instance::Instance;
+pub use totals::{COUNTED_EVENTS, DURATION_BOUNDS, Outcome, ServerTotals, Totals};
+
+/// One call that has ended.
+#[derive(Clone, Copy, Debug)]
+pub struct Sample<'a> {
+    pub instance: &'a InstanceKey,
+    pub tool: Option<&'a Text>,
+    pub agent: &'a Text,
+    pub ending: Ending,
+    pub duration: Duration,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stats {
+    servers: HashMap<Text, Server>,
+    agents: Agents,
+    totals: Totals,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+struct Server {
+    shared: Instance,
+    scoped: HashMap<Text, Instance>,
+}
+
+impl Stats {
+    /// True when the instance's errors in a row have just reached [`Traffic::AT_RISK_ERRORS`].
+    pub fn record(&mut self, now: Moment, sample: &Sample) -> bool {
+        self.totals.record(sample);
+        self.agents.record(now, sample);
+        update(&mut self.servers, &sample.instance.server, |server| match &sample.instance.scope {
+            None => server.shared.record(now, sample),
+            Some(scope) => update(&mut server.scoped, scope, |instance| instance.record(now, sample)),
+        })
+    }
+
+    /// Counts the events that metrics report. Any event may be given.
+    pub fn note(&mut self, event: &Event) {
+        self.totals.note(event);
+    }
+
+    pub fn traffic(&self, key: &InstanceKey, now: Moment) -> Traffic {
+        self.instance(key).map(|instance| instance.traffic(now)).unwrap_or_default()
+    }
+
+    pub fn impact(&self, key: &InstanceKey, now: Moment) -> Option<Impact> {
+        self.instance(key)?.impact(now)
+    }
+
+    pub fn latency(&self, key: &InstanceKey, now: Moment) -> Vec<LatencyStep> {
+        self.instance(key).unwrap_or(&Instance::default()).latency(now)
+    }
+
+    /// The tools that have been called, by name.
+    pub fn tools(&self, key: &InstanceKey) -> Vec<ToolView> {
+        self.instance(key).map(Instance::tools).unwrap_or_default()
+    }
+
+    pub fn agent_connected(&mut self, name: &Text, now: Moment) {
+        self.agents.connected(name, now);
+    }
+
+    pub fn agent_disconnected(&mut self, name: &Text) {
+        self.agents.disconnected(name);
+    }
+
+    /// By name, with `in_flight` left at zero.
+    pub fn agents(&self) -> Vec<AgentView> {
+        self.agents.views()
+    }
+
+    /// Its calls stay in its server's totals.
+    pub fn forget(&mut self, key: &InstanceKey) {
+        match (self.servers.get_mut(&key.server), &key.scope) {
+            (Some(server), Some(scope)) => drop(server.scoped.remove(scope)),
+            (Some(server), None) => server.shared = Instance::default(),
+            (None, _) => {}
+        }
+    }
+
+    pub fn forget_server(&mut self, name: &str) {
+        self.servers.remove(name);
+        self.totals.servers.remove(name);
+        self.agents.forget_server(name);
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals.clone()
+    }
+
+    fn instance(&self, key: &InstanceKey) -> Option<&Instance> {
+        let server = self.servers.get(&key.server)?;
+        key.scope.as_ref().map_or(Some(&server.shared), |scope| server.scoped.get(scope))
+    }
+}
+
+/// Unlike `entry`, this clones the key only the first time.
+fn update<V: Default, R>(map: &mut HashMap<Text, V>, key: &Text, change: impl FnOnce(&mut V) -> R) -> R {
+    match map.get_mut(key) {
+        Some(value) => change(value),
+        None => change(map.entry(key.clone()).or_default()),
+    }
+}

@@ -1,0 +1,102 @@
+//! Counts since the supervisor started, for metrics. Their keys are servers' names and our own enums, so they are few.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use foldhash::HashMap;
+use serde::{Deserialize, Serialize};
+
+use super::{Sample, update};
+use crate::snapshot::units::named_enum;
+use crate::snapshot::{Ending, Event, EventKind, EvictionReason, Reason, Text};
+
+/// The upper bounds of the duration histogram's buckets, in seconds.
+pub const DURATION_BOUNDS: [f64; 14] =
+    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
+
+pub const COUNTED_EVENTS: &[EventKind] = &[
+    EventKind::Started,
+    EventKind::Exited,
+    EventKind::StartFailed,
+    EventKind::Reconnected,
+    EventKind::KeepaliveMissed,
+    EventKind::BreakerOpened,
+];
+
+named_enum! {
+    Outcome {
+        Ok = "ok",
+        /// The server answered with `isError` or a JSON-RPC error.
+        Error = "error",
+        Failed = "failed",
+        Refused = "refused",
+        Cancelled = "cancelled",
+    }
+}
+
+impl From<Ending> for Outcome {
+    fn from(ending: Ending) -> Self {
+        match ending {
+            Ending::Ok => Self::Ok,
+            Ending::ServerError => Self::Error,
+            Ending::Failed(Reason::Cancelled) | Ending::Refused(Reason::Cancelled) => Self::Cancelled,
+            Ending::Failed(_) => Self::Failed,
+            Ending::Refused(_) => Self::Refused,
+        }
+    }
+}
+
+impl Outcome {
+    /// Whether such a call says anything of its server's speed and health.
+    pub fn is_timed(self) -> bool {
+        matches!(self, Self::Ok | Self::Error | Self::Failed)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub servers: HashMap<Text, ServerTotals>,
+    /// Calls that we could not complete.
+    pub incomplete: BTreeMap<Reason, u64>,
+    pub evictions: BTreeMap<EvictionReason, u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ServerTotals {
+    pub calls: BTreeMap<Outcome, u64>,
+    /// Timed calls in each of [`DURATION_BOUNDS`], not cumulative, and then those past the last.
+    pub durations: [u64; DURATION_BOUNDS.len() + 1],
+    pub time_spent: Duration,
+    pub events: BTreeMap<EventKind, u64>,
+}
+
+impl Totals {
+    pub(super) fn record(&mut self, sample: &Sample) {
+        update(&mut self.servers, &sample.instance.server, |server| server.record(sample));
+        if let Ending::Failed(reason) | Ending::Refused(reason) = sample.ending {
+            *self.incomplete.entry(reason).or_default() += 1;
+        }
+    }
+
+    pub(super) fn note(&mut self, event: &Event) {
+        if let Some(server) = event.server.as_ref().filter(|_| COUNTED_EVENTS.contains(&event.kind)) {
+            update(&mut self.servers, server, |server| *server.events.entry(event.kind).or_default() += 1);
+        }
+        let reason = EvictionReason::ALL.iter().find(|reason| event.reason.as_deref() == Some(reason.as_str()));
+        if let (EventKind::Evicted, Some(reason)) = (event.kind, reason) {
+            *self.evictions.entry(*reason).or_default() += 1;
+        }
+    }
+}
+
+impl ServerTotals {
+    fn record(&mut self, sample: &Sample) {
+        let outcome = Outcome::from(sample.ending);
+        *self.calls.entry(outcome).or_default() += 1;
+        if outcome.is_timed() {
+            let seconds = sample.duration.as_secs_f64();
+            self.durations[DURATION_BOUNDS.partition_point(|bound| *bound < seconds)] += 1;
+            self.time_spent = self.time_spent.saturating_add(sample.duration);
+        }
+    }
+}

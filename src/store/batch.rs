@@ -1,0 +1,57 @@
+//! Changes that are not on disk yet.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use crate::snapshot::{Event, EventQuery, Hold};
+
+/// Past this, the oldest are lost. Holds and catalogs replace their earlier selves, so none of them ever is.
+pub const MAX_UNSAVED_EVENTS: usize = 10_000;
+
+#[derive(Default)]
+pub struct Batch {
+    pub events: VecDeque<Arc<Event>>,
+    pub lost_events: u64,
+    pub holds: Option<Vec<Hold>>,
+    /// `None` forgets one.
+    pub catalogs: BTreeMap<String, Option<Vec<u8>>>,
+}
+
+impl Batch {
+    pub fn is_empty(&self) -> bool {
+        self.events.is_empty() && self.holds.is_none() && self.catalogs.is_empty()
+    }
+
+    pub fn add_event(&mut self, event: Arc<Event>) {
+        if self.events.len() >= MAX_UNSAVED_EVENTS {
+            self.events.pop_front();
+            self.lost_events += 1;
+        }
+        self.events.push_back(event);
+    }
+
+    pub fn absorb(&mut self, newer: Self) {
+        newer.events.into_iter().for_each(|event| self.add_event(event));
+        self.lost_events += newer.lost_events;
+        self.holds = newer.holds.or(self.holds.take());
+        self.catalogs.extend(newer.catalogs);
+    }
+
+    /// The answer to a query, given the database's answer to it.
+    pub fn complete(&self, query: &EventQuery, mut saved: Vec<Event>) -> Vec<Event> {
+        saved.extend(self.events.iter().filter(|event| matches(query, event)).map(|event| Event::clone(event)));
+        match query.after {
+            Some(_) => saved.truncate(query.limit),
+            None => drop(saved.drain(..saved.len().saturating_sub(query.limit))),
+        }
+        saved
+    }
+}
+
+fn matches(query: &EventQuery, event: &Event) -> bool {
+    (query.server.is_none() || query.server == event.server)
+        && query.kind.is_none_or(|kind| event.kind == kind)
+        && query.since.is_none_or(|since| event.at >= since)
+        && query.after.is_none_or(|after| event.seq > after)
+        && query.before.is_none_or(|before| event.seq < before)
+}

@@ -1,0 +1,119 @@
+//! History on disk: events, holds and catalogs in SQLite.
+//!
+//! Callers only add to a batch in memory. One thread writes it, so a slow or full disk delays no call.
+
+mod batch;
+mod database;
+mod schema;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, SyncSender};
+
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use crate::snapshot::{Event, EventQuery, Hold};
+use batch::Batch;
+use writer::{Request, Writer};
+
+/// No query returns more.
+pub const MAX_QUERY_EVENTS: usize = 10_000;
+const MAX_REQUESTS: usize = 256;
+
+#[derive(Clone)]
+pub struct Store {
+    inbox: Arc<Mutex<Inbox>>,
+    requests: SyncSender<Request>,
+}
+
+/// What passes between the callers and the writer.
+#[derive(Default)]
+struct Inbox {
+    batch: Batch,
+    warnings: Vec<String>,
+}
+
+/// What earlier runs left.
+#[derive(Debug)]
+pub struct Loaded {
+    pub next_seq: u64,
+    /// Oldest first.
+    pub recent: Vec<Event>,
+    pub holds: Vec<Hold>,
+    pub catalogs: Vec<(String, Vec<u8>)>,
+    pub warnings: Vec<String>,
+}
+
+impl Default for Loaded {
+    fn default() -> Self {
+        Self { next_seq: 1, recent: Vec::new(), holds: Vec::new(), catalogs: Vec::new(), warnings: Vec::new() }
+    }
+}
+
+impl Store {
+    /// If the file cannot be used, history is kept in memory, and a warning says so.
+    pub fn open(path: &Path) -> (Self, Loaded) {
+        let inbox = Arc::<Mutex<Inbox>>::default();
+        let (writer, mut loaded) = Writer::open(path, inbox.clone());
+        let (requests, receiver) = mpsc::sync_channel(MAX_REQUESTS);
+        let store = Self { inbox, requests };
+        loaded.warnings = store.take_warnings();
+        if let Err(error) = std::thread::Builder::new().name("store".into()).spawn(move || writer.run(&receiver)) {
+            loaded.warnings.push(format!("history will not be saved: cannot start its thread: {error}"));
+        }
+        (store, loaded)
+    }
+
+    pub fn record(&self, event: Arc<Event>) {
+        self.change(|batch| batch.add_event(event));
+    }
+
+    /// Replaces all holds.
+    pub fn set_holds(&self, holds: Vec<Hold>) {
+        self.change(|batch| batch.holds = Some(holds));
+    }
+
+    pub fn put_catalog(&self, key: impl Into<String>, catalog: Vec<u8>) {
+        self.change(|batch| drop(batch.catalogs.insert(key.into(), Some(catalog))));
+    }
+
+    pub fn forget_catalog(&self, key: impl Into<String>) {
+        self.change(|batch| drop(batch.catalogs.insert(key.into(), None)));
+    }
+
+    /// Returns when all that came before is durable, or says why it is only in memory.
+    pub async fn flush(&self) -> Result<(), String> {
+        self.ask(Request::Flush).await
+    }
+
+    /// Sees every event recorded before it, saved or not.
+    pub async fn events(&self, query: EventQuery) -> Result<Vec<Event>, String> {
+        let query = EventQuery { limit: query.limit.min(MAX_QUERY_EVENTS), ..query };
+        self.ask(|reply| Request::Events(query, reply)).await
+    }
+
+    /// What has gone wrong, or come right, since the last call.
+    pub fn take_warnings(&self) -> Vec<String> {
+        std::mem::take(&mut self.inbox.lock().warnings)
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Batch)) {
+        let mut inbox = self.inbox.lock();
+        if inbox.batch.is_empty() {
+            // If the queue is full, the writer is about to look anyway.
+            let _ = self.requests.try_send(Request::Write);
+        }
+        change(&mut inbox.batch);
+    }
+
+    async fn ask<T>(&self, request: impl FnOnce(writer::Reply<T>) -> Request) -> Result<T, String> {
+        let (reply, answer) = oneshot::channel();
+        let stalled = || "the history database is not keeping up; check its disk".to_owned();
+        self.requests.try_send(request(reply)).map_err(|_| stalled())?;
+        answer.await.map_err(|_| stalled())?
+    }
+}

@@ -1,0 +1,182 @@
+//! The thread that owns the database, and what it does when that fails.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
+use std::time::{Duration, Instant};
+use std::{fs, mem};
+
+use chrono::Utc;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+
+use super::batch::Batch;
+use super::database::{Database, Trouble};
+use super::{Inbox, Loaded};
+use crate::snapshot::units::count;
+use crate::snapshot::{Event, EventQuery, Hold};
+
+/// Changes within this time share one transaction, unless someone waits for them.
+const LINGER: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(5);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
+const MAX_WARNINGS: usize = 16;
+
+pub type Reply<T> = oneshot::Sender<Result<T, String>>;
+
+pub enum Request {
+    Write,
+    Flush(Reply<()>),
+    Events(EventQuery, Reply<Vec<Event>>),
+}
+
+enum Disk {
+    Open(Database),
+    /// There is no file to lose, so we keep trying to make one.
+    Blank,
+    /// The file may hold what we could not read, so we leave it alone, for this reason.
+    Off(String),
+}
+
+pub struct Writer {
+    path: PathBuf,
+    disk: Disk,
+    inbox: Arc<Mutex<Inbox>>,
+    unsaved: Batch,
+    /// As last written, for a new file if this one turns out to be damaged.
+    holds: Vec<Hold>,
+    /// The operator has been told that writes fail, and not yet that they work again.
+    failing: bool,
+}
+
+impl Writer {
+    pub fn open(path: &Path, inbox: Arc<Mutex<Inbox>>) -> (Self, Loaded) {
+        let mut writer = Self {
+            path: path.to_owned(),
+            disk: Disk::Blank,
+            inbox,
+            unsaved: Batch::default(),
+            holds: Vec::new(),
+            failing: false,
+        };
+        match Database::open(path).and_then(|database| Ok((database.load(Utc::now())?, database))) {
+            Ok((loaded, database)) => {
+                (writer.disk, writer.holds) = (Disk::Open(database), loaded.holds.clone());
+                return (writer, loaded);
+            }
+            Err(Trouble::Damaged(cause)) => writer.set_aside(&cause, "events, holds and remembered lists"),
+            Err(trouble) if fs::metadata(path).is_ok_and(|file| file.len() > 0) => writer.give_up(&trouble),
+            Err(trouble) => drop(writer.report(&trouble)),
+        }
+        (writer, Loaded::default())
+    }
+
+    pub fn run(mut self, requests: &Receiver<Request>) {
+        let mut expiry = Instant::now();
+        let mut write: Option<Instant> = None;
+        loop {
+            if Instant::now() >= expiry {
+                expiry = Instant::now() + EXPIRY_INTERVAL;
+                // Whatever stops this stops the next write too, and is reported then.
+                let _ = self.with_database(|database, _| database.expire(Utc::now()));
+            }
+            match requests.recv_timeout(write.unwrap_or(expiry).saturating_duration_since(Instant::now())) {
+                Ok(Request::Write) => {
+                    write.get_or_insert(Instant::now() + LINGER);
+                    continue;
+                }
+                Ok(Request::Flush(reply)) => drop(reply.send(self.save())),
+                Ok(Request::Events(query, reply)) => drop(reply.send(self.events(&query))),
+                Err(RecvTimeoutError::Timeout) => drop(self.save()),
+                Err(RecvTimeoutError::Disconnected) => return drop(self.save()),
+            }
+            write = (!self.unsaved.is_empty()).then(|| Instant::now() + RETRY);
+        }
+    }
+
+    fn save(&mut self) -> Result<(), String> {
+        self.unsaved.absorb(mem::take(&mut self.inbox.lock().batch));
+        if self.unsaved.is_empty() {
+            return Ok(());
+        }
+        self.with_database(|database, unsaved| database.write(unsaved, Utc::now()))
+            .map_err(|trouble| self.report(&trouble))?;
+        let saved = mem::take(&mut self.unsaved);
+        if let Some(holds) = saved.holds {
+            self.holds = holds;
+        }
+        if mem::take(&mut self.failing) || saved.lost_events > 0 {
+            self.warn(format!("history is being saved again, with {} lost", count(saved.lost_events, "event")));
+        }
+        let _ = self.with_database(|database, _| database.trim());
+        Ok(())
+    }
+
+    fn events(&mut self, query: &EventQuery) -> Result<Vec<Event>, String> {
+        let saving = self.save();
+        let saved = match self.with_database(|database, _| database.events(query)) {
+            Err(trouble) if saving.is_ok() => return Err(format!("cannot read {}: {trouble}", self.path.display())),
+            saved => saved.unwrap_or_default(),
+        };
+        Ok(self.unsaved.complete(query, saved))
+    }
+
+    /// If the file proves to be damaged, the work is done again on a new one.
+    fn with_database<T>(&mut self, work: impl Fn(&mut Database, &Batch) -> Result<T, Trouble>) -> Result<T, Trouble> {
+        match self.attempt(&work) {
+            Err(Trouble::Damaged(cause)) => {
+                self.set_aside(&cause, "earlier events and remembered lists");
+                self.attempt(&work)
+            }
+            outcome => outcome,
+        }
+    }
+
+    fn attempt<T>(&mut self, work: &impl Fn(&mut Database, &Batch) -> Result<T, Trouble>) -> Result<T, Trouble> {
+        match &mut self.disk {
+            Disk::Open(database) => work(database, &self.unsaved),
+            Disk::Off(cause) => Err(Trouble::Unusable(cause.clone())),
+            Disk::Blank => {
+                let mut database = Database::open(&self.path)?;
+                database.write(&Batch { holds: Some(self.holds.clone()), ..Batch::default() }, Utc::now())?;
+                self.disk = Disk::Open(database);
+                self.attempt(work)
+            }
+        }
+    }
+
+    fn set_aside(&mut self, cause: &rusqlite::Error, lost: &str) {
+        self.disk = Disk::Blank;
+        let aside = self.path.with_added_extension(Utc::now().format("damaged-%Y%m%dT%H%M%S%3f").to_string());
+        if let Err(error) = fs::rename(&self.path, &aside) {
+            return self.give_up(&Trouble::Unusable(format!("it is damaged and cannot be set aside: {error}")));
+        }
+        let (path, aside) = (self.path.display(), aside.display());
+        self.warn(format!("{path} is damaged ({cause}) and was set aside as {aside}; its {lost} are lost"));
+    }
+
+    fn give_up(&mut self, trouble: &Trouble) {
+        (self.disk, self.failing) = (Disk::Off(trouble.to_string()), true);
+        self.warn(format!(
+            "{} is left untouched, since {trouble}. Its holds do not apply, and history is kept in memory only. \
+             Mend that, or move the file away, and restart the supervisor",
+            self.path.display()
+        ));
+    }
+
+    /// Warns once for each spell of failures.
+    fn report(&mut self, trouble: &Trouble) -> String {
+        let cause = format!("cannot write {}: {trouble}", self.path.display());
+        if !mem::replace(&mut self.failing, true) {
+            self.warn(format!("{cause}. Calls are not affected; new events and holds stay in memory until it works"));
+        }
+        cause
+    }
+
+    fn warn(&self, warning: String) {
+        let warnings = &mut self.inbox.lock().warnings;
+        if warnings.len() < MAX_WARNINGS {
+            warnings.push(warning);
+        }
+    }
+}
