@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use super::actions::{self, Drain, Reset, Stopping, Trip};
 use super::name::Name;
 use super::output::Format;
-use super::pending::{daemon, process};
+use super::pending::daemon;
 use super::{Context, activity, attach, block_on, check, connect, detach, events};
 use super::{import, lifecycle, login, logs, manual, report, status};
 use crate::snapshot::{self, Failure};
@@ -146,7 +146,7 @@ impl Local {
             Self::Completions { shell } => manual::completions(shell),
             Self::Man => manual::man_page(),
             Self::Bridge => block_on(attach::bridge(context)),
-            Self::Watchdog => process::watchdog_main(),
+            Self::Watchdog => crate::process::watchdog_main(),
             Self::Resume => detach::keep_log_bounded().and_then(|()| daemon::resume()),
             Self::VerifyHandover => daemon::verify_handover(),
             Self::DemoServer { arguments } => demo::server_main(arguments),

@@ -17,9 +17,3 @@ pub mod daemon {
         todo!()
     }
 }
-
-pub mod process {
-    pub fn watchdog_main() -> anyhow::Result<()> {
-        todo!()
-    }
-}

@@ -37,6 +37,7 @@ pub async fn post(url: &str, body: Vec<u8>) -> anyhow::Result<()> {
 
 fn client(url: &Url) -> reqwest::Result<Client> {
     // This fails only if it has been done already.
+    #[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     let mut builder = Client::builder().timeout(TIMEOUT).redirect(redirect::Policy::none());
     if url.scheme() == "http" {

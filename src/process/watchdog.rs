@@ -103,7 +103,9 @@ impl Watchdog {
 }
 
 /// The watchdog's side. It builds no runtime, and so takes little memory, until it has work to do.
-pub fn watchdog_main() {
+pub fn watchdog_main() -> anyhow::Result<()> {
+    let has_lifeline = rustix::net::sockopt::socket_type(io::stdin()).is_ok();
+    anyhow::ensure!(has_lifeline, "`watchdog` is only for the supervisor to run");
     // Under another name, `killall -9 mcpwarden` leaves it to do its job.
     let _ = rustix::thread::set_name(c"warden-watchdog");
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
@@ -111,13 +113,10 @@ pub fn watchdog_main() {
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
     let trees = listen(io::stdin().lock());
-    if let Ok(runtime) = tokio::runtime::Builder::new_current_thread().enable_all().build() {
-        runtime.block_on(async {
-            if let Ok(processes) = Processes::new(Custody::Guest, trees, None) {
-                processes.shutdown().await;
-            }
-        });
-    }
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        Processes::new(Custody::Guest, trees, None)?.shutdown().await;
+        Ok(())
+    })
 }
 
 /// The trees that were left when the notices ended.
