@@ -1,6 +1,8 @@
 //! The internals of the `mcpwarden` binary, linked by its benchmarks and fuzzers. No Rust API is offered.
 #![doc(hidden)]
 
+pub mod catalog;
+
 pub mod cli;
 
 pub mod clock;

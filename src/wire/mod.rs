@@ -1,12 +1,14 @@
 //! JSON-RPC envelopes and their framing. Messages stay bytes: they are scanned and spliced, never rebuilt.
 
 mod edit;
+pub mod era;
 mod field;
 mod frame;
 mod handshake;
 pub mod json;
 mod lines;
 mod message;
+pub mod object;
 mod payload;
 mod remains;
 pub mod saved_bytes;

@@ -1,0 +1,98 @@
+//! What each side is told that the other can do.
+
+use crate::wire::object::{Object, at, text_at};
+use crate::wire::{Era, Handshake};
+
+use super::ListKind;
+
+pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
+
+/// The raw value of something that a server declared in its handshake.
+pub fn declared<'a>(handshake: &'a Handshake, path: &[&str]) -> Option<&'a [u8]> {
+    at(at(&handshake.result, &["capabilities"])?, path).filter(|&raw| raw != b"false")
+}
+
+/// One server's capabilities, as they hold for an agent.
+pub fn of_server(handshake: &Handshake, agent: Era) -> Vec<u8> {
+    let own = Object::of(at(&handshake.result, &["capabilities"]).unwrap_or_default());
+    // We announce what a restart or a reload does to a list, even for a server that announces nothing.
+    let announcing = ListKind::ANNOUNCED.iter().fold(own, |capabilities, kind| {
+        capabilities.within(kind.capability(), |list| list.with("listChanged", "true"))
+    });
+    if handshake.era == agent { announcing } else { without_tasks(announcing) }.finish()
+}
+
+/// Servers join the fleet after an agent has shaken hands, so it has all that any of them might.
+pub fn of_fleet(agent: Era) -> Vec<u8> {
+    let common = Object::of(
+        br#"{"tools":{"listChanged":true},"prompts":{"listChanged":true},
+            "resources":{"listChanged":true,"subscribe":true},"completions":{},"logging":{}}"#,
+    );
+    match agent {
+        Era::Legacy => common.with("tasks", r#"{"list":{},"cancel":{},"requests":{"tools":{"call":{}}}}"#).finish(),
+        Era::Modern => with_tasks_extension(&common.finish()),
+    }
+}
+
+/// For a server that has never been reached.
+pub const OF_UNSEEN_SERVER: &str = r#"{"tools":{"listChanged":true}}"#;
+
+/// For a legacy server that agents share. Roots would let one of them move what the others see.
+pub const OF_ANY_AGENT: &str = r#"{"elicitation":{"form":{},"url":{}},"sampling":{"tools":{}}}"#;
+
+/// The eras' tasks do not mix, and we carry none that an agent hosts.
+pub fn without_tasks(capabilities: Object) -> Object {
+    capabilities.without(&["tasks"]).within("extensions", |extensions| extensions.without(&[TASKS_EXTENSION]))
+}
+
+pub fn with_tasks_extension(capabilities: &[u8]) -> Vec<u8> {
+    let capabilities = Object::of(capabilities).ensuring("extensions");
+    capabilities.within("extensions", |extensions| extensions.with(TASKS_EXTENSION, "{}")).finish()
+}
+
+pub fn has_tasks_extension(capabilities: &[u8]) -> bool {
+    at(capabilities, &["extensions", TASKS_EXTENSION]).is_some()
+}
+
+/// What an agent would have had to declare to be asked this, as a capabilities object. `None` if it may be asked.
+pub fn lacking(capabilities: &[u8], method: &str, params: &[u8]) -> Option<&'static str> {
+    let has = |path: &[&str]| at(capabilities, path).is_some();
+    let (met, needed) = match method {
+        "elicitation/create" if text_at(params, &["mode"]).as_deref() == Some("url") => {
+            (has(&["elicitation", "url"]), r#"{"elicitation":{"url":{}}}"#)
+        }
+        // An agent that names no mode takes forms.
+        "elicitation/create" => (
+            has(&["elicitation", "form"]) || has(&["elicitation"]) && !has(&["elicitation", "url"]),
+            r#"{"elicitation":{"form":{}}}"#,
+        ),
+        "sampling/createMessage" if at(params, &["tools"]).is_some() => {
+            (has(&["sampling", "tools"]), r#"{"sampling":{"tools":{}}}"#)
+        }
+        "sampling/createMessage" => (has(&["sampling"]), r#"{"sampling":{}}"#),
+        "roots/list" => (has(&["roots"]), r#"{"roots":{}}"#),
+        _ => return None,
+    };
+    (!met).then_some(needed)
+}
+
+/// Whether a modern result has a place for this request of a server's.
+pub fn is_input_request(method: &str) -> bool {
+    matches!(method, "elicitation/create" | "sampling/createMessage" | "roots/list")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_agent_is_asked_only_in_the_modes_that_it_declared() {
+        let may = |capabilities: &str, params: &str| {
+            lacking(capabilities.as_bytes(), "elicitation/create", params.as_bytes()).is_none()
+        };
+        let (form, url) = ("{}", r#"{"mode":"url"}"#);
+        assert!(may(r#"{"elicitation":{}}"#, form) && !may(r#"{"elicitation":{}}"#, url));
+        assert!(may(r#"{"elicitation":{"url":{}}}"#, url) && !may(r#"{"elicitation":{"url":{}}}"#, form));
+        assert!(!may(r#"{"elicitation":null,"sampling":{}}"#, form));
+    }
+}
