@@ -41,3 +41,10 @@ impl Fault {
         LinkError { fault: self, delivered: true, detail: detail.into() }
     }
 }
+
+impl LinkError {
+    /// A link's fault as one of its calls sees it: whatever ended the link, a delivered call was simply lost.
+    pub(super) fn for_caller(self) -> Self {
+        if self.delivered { Self { fault: Fault::Lost, ..self } } else { self }
+    }
+}

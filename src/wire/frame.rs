@@ -5,11 +5,19 @@ use serde::{Deserialize, Serialize};
 
 use super::Remains;
 use super::remains::Salvage;
+use super::scan::Scanner;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame {
     Whole(#[serde(with = "super::saved_bytes")] Bytes),
     Oversized(Remains),
+}
+
+impl Frame {
+    /// Whether it begins a JSON object and does not end it.
+    pub fn is_cut_short(&self) -> bool {
+        matches!(self, Self::Whole(text) if text.starts_with(b"{") && Scanner::new(text).value().is_err())
+    }
 }
 
 /// Hands its buffer over with each frame, so a message is held once and nothing is held between messages.

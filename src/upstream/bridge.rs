@@ -1,0 +1,117 @@
+//! Lends a link to rmcp, as its `Transport`, for one handshake or one probe.
+//!
+//! rmcp writes the requests and negotiates the version. The raw reply stays with us, and rmcp is shown only what it
+//! negotiates on: its types would drop unknown fields, and refuse a server over one that does not matter here.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::HeaderMap;
+use parking_lot::Mutex;
+use rmcp::RoleClient;
+use rmcp::model::{ClientJsonRpcMessage, ServerJsonRpcMessage};
+use rmcp::transport::Transport;
+use serde_json::{Value, json};
+
+use super::calls::Purpose;
+use super::channel::Channel;
+use super::{Fault, LinkError, Replies, Request};
+use crate::wire::{Era, Field, Handshake, Kind, Message, json};
+
+/// What became of the last message that rmcp sent.
+pub type Outcome = Arc<Mutex<Option<Result<Message, LinkError>>>>;
+
+pub struct Bridge {
+    channel: Arc<Channel>,
+    purpose: Purpose,
+    /// The request as rmcp wrote it, and the call that carries it.
+    pending: Option<(Message, Replies)>,
+    outcome: Outcome,
+}
+
+impl Bridge {
+    pub fn new(channel: &Arc<Channel>, purpose: Purpose) -> (Self, Outcome) {
+        let outcome = Outcome::default();
+        (Self { channel: channel.clone(), purpose, pending: None, outcome: outcome.clone() }, outcome)
+    }
+
+    fn call(&mut self, request: Message) {
+        if let Some(version) = request.text(Field::ProtocolVersion).filter(|_| self.purpose == Purpose::Handshake) {
+            self.presume(Era::Modern, &version, Bytes::new());
+        }
+        let id = self.channel.next_id();
+        let mut edit = request.edit();
+        edit.set_number(Field::Id, id).remove(Field::MetaProgressToken);
+        if request.method() == "ping" {
+            edit.remove(Field::Params);
+        }
+        let call = Request { id, payload: edit.finish(), method: request.method(), headers: HeaderMap::new() };
+        let replies = self.channel.call(call, self.purpose);
+        self.pending = Some((request, replies));
+    }
+
+    /// The transport needs the era and version for its headers before the handshake is over.
+    fn presume(&self, era: Era, version: &str, result: Bytes) {
+        self.channel.state.lock().handshake = Arc::new(Handshake { era, version: version.to_owned(), result });
+    }
+
+    fn digest(&self, request: &Message, reply: &Message) -> Value {
+        let value = |raw: Option<&[u8]>| raw.and_then(|raw| serde_json::from_slice::<Value>(raw).ok());
+        let id = value(request.id());
+        if reply.kind() == Kind::Error {
+            let (code, message) = (reply.integer::<i32>(Field::Code), reply.text(Field::Message));
+            let (code, message) = (code.unwrap_or_default(), message.unwrap_or_default());
+            let error = json!({"code": code, "message": message, "data": value(reply.get(Field::Data))});
+            return json!({"jsonrpc": "2.0", "id": id, "error": error});
+        }
+        let raw = reply.share(Field::Result).unwrap_or_default();
+        let result = match (self.purpose, request.method()) {
+            (Purpose::Handshake, "initialize") => {
+                let version = json::member(&raw, "protocolVersion").and_then(json::string).unwrap_or_default();
+                self.presume(Era::Legacy, &version, raw.clone());
+                json!({"protocolVersion": version, "capabilities": {}, "serverInfo": {"name": "", "version": ""}})
+            }
+            (Purpose::Handshake, _) => {
+                self.presume(Era::Modern, &request.text(Field::ProtocolVersion).unwrap_or_default(), raw.clone());
+                let versions = value(json::member(&raw, "supportedVersions")).unwrap_or(json!([]));
+                json!({"resultType": "complete", "supportedVersions": versions, "capabilities": {},
+                       "ttlMs": 0, "cacheScope": "private"})
+            }
+            _ => json!({}),
+        };
+        json!({"jsonrpc": "2.0", "id": id, "result": result})
+    }
+}
+
+impl Transport<RoleClient> for Bridge {
+    type Error = LinkError;
+
+    fn send(&mut self, item: ClientJsonRpcMessage) -> impl Future<Output = Result<(), LinkError>> + Send + 'static {
+        let notice = match Message::parse(serde_json::to_vec(&item).unwrap_or_default().into()) {
+            Ok(request) if request.kind() == Kind::Request => {
+                self.call(request);
+                Ok(None)
+            }
+            Ok(notice) => Ok(Some(notice).filter(|_| self.purpose == Purpose::Handshake)),
+            Err(error) => Err(Fault::Rejected.before_delivery(format!("cannot write the request: {error}"))),
+        };
+        let (channel, outcome) = (self.channel.clone(), self.outcome.clone());
+        async move {
+            let Some(notice) = notice? else { return Ok(()) };
+            let sent: futures_util::future::BoxFuture<_> = Box::pin(channel.send_in_order(notice.into()));
+            sent.await.inspect_err(|error| *outcome.lock() = Some(Err(error.clone())))
+        }
+    }
+
+    async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
+        let Some((_, replies)) = &mut self.pending else { return std::future::pending().await };
+        let outcome = replies.next().await;
+        let (request, _) = self.pending.take()?;
+        *self.outcome.lock() = Some(outcome.clone());
+        serde_json::from_str(&self.digest(&request, &outcome.ok()?).to_string()).ok()
+    }
+
+    async fn close(&mut self) -> Result<(), LinkError> {
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! The calls in flight on one link, and what has arrived for each.
+
+use std::collections::VecDeque;
+use std::task::{Poll, Waker};
+
+use foldhash::HashMap;
+use tokio::task::AbortHandle;
+
+use super::LinkError;
+use crate::wire::Message;
+
+/// What one call may have waiting ahead of its reply. Further notifications are dropped until it is read.
+pub const MAX_INTERIM_MESSAGES: usize = 1024;
+const MAX_INTERIM_BYTES: usize = 4 << 20;
+/// Room for more calls than this is given back once the link is idle.
+const IDLE_CALLS: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Purpose {
+    Work,
+    /// `subscriptions/listen`, which never ends and is not use.
+    Listen,
+    Handshake,
+    Probe,
+}
+
+impl Purpose {
+    pub fn is_cancellable(self) -> bool {
+        matches!(self, Self::Work | Self::Listen)
+    }
+}
+
+pub struct Call {
+    pub purpose: Purpose,
+    pub delivered: bool,
+    /// The task that carries it, on HTTP.
+    pub task: Option<AbortHandle>,
+    interim: VecDeque<Message>,
+    interim_bytes: usize,
+    outcome: Option<Result<Message, LinkError>>,
+    waker: Option<Waker>,
+}
+
+impl Call {
+    /// Queues a message that comes ahead of the reply, or gives it back if there is no room.
+    pub fn offer(&mut self, message: Message) -> Result<(), Message> {
+        if self.interim.len() >= MAX_INTERIM_MESSAGES || self.interim_bytes >= MAX_INTERIM_BYTES {
+            return Err(message);
+        }
+        self.interim_bytes += message.bytes().len();
+        self.interim.push_back(message);
+        self.wake();
+        Ok(())
+    }
+
+    pub fn settle(&mut self, outcome: Result<Message, LinkError>) {
+        self.outcome = Some(outcome);
+        self.wake();
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.outcome.is_none()
+    }
+
+    fn wake(&mut self) {
+        if let Some(waker) = self.waker.take() {
+            waker.wake();
+        }
+    }
+}
+
+pub enum Next {
+    Interim(Message),
+    Last { outcome: Result<Message, LinkError>, delivered: bool },
+}
+
+#[derive(Default)]
+pub struct Calls(HashMap<u64, Call>);
+
+impl Calls {
+    pub fn insert(&mut self, id: u64, purpose: Purpose) -> &mut Call {
+        let interim = VecDeque::new();
+        let call =
+            Call { purpose, delivered: false, task: None, interim, interim_bytes: 0, outcome: None, waker: None };
+        self.0.entry(id).insert_entry(call).into_mut()
+    }
+
+    pub fn get(&self, id: u64) -> Option<&Call> {
+        self.0.get(&id)
+    }
+
+    /// The call, if it still waits for its reply.
+    pub fn open(&mut self, id: u64) -> Option<&mut Call> {
+        self.0.get_mut(&id).filter(|call| call.is_open())
+    }
+
+    pub fn all_open(&mut self) -> impl Iterator<Item = (u64, &mut Call)> {
+        self.0.iter_mut().filter(|(_, call)| call.is_open()).map(|(&id, call)| (id, call))
+    }
+
+    pub fn mark_delivered(&mut self, id: u64, delivered: bool) {
+        if let Some(call) = self.open(id) {
+            call.delivered = delivered;
+        }
+    }
+
+    /// Ends calls for a cause that is not their own, so each reports whether it had itself been delivered.
+    pub fn fail_all(&mut self, cause: &LinkError, chosen: impl Fn(Purpose) -> bool) {
+        for (_, call) in self.all_open().filter(|(_, call)| chosen(call.purpose)) {
+            call.task.take().inspect(AbortHandle::abort);
+            let error = LinkError { delivered: call.delivered, ..cause.clone() };
+            call.settle(Err(error.for_caller()));
+        }
+    }
+
+    pub fn remove(&mut self, id: u64) -> Option<Call> {
+        let call = self.0.remove(&id);
+        if self.0.is_empty() {
+            self.0.shrink_to(IDLE_CALLS);
+        }
+        call
+    }
+
+    /// `None` once the call's outcome has been taken.
+    pub fn poll(&mut self, id: u64, waker: &Waker) -> Poll<Option<Next>> {
+        let Some(call) = self.0.get_mut(&id) else { return Poll::Ready(None) };
+        if let Some(message) = call.interim.pop_front() {
+            call.interim_bytes -= message.bytes().len();
+            return Poll::Ready(Some(Next::Interim(message)));
+        }
+        let Some(outcome) = call.outcome.take() else {
+            if !call.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
+                call.waker = Some(waker.clone());
+            }
+            return Poll::Pending;
+        };
+        self.remove(id);
+        let delivered = outcome.as_ref().err().is_none_or(|error| error.delivered);
+        Poll::Ready(Some(Next::Last { outcome, delivered }))
+    }
+}

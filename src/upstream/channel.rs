@@ -1,0 +1,245 @@
+//! What a link's handle, its tasks and its calls share.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+use tokio::task::AbortHandle;
+use tokio_util::sync::CancellationToken;
+
+use super::calls::{Calls, Purpose};
+use super::inbound::Strays;
+use super::outbox::Outbox;
+use super::probe::PingSupport;
+use super::remote::{EventSource, Streamable, WebSocket};
+use super::stdio::Stdio;
+use super::{Fault, LinkError, LinkEvent, Options, Replies, Request, Sink};
+use crate::snapshot::Moment;
+use crate::wire::{Era, Handshake, Message, Payload};
+
+pub enum Carrier {
+    Stdio(Arc<Stdio>),
+    Streamable(Arc<Streamable>),
+    EventSource(Arc<EventSource>),
+    WebSocket(Arc<WebSocket>),
+}
+
+pub struct Channel {
+    pub id: u64,
+    pub options: Options,
+    pub carrier: Carrier,
+    pub state: Mutex<State>,
+    pub next_id: AtomicU64,
+    pub ended: CancellationToken,
+    /// Kept because a link may be dropped where there is no runtime.
+    pub runtime: Handle,
+    sink: Sink,
+}
+
+pub struct State {
+    pub calls: Calls,
+    pub outbox: Outbox,
+    pub phase: Phase,
+    /// While a handshake is under way, what is known of it so far.
+    pub handshake: Arc<Handshake>,
+    pub ping: PingSupport,
+    pub last_heard: Option<Moment>,
+    pub last_reply: Option<Moment>,
+    pub strays: Strays,
+}
+
+pub enum Phase {
+    /// Nobody has the link yet, so what the server says unasked is kept for later.
+    Opening(Vec<Message>),
+    Open,
+    Ended(LinkError),
+}
+
+impl Channel {
+    pub fn new(carrier: Carrier, options: Options, sink: Sink) -> Arc<Self> {
+        static LINKS: AtomicU64 = AtomicU64::new(1);
+        let state = State {
+            calls: Calls::default(),
+            outbox: Outbox::default(),
+            phase: Phase::Opening(Vec::new()),
+            handshake: Arc::new(Handshake { era: Era::Legacy, version: String::new(), result: Bytes::new() }),
+            ping: PingSupport::Unknown,
+            last_heard: None,
+            last_reply: None,
+            strays: Strays::default(),
+        };
+        Arc::new(Self {
+            id: LINKS.fetch_add(1, Ordering::Relaxed),
+            options,
+            carrier,
+            state: Mutex::new(state),
+            next_id: AtomicU64::new(1),
+            ended: CancellationToken::new(),
+            runtime: Handle::current(),
+            sink,
+        })
+    }
+
+    pub fn next_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn handshake(&self) -> Arc<Handshake> {
+        self.state.lock().handshake.clone()
+    }
+
+    pub fn era(&self) -> Era {
+        self.state.lock().handshake.era
+    }
+
+    pub fn emit(&self, event: LinkEvent) {
+        if !self.ended.is_cancelled() {
+            (self.sink)(event);
+        }
+    }
+
+    /// Runs work until it is done or the link ends.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> AbortHandle {
+        self.runtime.spawn(self.ended.clone().run_until_cancelled_owned(work)).abort_handle()
+    }
+
+    /// Starts to report to the sink, once the caller of `Link::open` has had its turn.
+    pub fn announce(self: &Arc<Self>) -> Result<(), LinkError> {
+        if let Phase::Ended(cause) = &self.state.lock().phase {
+            return Err(cause.clone());
+        }
+        let channel = self.clone();
+        self.runtime.spawn(async move {
+            let mut state = channel.state.lock();
+            let events = match std::mem::replace(&mut state.phase, Phase::Open) {
+                Phase::Opening(early) => early.into_iter().map(LinkEvent::Message).collect(),
+                Phase::Open => Vec::new(),
+                Phase::Ended(cause) => {
+                    state.phase = Phase::Ended(cause.clone());
+                    Vec::from_iter((cause != closed_by_us()).then_some(LinkEvent::Closed(cause)))
+                }
+            };
+            drop(state);
+            events.into_iter().for_each(&*channel.sink);
+        });
+        Ok(())
+    }
+
+    pub fn call(self: &Arc<Self>, request: Request, purpose: Purpose) -> Replies {
+        let id = request.id;
+        let state = &mut *self.state.lock();
+        let call = state.calls.insert(id, purpose);
+        let mut enqueue = |payload| {
+            let full = || Fault::Busy.before_delivery("the server is not reading what it is sent");
+            state.outbox.push(Some(id), payload).then_some(None).ok_or_else(full)
+        };
+        let started = match (&state.phase, &self.carrier) {
+            (Phase::Ended(cause), _) => Err(LinkError { delivered: false, ..cause.clone() }),
+            (_, Carrier::Stdio(_)) => enqueue(request.payload.into_line()),
+            (_, Carrier::WebSocket(_)) => enqueue(request.payload),
+            (_, Carrier::Streamable(http)) => Ok(Some(http.start_call(self, request, purpose))),
+            (_, Carrier::EventSource(source)) => Ok(Some(source.start_call(self, request))),
+        };
+        match started {
+            Ok(task) => call.task = task,
+            Err(error) => call.settle(Err(error)),
+        }
+        Replies::new(self.clone(), id)
+    }
+
+    /// Sends what needs no reply. It is dropped if the server has left too many of its kind unread.
+    pub fn send(self: &Arc<Self>, payload: Payload) {
+        match &self.carrier {
+            _ if self.ended.is_cancelled() => {}
+            Carrier::Stdio(_) => drop(self.state.lock().outbox.push(None, payload.into_line())),
+            Carrier::WebSocket(_) => drop(self.state.lock().outbox.push(None, payload)),
+            Carrier::Streamable(http) => http.endpoint.in_background(self, self.clone().send_in_order(payload)),
+            Carrier::EventSource(source) => source.endpoint.in_background(self, self.clone().send_in_order(payload)),
+        }
+    }
+
+    /// Like `send`, but whatever is sent after it returns reaches the server later.
+    pub async fn send_in_order(self: Arc<Self>, payload: Payload) -> Result<(), LinkError> {
+        match &self.carrier {
+            Carrier::Stdio(_) | Carrier::WebSocket(_) => self.send(payload),
+            Carrier::Streamable(http) => http.notify(&self, payload).await?,
+            Carrier::EventSource(source) => source.post(&self, payload, None).await?,
+        }
+        Ok(())
+    }
+
+    pub fn fail(&self, id: u64, error: LinkError) {
+        if let Some(call) = self.state.lock().calls.open(id) {
+            call.settle(Err(error));
+        }
+    }
+
+    pub fn is_waiting(&self, id: u64) -> bool {
+        self.state.lock().calls.open(id).is_some()
+    }
+
+    pub fn cancel(self: &Arc<Self>, id: u64) {
+        let mut state = self.state.lock();
+        let Some(call) = state.calls.remove(id).filter(|call| call.is_open()) else { return };
+        call.task.inspect(AbortHandle::abort);
+        if !call.delivered {
+            return state.outbox.withdraw(id);
+        }
+        let hanging_up_cancels = matches!(self.carrier, Carrier::Streamable(_)) && state.handshake.era == Era::Modern;
+        drop(state);
+        if call.purpose.is_cancellable() && !hanging_up_cancels {
+            self.send_cancellation(id);
+        }
+    }
+
+    pub fn send_cancellation(self: &Arc<Self>, id: u64) {
+        let notice = format!(r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{{"requestId":{id}}}}}"#);
+        self.send(notice.into());
+    }
+
+    /// Gives up a link whose one connection is in doubt, unless a call in flight may yet be answered on it.
+    pub fn drop_if_idle(self: &Arc<Self>) {
+        let channel = self.clone();
+        self.spawn(async move {
+            if !channel.state.lock().calls.all_open().any(|(_, call)| call.purpose == Purpose::Work) {
+                channel.broke(Fault::Lost.before_delivery("the connection went silent"));
+            }
+        });
+    }
+
+    /// The transport failed. The sink hears of it before any call does.
+    pub fn broke(&self, cause: LinkError) {
+        if matches!(self.state.lock().phase, Phase::Open) {
+            self.emit(LinkEvent::Closed(cause.clone()));
+        }
+        self.end(cause);
+    }
+
+    pub fn close(&self) {
+        self.end(closed_by_us());
+    }
+
+    fn end(&self, cause: LinkError) {
+        let mut state = self.state.lock();
+        if matches!(state.phase, Phase::Ended(_)) {
+            return;
+        }
+        state.calls.fail_all(&cause, |_| true);
+        state.phase = Phase::Ended(cause);
+        state.outbox = Outbox::default();
+        let handshake = state.handshake.clone();
+        drop(state);
+        self.ended.cancel();
+        match &self.carrier {
+            Carrier::Stdio(stdio) => stdio.close_stdin(),
+            Carrier::Streamable(http) => http.leave(&self.runtime, &handshake),
+            Carrier::EventSource(_) | Carrier::WebSocket(_) => {}
+        }
+    }
+}
+
+fn closed_by_us() -> LinkError {
+    Fault::Lost.before_delivery("the link to the server was closed")
+}

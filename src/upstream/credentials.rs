@@ -1,0 +1,144 @@
+//! The headers by which a remote server knows us: those in the config, and the token from `login`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderName, HeaderValue};
+use parking_lot::Mutex;
+use url::Url;
+
+use super::oauth::{Grant, GrantFile};
+
+type Headers = Vec<(String, String)>;
+
+#[derive(Clone)]
+pub struct Credentials(Arc<Sources>);
+
+struct Sources {
+    configured: Mutex<Headers>,
+    reread: Box<dyn Fn() -> Option<Headers> + Send + Sync>,
+    grant: GrantFile,
+    on_secret: fn(&str),
+    current: Mutex<Arc<Presented>>,
+    /// Held for a whole renewal, on the thread that does it.
+    renewing: Mutex<()>,
+    /// Makes those who wait for a renewal wait here, and not on a thread each.
+    turn: tokio::sync::Mutex<()>,
+}
+
+/// The outcome of one reading of the sources.
+#[derive(Default)]
+pub struct Presented {
+    pub headers: HeaderMap,
+    /// Why it is no better than the last one.
+    pub trouble: Option<String>,
+    announced: AtomicBool,
+}
+
+/// What a server said of our credential.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Complaint {
+    Invalid,
+    /// It lacks these scopes, which only a new login can add.
+    Scopes(String),
+}
+
+impl Credentials {
+    /// `reread` may block. `on_secret` is told every token that is read, so that it can be redacted.
+    pub fn new(
+        headers: Headers,
+        reread: impl Fn() -> Option<Headers> + Send + Sync + 'static,
+        oauth_file: PathBuf,
+        on_secret: fn(&str),
+    ) -> Self {
+        Self(Arc::new(Sources {
+            configured: Mutex::new(headers),
+            reread: Box::new(reread),
+            grant: GrantFile::at(oauth_file),
+            on_secret,
+            current: Mutex::default(),
+            renewing: Mutex::default(),
+            turn: tokio::sync::Mutex::default(),
+        }))
+    }
+
+    pub(super) fn current(&self) -> Arc<Presented> {
+        self.0.current.lock().clone()
+    }
+
+    /// The first reading. It fails only on a header that cannot be sent.
+    pub(super) async fn load(&self, url: &Url) -> Result<(), String> {
+        let (sources, url) = (self.0.clone(), url.clone());
+        let read = move || sources.present(sources.grant.read_for(&url));
+        *self.0.current.lock() = Arc::new(tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())??);
+        Ok(())
+    }
+
+    /// Looks for a better credential than the refused one: once, however many calls were refused with it.
+    /// A caller that gives up does not stop the renewal, which may have spent a refresh token by then.
+    pub(super) async fn renew(&self, url: &Url, refused: &Arc<Presented>, complaint: Complaint) -> Arc<Presented> {
+        let _turn = self.0.turn.lock().await;
+        let (sources, url, refused) = (self.0.clone(), url.clone(), refused.clone());
+        let _ = tokio::task::spawn_blocking(move || sources.renew(&url, &refused, &complaint)).await;
+        self.current()
+    }
+
+    /// True for only the first caller that asks about this reading.
+    pub(super) fn is_news(&self, presented: &Presented) -> bool {
+        !presented.announced.swap(true, Ordering::Relaxed)
+    }
+
+    /// What the operator can do about a refusal.
+    pub(super) fn remedy(&self) -> String {
+        if self.0.has_own_authorization() {
+            return "correct the Authorization header in its config".to_owned();
+        }
+        format!("run `mcpwarden login {}`, or correct its headers", self.0.grant.server())
+    }
+}
+
+impl Sources {
+    fn renew(&self, url: &Url, refused: &Arc<Presented>, complaint: &Complaint) {
+        let _renewing = self.renewing.lock();
+        if !Arc::ptr_eq(&self.current.lock(), refused) {
+            return;
+        }
+        if let Some(headers) = (self.reread)() {
+            *self.configured.lock() = headers;
+        }
+        let bearer = refused.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let grant = match complaint {
+            _ if self.has_own_authorization() => Ok(None),
+            Complaint::Invalid => self.grant.refresh(url, bearer),
+            Complaint::Scopes(scopes) => self.grant.want_scopes(url, scopes),
+        };
+        // After a failed refresh the old token stays, so that the next refusal tries to refresh it again.
+        let renewed = grant.map_err(|error| format!("{error:#}")).and_then(|grant| self.present(Ok(grant)));
+        let unchanged =
+            |trouble| Presented { headers: refused.headers.clone(), trouble: Some(trouble), ..Presented::default() };
+        *self.current.lock() = Arc::new(renewed.unwrap_or_else(unchanged));
+    }
+
+    fn has_own_authorization(&self) -> bool {
+        self.configured.lock().iter().any(|(name, _)| name.eq_ignore_ascii_case(AUTHORIZATION.as_str()))
+    }
+
+    fn present(&self, grant: anyhow::Result<Option<Grant>>) -> Result<Presented, String> {
+        let trouble = grant.as_ref().err().map(|error| format!("{error:#}"));
+        let grant = grant.unwrap_or_default();
+        grant.iter().flat_map(Grant::secrets).for_each(|secret| (self.on_secret)(&secret));
+        let bearer = grant.and_then(|grant| grant.access_token());
+        let bearer = bearer.map(|token| (AUTHORIZATION.to_string(), format!("Bearer {token}")));
+        let mut headers = HeaderMap::new();
+        // A configured header comes last, and so wins.
+        for (name, value) in bearer.iter().chain(self.configured.lock().iter()) {
+            let invalid = || format!("the header {name:?} has a name or a value that HTTP does not allow");
+            let mut value = HeaderValue::from_bytes(value.trim().as_bytes()).map_err(|_| invalid())?;
+            value.set_sensitive(true);
+            headers.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
+        }
+        Ok(Presented { headers, trouble, ..Presented::default() })
+    }
+}

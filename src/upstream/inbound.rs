@@ -1,0 +1,185 @@
+//! Takes each message from a server to the call that it belongs to, or else to the sink.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+
+use super::channel::{Channel, Phase};
+use super::{Fault, LinkError, LinkEvent};
+use crate::clock;
+use crate::snapshot::Moment;
+use crate::wire::{self, Field, Frame, Kind, Malformed, Message, Remains, json};
+
+/// A larger message is scanned on another thread.
+const INLINE_SCAN_BYTES: usize = 1 << 20;
+/// Messages kept from before the handshake's end. Later ones are dropped.
+const MAX_EARLY_MESSAGES: usize = 64;
+/// Noise and violations past this many in a second are counted, and not reported one by one.
+pub const MAX_STRAYS_A_SECOND: u32 = 1000;
+const MAX_NOISE_BYTES: usize = 16 << 10;
+
+#[derive(Default)]
+pub struct Strays {
+    second_began: Moment,
+    count: u32,
+}
+
+impl Strays {
+    fn count(&mut self, now: Moment) -> u32 {
+        if now - self.second_began >= Duration::from_secs(1) {
+            *self = Self { second_began: now, count: 0 };
+        }
+        self.count = self.count.saturating_add(1);
+        self.count
+    }
+
+    pub fn is_flood(&self) -> bool {
+        self.count > MAX_STRAYS_A_SECOND && clock::now() - self.second_began < Duration::from_secs(1)
+    }
+}
+
+impl Channel {
+    /// `origin` is the call whose own HTTP response carried the frame.
+    pub async fn receive(self: &Arc<Self>, frame: Frame, origin: Option<u64>) {
+        match frame {
+            Frame::Oversized(remains) => self.refuse_oversized(&remains),
+            Frame::Whole(bytes) => match batch_of_objects(&bytes) {
+                Some(elements) => {
+                    for element in elements {
+                        self.receive_one(element, origin).await;
+                    }
+                }
+                None => self.receive_one(bytes.clone(), origin).await,
+            },
+        }
+    }
+
+    async fn receive_one(self: &Arc<Self>, bytes: Bytes, origin: Option<u64>) {
+        match scan(bytes.clone()).await {
+            Ok(message) if message.is_reply() => self.settle(message, origin),
+            Ok(message) if message.kind() == Kind::Request && message.method() == "ping" => self.pong(&message),
+            Ok(message) => self.pass_on(message, origin),
+            Err(malformed) => self.refuse_malformed(&bytes, &malformed),
+        }
+        // A server that never pauses must not keep the thread from its neighbours.
+        tokio::task::consume_budget().await;
+    }
+
+    pub fn settle(&self, reply: Message, origin: Option<u64>) {
+        let named = reply.id().and_then(call_number);
+        // A server that could not read a request cannot name it, but on HTTP it is known all the same.
+        let id = named.or(origin.filter(|_| reply.kind() == Kind::Error));
+        if !id.is_some_and(|id| self.conclude(id, Ok(reply.clone()))) {
+            self.stray(|| LinkEvent::Violation(format!("the server answered no request of ours: {}", excerpt(&reply))));
+        }
+    }
+
+    /// False if we never made that call. A late reply to one that was given up is still a sign of life.
+    fn conclude(&self, id: u64, outcome: Result<Message, LinkError>) -> bool {
+        let now = Some(clock::now());
+        let mut state = self.state.lock();
+        state.last_heard = now;
+        if !(1..self.next_id.load(Ordering::Relaxed)).contains(&id) {
+            return false;
+        }
+        state.last_reply = now;
+        if let Some(call) = state.calls.open(id).filter(|call| call.delivered) {
+            call.settle(outcome);
+        }
+        true
+    }
+
+    fn pong(self: &Arc<Self>, ping: &Message) {
+        self.state.lock().last_heard = Some(clock::now());
+        let id = ping.id().unwrap_or_default();
+        self.send([br#"{"jsonrpc":"2.0","id":"#, id, br#","result":{}}"#].concat().into());
+    }
+
+    fn pass_on(&self, message: Message, origin: Option<u64>) {
+        let token = message.get(Field::ProgressToken).filter(|_| message.method() == "notifications/progress");
+        let owner = token.or(message.get(Field::SubscriptionId)).map_or(origin, call_number);
+        let mut state = self.state.lock();
+        state.last_heard = Some(clock::now());
+        let unowned = match owner.and_then(|id| state.calls.open(id)).filter(|call| call.purpose.is_cancellable()) {
+            // A request must be answered by somebody, even when its call has no room for it.
+            Some(call) => call.offer(message).err().filter(|message| message.kind() == Kind::Request),
+            None => Some(message),
+        };
+        let Some(message) = unowned else { return };
+        if let Phase::Opening(early) = &mut state.phase {
+            early.extend((early.len() < MAX_EARLY_MESSAGES).then_some(message));
+        } else {
+            drop(state);
+            self.emit(LinkEvent::Message(message));
+        }
+    }
+
+    fn refuse_malformed(self: &Arc<Self>, bytes: &[u8], malformed: &Malformed) {
+        if malformed.remains.id.is_some() {
+            let error = Fault::Unparsable.after_delivery(format!("the server's message is unusable: {malformed}"));
+            self.refuse(&malformed.remains, error);
+        }
+        self.stray(|| LinkEvent::Noise(Bytes::copy_from_slice(&bytes[..bytes.len().min(MAX_NOISE_BYTES)])));
+    }
+
+    fn refuse_oversized(self: &Arc<Self>, remains: &Remains) {
+        let error = self.too_large();
+        if !self.refuse(remains, error.clone()) {
+            self.stray(|| LinkEvent::Violation(error.detail));
+        }
+    }
+
+    /// Fails the call that an unusable message answers, or tells the server that its request went unread.
+    /// True if it was a reply to a call of ours.
+    fn refuse(self: &Arc<Self>, remains: &Remains, error: LinkError) -> bool {
+        let Some(id) = remains.id.as_deref().filter(|_| remains.has_version) else { return false };
+        if remains.is_reply() {
+            return call_number(id.as_bytes()).is_some_and(|id| self.conclude(id, Err(error)));
+        }
+        let message = json::quote(&error.detail);
+        self.send(format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":-32600,"message":{message}}}}}"#).into());
+        false
+    }
+
+    pub fn too_large(&self) -> LinkError {
+        let limit = ByteSize(self.options.max_message as u64);
+        Fault::TooLarge.after_delivery(format!("the server sent a message larger than max_message ({limit})"))
+    }
+
+    fn stray(&self, event: impl FnOnce() -> LinkEvent) {
+        let count = self.state.lock().strays.count(clock::now());
+        if count <= MAX_STRAYS_A_SECOND {
+            self.emit(event());
+        } else if count == MAX_STRAYS_A_SECOND + 1 {
+            self.emit(LinkEvent::Noise(Bytes::from_static(b"[too much stray output: skipping it for a second]")));
+        }
+    }
+}
+
+async fn scan(bytes: Bytes) -> Result<Message, Malformed> {
+    if bytes.len() <= INLINE_SCAN_BYTES {
+        return Message::parse(bytes);
+    }
+    let shared = bytes.clone();
+    tokio::task::spawn_blocking(|| Message::parse(shared)).await.unwrap_or_else(|_| Message::parse(bytes))
+}
+
+/// Any other array, such as `[1, 2]`, is a line of noise.
+fn batch_of_objects(bytes: &Bytes) -> Option<impl Iterator<Item = Bytes>> {
+    let inside = bytes.trim_ascii_start().strip_prefix(b"[")?;
+    inside.trim_ascii_start().starts_with(b"{").then(|| wire::batch(bytes))?
+}
+
+/// Our ids and tokens are numbers, though some servers echo them as strings.
+pub fn call_number(raw: &[u8]) -> Option<u64> {
+    json::integer(raw).or_else(|| json::string(raw)?.parse().ok())
+}
+
+/// An error's own words, or else the id.
+fn excerpt(reply: &Message) -> String {
+    let id = || format!("id {}", String::from_utf8_lossy(reply.id().unwrap_or_default())).into();
+    reply.text(Field::Message).filter(|_| reply.kind() == Kind::Error).unwrap_or_else(id).into_owned()
+}

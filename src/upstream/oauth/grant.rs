@@ -1,0 +1,178 @@
+//! What a login yielded, in a file that only its owner can read. Everything here blocks.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::{ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use rmcp::transport::auth::{
+    AuthorizationMetadata, CredentialStore, InMemoryCredentialStore, OAuthClientConfig, StoredCredentials,
+};
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{Client, manager};
+
+pub const FORMAT: u32 = 1;
+const MAX_WANTED_SCOPES: usize = 64;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Grant {
+    pub version: u32,
+    /// The server that it was made for, and the only one that is shown its token.
+    pub server: Url,
+    /// The name under which the issuer knows that server.
+    pub resource: String,
+    /// Kept, so that a server which later names another issuer cannot have our refresh token sent there.
+    pub issuer: AuthorizationMetadata,
+    pub client: Client,
+    pub tokens: StoredCredentials,
+    /// Scopes that the server has asked for since, to be requested at the next login.
+    pub wanted_scopes: Vec<String>,
+}
+
+/// A server's URL as OAuth sees it: over HTTP, and without the parts that may hold other secrets.
+pub fn canonical(url: &Url) -> Url {
+    let mut url = url.clone();
+    let scheme = if matches!(url.scheme(), "https" | "wss") { "https" } else { "http" };
+    let _ = (url.set_scheme(scheme), url.set_username(""), url.set_password(None));
+    url.set_query(None);
+    url.set_fragment(None);
+    url
+}
+
+impl Grant {
+    pub fn access_token(&self) -> Option<String> {
+        self.token("access_token")
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = String> {
+        [self.access_token(), self.token("refresh_token"), self.client.secret.clone()].into_iter().flatten()
+    }
+
+    /// By its name in RFC 6749, since rmcp does not export the trait that reads its token type.
+    fn token(&self, name: &str) -> Option<String> {
+        Some(serde_json::to_value(&self.tokens.token_response).ok()?.get(name)?.as_str()?.to_owned())
+    }
+
+    async fn refreshed(&self) -> anyhow::Result<StoredCredentials> {
+        let store = InMemoryCredentialStore::new();
+        store.save(self.tokens.clone()).await?;
+        let mut manager = manager::for_server(&self.server).await?;
+        if self.resource != self.server.as_str() {
+            // rmcp can learn the resource's own name only by discovering it again.
+            manager.resolve_metadata().await?;
+        }
+        manager.set_metadata(self.issuer.clone());
+        manager.set_credential_store(store.clone());
+        manager.configure_client(self.client.config(self.server.as_str()))?;
+        manager.refresh_token().await?;
+        store.load().await?.context("the issuer gave no token")
+    }
+}
+
+impl Client {
+    pub(super) fn config(&self, redirect_uri: &str) -> OAuthClientConfig {
+        let mut config = OAuthClientConfig::new(&self.id, redirect_uri);
+        config.client_secret = self.secret.clone();
+        config
+    }
+}
+
+pub struct GrantFile(PathBuf);
+
+impl GrantFile {
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
+    pub fn server(&self) -> impl std::fmt::Display {
+        self.0.file_stem().unwrap_or_default().display()
+    }
+
+    /// The grant, unless there is none or the server's URL has changed since.
+    pub fn read_for(&self, url: &Url) -> anyhow::Result<Option<Grant>> {
+        let unreadable = || format!("the login in {} cannot be read", self.0.display());
+        let text = match fs::read(&self.0) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+            text => text.with_context(unreadable)?,
+        };
+        // The parser's own message could quote a token.
+        let grant: Grant = serde_json::from_slice(&text).ok().with_context(unreadable)?;
+        ensure!(grant.version <= FORMAT, "the login in {} is from a newer mcpwarden", self.0.display());
+        Ok(Some(grant).filter(|grant| grant.server == canonical(url)))
+    }
+
+    /// A grant with another access token than the refused one. An issuer may allow one use of a refresh token, so
+    /// the instances and processes that share this file take turns, and only the first of them asks.
+    pub fn refresh(&self, url: &Url, refused: Option<&str>) -> anyhow::Result<Option<Grant>> {
+        self.update(url, |grant| {
+            let is_due = grant.access_token().as_deref() == refused && grant.token("refresh_token").is_some();
+            if is_due {
+                let refreshed = tokio::runtime::Handle::current().block_on(grant.refreshed());
+                grant.tokens = refreshed.context("its login could not be refreshed")?;
+            }
+            Ok(is_due)
+        })
+    }
+
+    pub fn want_scopes(&self, url: &Url, scopes: &str) -> anyhow::Result<Option<Grant>> {
+        self.update(url, |grant| {
+            let known = grant.wanted_scopes.len();
+            for scope in scopes.split_whitespace().map(str::to_owned) {
+                if !grant.wanted_scopes.contains(&scope) && grant.wanted_scopes.len() < MAX_WANTED_SCOPES {
+                    grant.wanted_scopes.push(scope);
+                }
+            }
+            Ok(grant.wanted_scopes.len() > known)
+        })
+    }
+
+    pub fn replace(&self, grant: &Grant) -> anyhow::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.folder()).with_context(|| self.unwritable())?;
+        let _lock = self.lock()?;
+        self.write(grant)
+    }
+
+    fn update(
+        &self,
+        url: &Url,
+        change: impl FnOnce(&mut Grant) -> anyhow::Result<bool>,
+    ) -> anyhow::Result<Option<Grant>> {
+        if !self.0.exists() {
+            return Ok(None);
+        }
+        let _lock = self.lock()?;
+        let Some(mut grant) = self.read_for(url)? else { return Ok(None) };
+        if change(&mut grant)? {
+            self.write(&grant)?;
+        }
+        Ok(Some(grant))
+    }
+
+    fn lock(&self) -> anyhow::Result<File> {
+        let file = File::options().create(true).append(true).mode(0o600).open(self.0.with_extension("lock"));
+        file.and_then(|file| file.lock().map(|()| file)).with_context(|| self.unwritable())
+    }
+
+    /// Whole or not at all. A temporary file is made with mode 0600.
+    fn write(&self, grant: &Grant) -> anyhow::Result<()> {
+        let write = || -> anyhow::Result<()> {
+            let mut file = tempfile::NamedTempFile::new_in(self.folder())?;
+            file.write_all(&serde_json::to_vec_pretty(grant)?)?;
+            file.as_file().sync_all()?;
+            file.persist(&self.0)?;
+            Ok(File::open(self.folder())?.sync_all()?)
+        };
+        write().with_context(|| self.unwritable())
+    }
+
+    fn folder(&self) -> &Path {
+        self.0.parent().unwrap_or(Path::new("."))
+    }
+
+    fn unwritable(&self) -> String {
+        format!("the login cannot be saved in {}", self.0.display())
+    }
+}

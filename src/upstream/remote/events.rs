@@ -1,0 +1,59 @@
+//! Reads a response as server-sent events, and remembers where to resume it.
+
+use std::time::Duration;
+
+use http::HeaderValue;
+use http::header::CONTENT_TYPE;
+use reqwest::Response;
+
+use super::refusal;
+use crate::upstream::{Fault, LinkError};
+use crate::wire::{SseEvent, SseFramer};
+
+const MAX_RETRY: Duration = Duration::from_secs(300);
+
+pub struct Events {
+    response: Response,
+    framer: SseFramer,
+}
+
+/// Where a stream had got to, across its connections.
+#[derive(Default)]
+pub struct Bookmark {
+    pub id: Option<HeaderValue>,
+    pub retry: Option<Duration>,
+}
+
+pub fn is_event_stream(response: &Response) -> bool {
+    let media_type = response.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok()?.split(';').next());
+    response.status().is_success()
+        && media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("text/event-stream"))
+}
+
+impl Events {
+    pub fn new(response: Response, max_message: usize) -> Self {
+        Self { response, framer: SseFramer::new(max_message) }
+    }
+
+    /// The end of the stream is an error too, since every reader stops by itself when it has what it came for.
+    pub async fn next(&mut self) -> Result<SseEvent, LinkError> {
+        loop {
+            if let Some(event) = self.framer.pop() {
+                return Ok(event);
+            }
+            match self.response.chunk().await {
+                Ok(Some(chunk)) => self.framer.push(&chunk),
+                Ok(None) => return Err(Fault::Lost.after_delivery("the server ended its event stream early")),
+                Err(error) => return Err(refusal::transport(&self.response.url().origin(), &error)),
+            }
+        }
+    }
+
+    /// True if this connection moved the bookmark on.
+    pub fn update(&self, bookmark: &mut Bookmark) -> bool {
+        bookmark.retry = self.framer.retry().map(|retry| retry.min(MAX_RETRY)).or(bookmark.retry);
+        let Some(id) = self.framer.last_event_id() else { return false };
+        let id = HeaderValue::from_bytes(id).ok().filter(|id| !id.is_empty());
+        std::mem::replace(&mut bookmark.id, id) != bookmark.id
+    }
+}

@@ -1,0 +1,69 @@
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+
+use super::calls::Next;
+use super::channel::Channel;
+use super::{Fault, LinkError};
+use crate::wire::Message;
+
+/// All that a server sends for one call, ending with its reply. Dropping it sooner cancels the call.
+pub struct Replies {
+    channel: Arc<Channel>,
+    id: u64,
+    progress: Progress,
+}
+
+#[derive(Clone, Copy)]
+enum Progress {
+    Waiting,
+    Ended { delivered: bool },
+}
+
+impl Replies {
+    pub(super) fn new(channel: Arc<Channel>, id: u64) -> Self {
+        Self { channel, id, progress: Progress::Waiting }
+    }
+
+    pub fn poll_next(&mut self, context: &mut Context) -> Poll<Result<Message, LinkError>> {
+        let next = ready!(self.channel.state.lock().calls.poll(self.id, context.waker()));
+        Poll::Ready(match next {
+            Some(Next::Interim(message)) => Ok(message),
+            Some(Next::Last { outcome, delivered }) => {
+                self.progress = Progress::Ended { delivered };
+                outcome
+            }
+            None => Err(Fault::Lost.after_delivery("the call has already ended")),
+        })
+    }
+
+    pub async fn next(&mut self) -> Result<Message, LinkError> {
+        poll_fn(|context| self.poll_next(context)).await
+    }
+
+    /// Skips all but the reply.
+    pub async fn reply(mut self) -> Result<Message, LinkError> {
+        loop {
+            let message = self.next().await?;
+            if message.is_reply() {
+                return Ok(message);
+            }
+        }
+    }
+
+    /// Whether the server may have acted on the call.
+    pub fn delivered(&self) -> bool {
+        match self.progress {
+            Progress::Waiting => self.channel.state.lock().calls.get(self.id).is_some_and(|call| call.delivered),
+            Progress::Ended { delivered } => delivered,
+        }
+    }
+}
+
+impl Drop for Replies {
+    fn drop(&mut self) {
+        if matches!(self.progress, Progress::Waiting) {
+            self.channel.cancel(self.id);
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! A message a line, over a child's pipes.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
+use tokio::io::Interest;
+use tokio::io::unix::AsyncFd;
+
+use super::channel::Channel;
+use super::{Fault, LinkError};
+use crate::handover::{Descriptors, Slot};
+use crate::wire::LineFramer;
+
+/// All that a pipe holds by default.
+const READ_BYTES: usize = 64 << 10;
+const SLICES_A_WRITE: usize = 128;
+/// Between reads from a server that floods its stdout with noise.
+const FLOOD_PAUSE: Duration = Duration::from_millis(10);
+/// How long the last words of a server that no longer reads are waited for.
+const LAST_WORDS: Duration = Duration::from_millis(200);
+/// How long a closed link still empties stdout, so that a server can shut down without a broken pipe.
+const LINGER: Duration = Duration::from_secs(60);
+
+thread_local! {
+    /// Shared by all links, so that an idle one holds no buffer.
+    static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
+}
+
+pub struct Stdio {
+    stdin: Mutex<Option<AsyncFd<OwnedFd>>>,
+    stdout: Mutex<Option<AsyncFd<OwnedFd>>>,
+    framer: Mutex<LineFramer>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SavedStdio {
+    stdin: Slot,
+    stdout: Slot,
+    framer: LineFramer,
+}
+
+impl Stdio {
+    pub fn new(stdin: OwnedFd, stdout: OwnedFd, framer: LineFramer) -> io::Result<Arc<Self>> {
+        let register = |pipe: OwnedFd, interest| {
+            rustix::io::ioctl_fionbio(&pipe, true)?;
+            AsyncFd::with_interest(pipe, interest).map(Some).map(Mutex::new)
+        };
+        let (stdin, stdout) = (register(stdin, Interest::WRITABLE)?, register(stdout, Interest::READABLE)?);
+        Ok(Arc::new(Self { stdin, stdout, framer: Mutex::new(framer) }))
+    }
+
+    pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Option<SavedStdio>> {
+        let (Some(stdin), Some(stdout)) = (&*self.stdin.lock(), &*self.stdout.lock()) else { return Ok(None) };
+        let framer = self.framer.lock().clone();
+        Ok(Some(SavedStdio { stdin: descriptors.keep(stdin)?, stdout: descriptors.keep(stdout)?, framer }))
+    }
+
+    pub fn restore(mut saved: SavedStdio, descriptors: &mut Descriptors, max_line: usize) -> io::Result<Arc<Self>> {
+        saved.framer.set_limit(max_line);
+        Self::new(descriptors.take(saved.stdin)?, descriptors.take(saved.stdout)?, saved.framer)
+    }
+
+    pub fn start(self: Arc<Self>, channel: &Arc<Channel>) {
+        let (writer, writers_channel) = (self.clone(), channel.clone());
+        channel.spawn(async move {
+            let cause = writer.write_all(&writers_channel).await;
+            tokio::time::sleep(LAST_WORDS).await;
+            writers_channel.broke(cause);
+        });
+        let channel = channel.clone();
+        tokio::spawn(async move {
+            match channel.ended.run_until_cancelled(self.read_all(&channel)).await {
+                Some(cause) => channel.broke(cause),
+                None => drop(tokio::time::timeout(LINGER, self.discard_all()).await),
+            }
+            self.stdout.lock().take();
+        });
+    }
+
+    pub fn close_stdin(&self) {
+        self.stdin.lock().take();
+    }
+
+    /// This task runs after the callers that were ready along with the one that woke it. So concurrent calls
+    /// share a system call, and a lone call waits for no timer.
+    async fn write_all(&self, channel: &Channel) -> LinkError {
+        loop {
+            if let Err(error) = poll_fn(|context| self.poll_write(channel, context)).await {
+                return Fault::Lost.before_delivery(format!("the server closed its stdin: {error}"));
+            }
+        }
+    }
+
+    fn poll_write(&self, channel: &Channel, context: &mut Context) -> Poll<io::Result<()>> {
+        let state = &mut *channel.state.lock();
+        ready!(state.outbox.poll_filled(context.waker()));
+        let stdin = self.stdin.lock();
+        let mut ready = ready!(stdin.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.poll_write_ready(context))?;
+        let slices: SmallVec<[IoSlice; SLICES_A_WRITE]> = state.outbox.slices().take(SLICES_A_WRITE).collect();
+        let attempt = ready.try_io(|pipe| Ok(rustix::io::retry_on_intr(|| rustix::io::writev(pipe, &slices))?));
+        drop(slices);
+        if let Ok(written) = attempt {
+            state.outbox.advance(written?, |id| state.calls.mark_delivered(id, true));
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    async fn read_all(&self, channel: &Arc<Channel>) -> LinkError {
+        loop {
+            self.hand_on_lines(channel).await;
+            match poll_fn(|context| self.poll_read(context, |chunk| self.framer.lock().push(chunk))).await {
+                Ok(0) => break,
+                Ok(_) if channel.state.lock().strays.is_flood() => tokio::time::sleep(FLOOD_PAUSE).await,
+                Ok(_) => {}
+                Err(error) => return Fault::Lost.before_delivery(format!("cannot read the server's stdout: {error}")),
+            }
+        }
+        // A line that the end cut short is a lost reply, not an unparsable one; only a whole one is of use.
+        self.framer.lock().end_line();
+        let last = self.framer.lock().pop();
+        if let Some(frame) = last.filter(|frame| !frame.is_cut_short()) {
+            channel.receive(frame, None).await;
+        }
+        Fault::Lost.before_delivery("the server closed its stdout")
+    }
+
+    async fn hand_on_lines(&self, channel: &Arc<Channel>) {
+        let pop = || self.framer.lock().pop();
+        while let Some(frame) = pop() {
+            channel.receive(frame, None).await;
+        }
+    }
+
+    async fn discard_all(&self) {
+        *self.framer.lock() = LineFramer::new(0);
+        while let Ok(1..) = poll_fn(|context| self.poll_read(context, |_| {})).await {
+            tokio::time::sleep(FLOOD_PAUSE).await;
+        }
+    }
+
+    fn poll_read(&self, context: &mut Context, mut take: impl FnMut(&[u8])) -> Poll<io::Result<usize>> {
+        let stdout = self.stdout.lock();
+        let Some(stdout) = stdout.as_ref() else { return Poll::Ready(Ok(0)) };
+        SCRATCH.with_borrow_mut(|scratch| {
+            loop {
+                let mut ready = ready!(stdout.poll_read_ready(context))?;
+                let read = |pipe: &_| Ok(rustix::io::retry_on_intr(|| rustix::io::read(pipe, &mut **scratch))?);
+                let Ok(count) = ready.try_io(read) else { continue };
+                let count = count?;
+                if count < READ_BYTES {
+                    // A short read emptied the pipe: spare the system call that would only say so.
+                    ready.clear_ready();
+                }
+                take(&scratch[..count]);
+                return Poll::Ready(Ok(count));
+            }
+        })
+    }
+}
