@@ -182,8 +182,7 @@ impl Scrape {
         let help = "How long calls took, apart from refused and cancelled ones.";
         let mut family = encoder.encode_descriptor("call_duration_seconds", help, None, MetricType::Histogram)?;
         for (name, Server { totals, .. }) in &self.servers {
-            // The encoder writes the largest float as `+Inf`.
-            let buckets: Vec<_> = DURATION_BOUNDS.into_iter().chain([f64::MAX]).zip(totals.durations).collect();
+            let buckets: Vec<_> = DURATION_BOUNDS.into_iter().zip(totals.durations).collect();
             let (sum, calls) = (totals.time_spent.as_secs_f64(), totals.durations.iter().sum());
             family
                 .encode_family(&[("server", name.as_str())])?
@@ -239,9 +238,9 @@ mod tests {
             r#"mcpwarden_calls_total{server="fs",outcome="refused"} 0"#,
             r#"mcpwarden_incomplete_calls_total{reason="timeout"} 1"#,
             r#"mcpwarden_evictions_total{reason="idle"} 2"#,
-            r#"mcpwarden_call_duration_seconds_bucket{le="0.5",server="fs"} 0"#,
-            r#"mcpwarden_call_duration_seconds_bucket{le="1.0",server="fs"} 1"#,
-            r#"mcpwarden_call_duration_seconds_bucket{le="+Inf",server="fs"} 2"#,
+            r#"mcpwarden_call_duration_seconds_bucket{server="fs",le="0.5"} 0"#,
+            r#"mcpwarden_call_duration_seconds_bucket{server="fs",le="1"} 1"#,
+            r#"mcpwarden_call_duration_seconds_bucket{server="fs",le="+Inf"} 2"#,
         ] {
             assert!(text.lines().any(|written| written == line), "{line} is not in\n{text}");
         }

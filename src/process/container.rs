@@ -17,11 +17,11 @@ const RUNTIMES: &[&str] = &["docker", "podman", "podman-remote"];
 /// The runtimes' options before `run` that take no value.
 const SWITCHES: &[&str] =
     &["-D", "--debug", "--tls", "--tlsverify", "-r", "--remote", "--syslog", "--noout", "--transient-store"];
-const COMMAND_TIMEOUT: Duration = Duration::from_secs(15);
+const REMOVED_ALREADY: &[&str] = &["no such container", "already in progress"];
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
 const POLL: Duration = Duration::from_millis(250);
 /// Each waits twice as long as the last, for about a minute in all.
 const INSPECTIONS: u32 = 8;
-const REMOVALS: u32 = 3;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Container {
@@ -103,7 +103,7 @@ impl Container {
         let output = self.ask(processes, &["rm", "-f", id]).await.map_err(|error| error.to_string())?;
         let complaint = String::from_utf8_lossy(&output.stderr);
         // The runtimes give every failure one status, so only their words tell that `--rm` got there first.
-        match output.exit.success() || complaint.to_lowercase().contains("no such container") {
+        match output.exit.success() || REMOVED_ALREADY.iter().any(|words| complaint.to_lowercase().contains(words)) {
             true => Ok(()),
             false => Err(format!("`rm` {}: {}", output.exit, complaint.trim())),
         }
@@ -156,11 +156,9 @@ pub async fn discover(processes: Processes, tree: TreeId) {
 pub async fn remove(processes: Processes, tree: TreeId, container: Container) {
     if let Some(id) = container.id() {
         let mut outcome = container.remove(&processes, &id).await;
-        for attempt in 1..REMOVALS {
-            if outcome.is_err() {
-                tokio::time::sleep(POLL * attempt).await;
-                outcome = container.remove(&processes, &id).await;
-            }
+        if outcome.is_err() {
+            tokio::time::sleep(POLL).await;
+            outcome = container.remove(&processes, &id).await;
         }
         if let Err(cause) = outcome {
             processes.0.ledger.lock().warn(format!("container {id} may still run; remove it by hand. {cause}"));

@@ -1,1 +1,108 @@
+use super::agents::MAX_AGENTS;
+use super::histogram::Histogram;
+use super::instance::MAX_TOOLS;
+use super::*;
+use crate::snapshot::Reason;
 
+const TIMEOUT: Ending = Ending::Failed(Reason::Timeout);
+const REFUSED: Ending = Ending::Refused(Reason::CircuitOpen);
+
+fn at(seconds: u64) -> Moment {
+    Moment::ZERO + Duration::from_secs(1000 + seconds)
+}
+
+fn db() -> InstanceKey {
+    InstanceKey { server: "db".into(), scope: Some("/work".into()) }
+}
+
+fn call(stats: &mut Stats, second: u64, agent: &str, tool: &str, ending: Ending) -> bool {
+    let duration = Duration::from_millis(if ending == TIMEOUT { 10_000 } else { 20 });
+    stats.record(
+        at(second),
+        &Sample { instance: &db(), tool: Some(&tool.into()), agent: &agent.into(), ending, duration },
+    )
+}
+
+#[test]
+fn percentiles_are_never_low_and_at_most_a_sixteenth_high() {
+    let mut random = fastrand::Rng::with_seed(7);
+    for _ in 0..200 {
+        let mut micros: Vec<u64> =
+            (0..random.usize(1..300)).map(|_| u64::from(random.u32(..) >> random.u32(..32))).collect();
+        let mut histogram = Histogram::default();
+        micros.iter().for_each(|micros| histogram.record(Duration::from_micros(*micros)));
+        micros.sort();
+        let exact = micros[(micros.len() * 95).div_ceil(100) - 1];
+        let given = histogram.percentile(95).unwrap().as_micros() as u64;
+        assert!((exact..=exact + exact / 16).contains(&given), "{given} for {exact}");
+    }
+}
+
+#[test]
+fn traffic_is_the_last_minutes_calls_without_refused_and_cancelled_ones() {
+    let mut stats = Stats::default();
+    for ending in [Ending::Ok, Ending::ServerError, TIMEOUT, REFUSED, Ending::Failed(Reason::Cancelled)] {
+        call(&mut stats, 0, "a", "query", ending);
+    }
+    let p95 = Some(Duration::from_secs(10));
+    assert_eq!(stats.traffic(&db(), at(59)), Traffic { calls: 3, errors: 2, p95, errors_in_a_row: 2 });
+    assert_eq!(stats.traffic(&db(), at(60)), Traffic { errors_in_a_row: 2, ..Traffic::default() });
+    assert_eq!(stats.traffic(&InstanceKey::shared("db"), at(0)), Traffic::default());
+}
+
+#[test]
+fn the_chart_has_equal_steps_and_forgets_what_has_left_it() {
+    let mut stats = Stats::default();
+    (0..=600).step_by(10).for_each(|second| _ = call(&mut stats, second, "a", "query", TIMEOUT));
+    let steps = stats.latency(&db(), at(600));
+    assert_eq!((steps[0].start, steps[59].start), (at(305), at(600)));
+    assert_eq!(steps.iter().map(|step| (step.calls, step.errors)).collect::<Vec<_>>(), [(0, 0), (1, 1)].repeat(30));
+}
+
+#[test]
+fn the_tenth_error_in_a_row_is_reported_once_and_a_success_starts_over() {
+    let mut stats = Stats::default();
+    let endings = [vec![Ending::ServerError; 9], vec![Ending::Ok], vec![Ending::ServerError; 15]].concat();
+    let reported = (0..endings.len()).filter(|index| call(&mut stats, 0, "a", "query", endings[*index]));
+    assert_eq!(reported.collect::<Vec<_>>(), [19]);
+}
+
+#[test]
+fn impact_names_who_is_hurt_until_calls_have_worked_for_a_while() {
+    let mut stats = Stats::default();
+    for (second, agent, ending) in [(0, "a", TIMEOUT), (1, "b", REFUSED), (2, "c", Ending::Ok), (3, "b", REFUSED)] {
+        call(&mut stats, second, agent, "query", ending);
+    }
+    let impact = Impact { since: at(0), calls: 3, agents: 2, worst: vec![("b".into(), 2), ("a".into(), 1)] };
+    assert_eq!(stats.clone().impact(&db(), at(600)), Some(impact.clone()));
+    call(&mut stats, 4, "a", "query", Ending::Ok);
+    assert_eq!((stats.impact(&db(), at(32)), stats.impact(&db(), at(33))), (Some(impact), None));
+    call(&mut stats, 40, "c", "query", REFUSED);
+    assert_eq!(stats.impact(&db(), at(40)).map(|impact| (impact.since, impact.calls)), Some((at(40), 1)));
+}
+
+#[test]
+fn invented_tools_and_agents_are_bounded_and_a_connected_agent_is_kept() {
+    let mut stats = Stats::default();
+    stats.agent_connected(&"faithful".into(), at(0));
+    (0..1500)
+        .for_each(|number| _ = call(&mut stats, number, &format!("agent{number}"), &format!("tool{number}"), TIMEOUT));
+    let (tools, agents) = (stats.tools(&db()), stats.agents());
+    assert_eq!((tools.len(), tools.iter().map(|tool| tool.calls).sum()), (MAX_TOOLS + 1, 1500));
+    assert_eq!(tools[0].last_error.as_deref(), Some("timeout"));
+    let is_known = |name: &str| agents.iter().any(|agent| agent.name.as_str() == name);
+    assert_eq!(agents.len(), MAX_AGENTS);
+    assert!(is_known("faithful") && is_known("agent1499") && !is_known("agent0"));
+}
+
+#[test]
+fn totals_outlive_an_instance_and_an_upgrade_but_not_their_server() {
+    let mut stats = Stats::default();
+    call(&mut stats, 0, "a", "query", TIMEOUT);
+    let mut restored: Stats = serde_json::from_str(&serde_json::to_string(&stats).unwrap()).unwrap();
+    assert_eq!((restored.tools(&db()), restored.agents()), (stats.tools(&db()), stats.agents()));
+    restored.forget(&db());
+    assert_eq!((restored.tools(&db()), restored.totals()), (vec![], stats.totals()));
+    restored.forget_server("db");
+    assert!(restored.totals().servers.is_empty());
+}
