@@ -126,7 +126,7 @@ impl App {
     }
 
     /// `age` is the time since the supervisor was last heard from.
-    pub(super) fn tick(&mut self, age: Duration) {
+    pub fn tick(&mut self, age: Duration) {
         self.age = age;
         let estimate = self.snapshot.now + if self.is_lost() { Duration::ZERO } else { age };
         if estimate > self.now || self.now - estimate > CLOCK_JITTER {

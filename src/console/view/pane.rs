@@ -135,7 +135,9 @@ pub fn pad(text: &str, width: usize) -> String {
 }
 
 pub fn wrap(text: &str, width: usize) -> impl Iterator<Item = String> {
-    textwrap::wrap(text, width.max(2)).into_iter().map(String::from)
+    // A name with a hyphen in it stays whole.
+    let options = textwrap::Options::new(width.max(2)).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::wrap(text, options).into_iter().map(String::from)
 }
 
 /// Wrapped text that hangs beside its `lead`, in at most `max_lines` lines.

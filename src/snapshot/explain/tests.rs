@@ -1,1 +1,61 @@
+use super::*;
+use crate::snapshot::{BreakerState, BreakerView, Impact, State, Step, Traffic};
 
+fn at(seconds: u64) -> Moment {
+    Moment::ZERO + Duration::from_secs(seconds)
+}
+
+fn breaker(state: BreakerState) -> BreakerView {
+    BreakerView { state, ..BreakerView::default() }
+}
+
+fn told(row: &Row, now: Moment) -> Explanation {
+    explain(row, &Snapshot::default(), now)
+}
+
+#[test]
+fn every_state_that_is_not_healthy_has_a_cause_an_impact_and_evidence() {
+    let log_tail = vec![LogLine { seq: 1, at: Default::default(), text: "disk full".into() }];
+    for (&state, &breaker_state) in
+        State::ALL.iter().flat_map(|state| BreakerState::ALL.iter().map(move |b| (state, b)))
+    {
+        let row = Row { state, breaker: breaker(breaker_state), log_tail: log_tail.clone(), ..Row::default() };
+        let story = told(&row, at(5));
+        let troubled = row.health() != Health::Healthy;
+        assert!(story.why.ends_with('.') && story.next.ends_with('.'), "{story:?}");
+        assert_eq!((story.impact.is_some(), story.evidence == log_tail), (troubled, troubled), "{story:?}");
+        assert!(troubled || breaker_state == BreakerState::Closed || state == State::Disabled, "{story:?}");
+    }
+}
+
+#[test]
+fn what_happens_next_counts_down_to_the_deadline_that_ends_the_trouble() {
+    let next = vec![(at(3), Step::Probe), (at(18), Step::HalfOpen)];
+    let row = Row { state: State::Ready, breaker: breaker(BreakerState::Open), next, ..Row::default() };
+    assert_eq!(told(&row, at(0)).next, "In 18s one trial call is let through.");
+    assert_eq!(told(&row, at(18) - Duration::from_millis(1)).next, "In 1s one trial call is let through.");
+    assert_eq!(told(&row, at(18)).next, "Now one trial call is let through.");
+}
+
+#[test]
+fn a_failed_server_tells_its_exit_and_names_who_is_hurt() {
+    let row = Row {
+        state: State::Failed,
+        failed_starts: (4, 4),
+        last_error: Some("exited with status 3".into()),
+        impact: Some(Impact { since: at(10), calls: 9, agents: 2, worst: vec![("ci".into(), 8), ("bot".into(), 1)] }),
+        ..Row::default()
+    };
+    let story = told(&row, at(40));
+    assert!(story.why.contains("4 times in a row") && story.why.contains("exited with status 3"), "{story:?}");
+    assert_eq!(story.impact.unwrap(), "9 calls from 2 agents refused or lost in the last 30s: ci (8), bot (1).");
+}
+
+#[test]
+fn a_server_that_answers_only_with_errors_is_at_risk() {
+    let health = |errors_in_a_row| {
+        Row { state: State::Ready, traffic: Traffic { errors_in_a_row, ..Traffic::default() }, ..Row::default() }
+            .health()
+    };
+    assert_eq!([health(9), health(10)], [Health::Healthy, Health::AtRisk]);
+}

@@ -1,0 +1,173 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::fixture::*;
+use crate::console::app::Outcome;
+use crate::console::feed::MAX_EVENTS;
+use crate::console::input::Key;
+use crate::snapshot::{Command, EventKind, Failure, Reply};
+
+fn trip(server: &str) -> Command {
+    Command::Trip { server: server.into(), tool: None, reason: None, duration: None }
+}
+
+fn insert_first(snapshot: &mut crate::snapshot::Snapshot) {
+    snapshot.servers.insert(0, Arc::new(ready("aardvark", 1, 0)));
+}
+
+#[test]
+fn an_action_states_its_consequence_and_takes_one_y() {
+    let mut console = Console::new();
+    console.press("T").shows("2 calls in flight will finish");
+    assert_eq!(console.sent(), []);
+    assert_eq!(console.press("y").sent(), [trip("browser")]);
+    assert_eq!(console.press("TnyE\nyDqy").sent(), []);
+}
+
+#[test]
+fn a_trip_takes_a_reason_and_an_expiry_and_keeps_them_through_a_typo() {
+    let mut console = Console::new();
+    console.press("T\tmy key\tsoon\n").shows("`soon` is no length of time");
+    console.0.press(Key::Ctrl('u'));
+    let (reason, duration) = (Some("my key".into()), Some(Duration::from_secs(5400)));
+    assert_eq!(
+        console.press("1h30m\n").sent(),
+        [Command::Trip { server: "browser".into(), tool: None, reason, duration }]
+    );
+}
+
+#[test]
+fn forcing_says_that_calls_are_cut() {
+    let mut console = Console::new();
+    console.press("E\t").shows("2 calls in flight will be CUT");
+    assert_eq!(console.press("y").sent(), [Command::Evict { target: key("browser"), force: true }]);
+}
+
+#[test]
+fn nothing_is_confirmed_unseen_or_by_a_paste() {
+    let mut console = Console::new();
+    [Key::Char('T'), Key::Char('y')].into_iter().for_each(|key| console.0.press(key));
+    console.0.drawn();
+    [Key::Paste("y".into()), Key::Paste("p".into())].into_iter().for_each(|key| console.0.press(key));
+    assert_eq!(console.sent(), []);
+}
+
+#[test]
+fn the_selection_and_the_marks_follow_names() {
+    let mut console = Console::new();
+    assert_eq!(
+        console.press("n").change(insert_first).press("ssp").sent(),
+        [Command::Probe { target: key("postgres") }]
+    );
+    assert_eq!(console.press(" /slack\n*\x1biTy").sent(), [trip("postgres"), trip("slack")]);
+}
+
+#[test]
+fn a_confirmation_keeps_its_target_when_that_leaves_the_list() {
+    let mut console = Console::new();
+    console.press("T").change(|snapshot| drop(snapshot.servers.remove(0)));
+    assert_eq!(console.press("y").sent(), [trip("browser")]);
+}
+
+#[test]
+fn a_hold_is_for_the_server_and_an_eviction_for_the_instance() {
+    let evict = |name| Command::Evict { target: key(name), force: false };
+    assert_eq!(Console::new().press("jj  Ty").sent(), [trip("files")]);
+    assert_eq!(Console::new().press("jjEy").sent(), [evict("files@/work/api")]);
+    assert_eq!(Console::new().press("j  Ey").sent(), [evict("files")]);
+}
+
+#[test]
+fn problems_come_worst_first_even_from_behind_a_filter() {
+    let mut console = Console::new();
+    console.press("/browser\n");
+    for headline in ["postgres: refusing", "slack: not answering", "sentry: held", "postgres: refusing"] {
+        console.press("n").shows(headline);
+    }
+}
+
+#[test]
+fn countdowns_run_between_snapshots_and_stop_when_the_link_is_lost() {
+    let mut console = Console::new();
+    console.0.tick(Duration::from_secs(6));
+    console.shows("OPEN 12s");
+    console.shows("silent for 6s");
+    console.change(|snapshot| snapshot.attachment.lost = Some("gone".into())).0.tick(Duration::from_secs(40));
+    console.shows("OPEN 18s");
+    console.shows("disconnected 40s");
+}
+
+#[test]
+fn nothing_is_sent_when_read_only_or_disconnected() {
+    let mut console = Console::new();
+    assert_eq!(
+        console.press("T").change(|snapshot| snapshot.attachment.lost = Some("gone".into())).press("yp").sent(),
+        []
+    );
+    console.shows("until the link is back");
+    assert_eq!(Console::new().change(|snapshot| snapshot.attachment.read_only = true).press("Typ").sent(), []);
+}
+
+#[test]
+fn a_supervisor_that_does_not_answer_is_asked_a_bounded_number_of_things() {
+    let mut console = Console::new();
+    assert_eq!(console.press(&"p".repeat(100)).sent().len(), 16);
+    assert_eq!(console.press("c").0.errands().len(), 1);
+    console.0.tick(Duration::from_secs(60));
+    assert_eq!(console.0.errands(), []);
+}
+
+#[test]
+fn a_failure_among_several_results_is_shown_and_stays() {
+    let mut console = Console::new();
+    console.0.settle(Outcome::Acted(vec![Ok(Reply::Done(vec!["fine".into()])), Err(Failure::failed("db is down"))]));
+    console.0.tick(Duration::from_secs(60));
+    console.shows("1 of 2 failed: db is down");
+}
+
+#[test]
+fn the_chosen_call_is_cancelled_though_earlier_ones_end() {
+    let mut console = Console::new();
+    console.press("c").answer(calls(&[3, 5, 8]));
+    console.press("j").0.tick(Duration::from_secs(1));
+    console.answer(calls(&[5, 8]));
+    assert_eq!(console.press("Xy").sent(), [Command::Cancel { call: 5 }]);
+}
+
+#[test]
+fn an_answer_for_a_view_that_was_left_is_dropped() {
+    let mut console = Console::new();
+    let epoch = console.press("l").0.feed.epoch;
+    console.press("n").0.settle(Outcome::Answered { epoch, answer: Ok(Reply::Logs(vec![log(1, "of browser")])) });
+    assert!(!console.screen(80, 24).contains("of browser"));
+}
+
+#[test]
+fn a_log_follows_until_it_is_scrolled_and_can_be_searched() {
+    let lines = |range: std::ops::Range<u64>| Reply::Logs(range.map(|seq| log(seq, &format!("line {seq}."))).collect());
+    let mut console = Console::new();
+    console.press("l").answer(lines(0..100));
+    console.press("k").0.tick(Duration::from_secs(1));
+    assert_eq!(console.answer(lines(100..200)), Command::Logs { target: key("browser"), after: Some(99) });
+    console.shows("line 98.");
+    console.press("G").shows("line 199.");
+    console.press("/LINE 42\n").shows("2 lines");
+}
+
+#[test]
+fn history_is_read_back_a_page_at_a_time_up_to_its_bound() {
+    let page = |range: std::ops::Range<u64>| {
+        Reply::Events(range.map(|seq| event(seq, "db", EventKind::Ready, "up")).collect())
+    };
+    let mut console = Console::new();
+    console.change(|snapshot| snapshot.events.clear()).press("e").answer(page(20_000..20_500));
+    assert_eq!(console.0.errands(), []);
+    let mut oldest = 20_000;
+    while console.0.feed.events.len() < MAX_EVENTS {
+        let Command::Events(query) = console.press("g").answer(page(oldest - 700..oldest)) else { panic!() };
+        assert_eq!(query.before, Some(oldest));
+        oldest -= 700;
+    }
+    assert_eq!(console.press("g").0.errands(), []);
+    console.shows(&format!("Events {MAX_EVENTS}"));
+}

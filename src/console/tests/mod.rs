@@ -1,0 +1,3 @@
+mod behaviour;
+mod fixture;
+mod screens;

@@ -1,0 +1,97 @@
+//! What each view looks like. After a deliberate change, `INSTA_UPDATE=always cargo test --lib console` records it.
+
+use std::sync::Arc;
+
+use ratatui::style::{Color, Modifier};
+
+use super::fixture::*;
+use crate::console::theme::Theme;
+use crate::snapshot::{AgentView, Reply, Row, Snapshot, State};
+
+fn scenes() -> Vec<(&'static str, Console)> {
+    let scene = |keys, reply: Option<Reply>| {
+        let mut console = Console::new();
+        console.press(keys);
+        reply.map(|reply| console.answer(reply));
+        console
+    };
+    let lines = vec![log(1, "listening on stdio"), log(2, &"a long line about a 接続 that timed out, ".repeat(5))];
+    let servers = vec!["postgres".into(), "slack".into()];
+    let agent =
+        AgentView { name: "nightly-report".into(), calls: 12_040, refused: 30, servers, ..AgentView::default() };
+    let mut lost = Console::new();
+    lost.change(|snapshot| snapshot.attachment.lost = Some("ssh exited with status 255".into()));
+    lost.0.tick(std::time::Duration::from_secs(42));
+    vec![
+        ("overview", scene("n", None)),
+        ("detail", scene("n\n", Some(detail()))),
+        ("log", scene("nl", Some(Reply::Logs(lines)))),
+        ("calls", scene("c", Some(calls(&[7, 9])))),
+        ("agents", scene("a", Some(Reply::Agents(vec![agent])))),
+        ("evictions", scene("v", None)),
+        ("events", scene("e", None)),
+        ("help", scene("?", None)),
+        ("trip", scene("T\tupgrade\t30m", None)),
+        ("disconnected", lost),
+    ]
+}
+
+#[test]
+fn each_view_on_a_small_and_a_large_terminal() {
+    for (name, console) in scenes() {
+        for (width, height) in [(80, 24), (160, 50)] {
+            insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+                insta::assert_snapshot!(format!("{name}_{width}x{height}"), console.screen(width, height));
+            });
+        }
+    }
+}
+
+#[test]
+fn every_size_shows_the_view_or_says_that_it_is_too_small() {
+    let mut scenes = scenes();
+    scenes.push(("empty", Console(crate::console::App::new(Snapshot::default()))));
+    for (name, console) in scenes {
+        for (width, height) in [(50, 10), (51, 11), (63, 13), (99, 29), (100, 30), (114, 10), (300, 31)] {
+            let landmark = if name == "trip" { "Trip browser?" } else { "mcpwarden" };
+            assert!(console.screen(width, height).contains(landmark), "{name} at {width}x{height}");
+        }
+        assert!(console.screen(49, 24).contains("too small"));
+        assert!(console.screen(80, 1).contains("too small"));
+    }
+}
+
+#[test]
+fn a_plain_terminal_gets_no_colour_and_only_ascii_and_still_shows_the_selection() {
+    let plain = Theme { colour: false, unicode: false };
+    for (name, console) in scenes() {
+        let screen = console.themed(160, 50, plain);
+        let cells = &screen.buffer().content;
+        assert!(
+            cells.iter().all(|cell| cell.symbol().is_ascii() && (cell.fg, cell.bg) == (Color::Reset, Color::Reset))
+        );
+        let unknown = cells.iter().filter(|cell| cell.symbol() == "?").count();
+        assert!(unknown <= 12, "{name} draws with a symbol that has no stand-in:\n{screen}");
+    }
+    assert!(Console::new().themed(80, 24, plain).buffer()[(10, 4)].modifier.contains(Modifier::REVERSED));
+}
+
+#[test]
+fn a_problem_that_is_off_screen_is_named() {
+    let mut rows: Vec<_> = (0..100).map(|number| ready(&format!("server-{number:03}"), 10, 0)).collect();
+    rows[77] = Row { state: State::Failed, ..rows[77].clone() };
+    let mut console = Console::new();
+    console.change(|snapshot| snapshot.servers = rows.into_iter().map(Arc::new).collect());
+    console.shows("↓ ! server-077");
+    console.press("n").shows("server-077: cannot stay up");
+    console.press("G").shows("↑ ! server-077");
+}
+
+#[test]
+fn a_long_error_leaves_room_for_what_happens_next() {
+    let row = Row { state: State::Failed, last_error: Some("word ".repeat(800).into()), ..ready("db", 1, 0) };
+    let mut console = Console::new();
+    console.change(|snapshot| snapshot.servers = vec![Arc::new(row)]);
+    console.shows("IMPACT");
+    console.shows("NEXT    ");
+}
