@@ -1,10 +1,118 @@
-//! `mcpwarden login`.
+//! `mcpwarden login`: OAuth for a hosted server, with the browser on any machine.
 
-use super::Context;
+use std::io::BufRead;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow};
+use tokio::sync::mpsc;
+use url::Url;
+
+use super::{Context, block_on, output};
+use crate::config::{self, Place};
+use crate::snapshot::{Command, Failure, InstanceKey, Text, register_secret};
+use crate::upstream::oauth::{Client, Login, LoginOptions, RedirectListener, oauth_file};
+
+const CONSENT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A server that has a url
+    name: String,
 
-pub fn run(_args: Args, _context: &Context) -> anyhow::Result<()> {
-    todo!()
+    /// A client that you registered with the issuer, or the URL of its metadata document
+    #[arg(long, value_name = "ID")]
+    client_id: Option<String>,
+
+    /// A file that holds that client's secret, if it has one
+    #[arg(long, value_name = "FILE", requires = "client_id")]
+    client_secret_file: Option<PathBuf>,
+
+    /// Where the issuer sends the browser afterwards [default: a free port of 127.0.0.1]
+    #[arg(long, value_name = "URL")]
+    redirect_uri: Option<Url>,
+
+    /// A scope to ask for, beside those that the server names; may be repeated
+    #[arg(long = "scope", value_name = "SCOPE")]
+    scopes: Vec<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
+    let url = server_url(&args.name, context)?;
+    let state = context.state()?;
+    state.create()?;
+    let (name, file) = (args.name.clone(), oauth_file(&state.credentials(), &args.name));
+    block_on(async {
+        // An issuer's words end up in these errors.
+        log_in(args, url, file).await.map_err(|error| anyhow!(Text::new(format!("{error:#}"))))?;
+        output::note(format_args!("Logged in to {name}."));
+        wake_server(&name, context).await;
+        Ok(())
+    })
+}
+
+fn server_url(name: &str, context: &Context) -> anyhow::Result<Url> {
+    let config = config::inspect(&context.config_path()?)?;
+    let misuse = |problem: &str| Failure::misuse(format_args!("cannot log in to {name}: {problem}"));
+    let server = config.servers.get(name).ok_or_else(|| misuse("the config has no such server"))?;
+    if server.launch.headers.keys().any(|header| header.eq_ignore_ascii_case("authorization")) {
+        Err(misuse("its config sets an Authorization header, which would be sent instead; remove that first"))?;
+    }
+    // Only the URL matters here, and the variables in the rest may be the supervisor's alone.
+    let launch = config::Launch { headers: Default::default(), ..server.launch.clone() };
+    let resolved = launch.resolve(&Place::default()).map_err(|problem| misuse(&problem))?;
+    resolved.secrets.iter().for_each(|secret| register_secret(secret));
+    Ok(resolved.remote.ok_or_else(|| misuse("it has no url; a stdio server takes its credentials from env"))?.url)
+}
+
+async fn log_in(args: Args, url: Url, file: PathBuf) -> anyhow::Result<()> {
+    let remembered = || Login::remembered_redirect(&url, file.clone()).filter(|_| args.client_id.is_none());
+    let listener = RedirectListener::bind(args.redirect_uri.or_else(remembered)).await?;
+    let secret = args.client_secret_file.map(read_secret).transpose()?;
+    let client = args.client_id.map(|id| Client { id, secret, fixed_redirect: Some(listener.uri.clone()) });
+    let options = LoginOptions { url, file, redirect_uri: listener.uri.clone(), client, scopes: args.scopes };
+    let login = Login::begin(options).await?;
+
+    output::note("Open this address in a browser, on any machine:\n");
+    output::line(&login.authorization_url)?;
+    output::note("\nIf the browser ends on a page that does not load, paste that page's address here.");
+    let answer = tokio::select! {
+        caught = listener.catch(&login) => caught?,
+        Some(pasted) = pasted_answer(&login) => pasted,
+        () = tokio::time::sleep(CONSENT_TIMEOUT) => {
+            anyhow::bail!("no answer came in {}; run login again", humantime::format_duration(CONSENT_TIMEOUT))
+        }
+    };
+    login.finish(&answer).await
+}
+
+fn read_secret(path: PathBuf) -> anyhow::Result<String> {
+    let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
+    register_secret(&text);
+    Ok(text.trim().to_owned())
+}
+
+/// `None` at the end of stdin, after which only the redirect itself can answer.
+async fn pasted_answer(login: &Login) -> Option<Url> {
+    let (sender, mut lines) = mpsc::channel(1);
+    std::thread::spawn(move || {
+        std::io::stdin().lock().lines().map_while(Result::ok).try_for_each(|line| sender.blocking_send(line))
+    });
+    loop {
+        let line = lines.recv().await?;
+        match Url::parse(line.trim()) {
+            Ok(url) if url != login.authorization_url && login.is_answered_by(&url) => return Some(url),
+            _ if line.trim().is_empty() => {}
+            _ => output::note("That is not this login's answer. Paste the whole address on which the browser ended."),
+        }
+    }
+}
+
+/// A running supervisor would find the token at its next attempt. This makes that now.
+async fn wake_server(name: &str, context: &Context) {
+    let Ok(Some(mut supervisor)) = context.running().await else { return };
+    let target = InstanceKey { server: name.into(), scope: None };
+    if let Err(failure) = supervisor.ask(Command::Probe { target }).await {
+        output::note(format_args!("The supervisor could not probe it: {failure}"));
+    }
 }

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,8 +12,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::channel::Channel;
 use super::{Fault, LinkError};
@@ -35,8 +36,8 @@ thread_local! {
 }
 
 pub struct Stdio {
-    stdin: Mutex<Option<AsyncFd<OwnedFd>>>,
-    stdout: Mutex<Option<AsyncFd<OwnedFd>>>,
+    stdin: Mutex<Option<Sender>>,
+    stdout: Mutex<Option<Receiver>>,
     framer: Mutex<LineFramer>,
 }
 
@@ -49,11 +50,8 @@ pub struct SavedStdio {
 
 impl Stdio {
     pub fn new(stdin: OwnedFd, stdout: OwnedFd, framer: LineFramer) -> io::Result<Arc<Self>> {
-        let register = |pipe: OwnedFd, interest| {
-            rustix::io::ioctl_fionbio(&pipe, true)?;
-            AsyncFd::with_interest(pipe, interest).map(Some).map(Mutex::new)
-        };
-        let (stdin, stdout) = (register(stdin, Interest::WRITABLE)?, register(stdout, Interest::READABLE)?);
+        let stdin = Mutex::new(Some(Sender::from_owned_fd(stdin)?));
+        let stdout = Mutex::new(Some(Receiver::from_owned_fd(stdout)?));
         Ok(Arc::new(Self { stdin, stdout, framer: Mutex::new(framer) }))
     }
 
@@ -102,14 +100,12 @@ impl Stdio {
     fn poll_write(&self, channel: &Channel, context: &mut Context) -> Poll<io::Result<()>> {
         let state = &mut *channel.state.lock();
         ready!(state.outbox.poll_filled(context.waker()));
-        let stdin = self.stdin.lock();
-        let mut ready = ready!(stdin.as_ref().ok_or(io::ErrorKind::BrokenPipe)?.poll_write_ready(context))?;
+        let mut stdin = self.stdin.lock();
+        let stdin = Pin::new(stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?);
         let slices: SmallVec<[IoSlice; SLICES_A_WRITE]> = state.outbox.slices().take(SLICES_A_WRITE).collect();
-        let attempt = ready.try_io(|pipe| Ok(rustix::io::retry_on_intr(|| rustix::io::writev(pipe, &slices))?));
+        let written = ready!(stdin.poll_write_vectored(context, &slices))?;
         drop(slices);
-        if let Ok(written) = attempt {
-            state.outbox.advance(written?, |id| state.calls.mark_delivered(id, true));
-        }
+        state.outbox.advance(written, |id| state.calls.mark_delivered(id, true));
         Poll::Ready(Ok(()))
     }
 
@@ -147,21 +143,13 @@ impl Stdio {
     }
 
     fn poll_read(&self, context: &mut Context, mut take: impl FnMut(&[u8])) -> Poll<io::Result<usize>> {
-        let stdout = self.stdout.lock();
-        let Some(stdout) = stdout.as_ref() else { return Poll::Ready(Ok(0)) };
+        let mut stdout = self.stdout.lock();
+        let Some(stdout) = stdout.as_mut() else { return Poll::Ready(Ok(0)) };
         SCRATCH.with_borrow_mut(|scratch| {
-            loop {
-                let mut ready = ready!(stdout.poll_read_ready(context))?;
-                let read = |pipe: &_| Ok(rustix::io::retry_on_intr(|| rustix::io::read(pipe, &mut **scratch))?);
-                let Ok(count) = ready.try_io(read) else { continue };
-                let count = count?;
-                if count < READ_BYTES {
-                    // A short read emptied the pipe: spare the system call that would only say so.
-                    ready.clear_ready();
-                }
-                take(&scratch[..count]);
-                return Poll::Ready(Ok(count));
-            }
+            let mut chunk = ReadBuf::new(scratch);
+            ready!(Pin::new(stdout).poll_read(context, &mut chunk))?;
+            take(chunk.filled());
+            Poll::Ready(Ok(chunk.filled().len()))
         })
     }
 }

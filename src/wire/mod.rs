@@ -14,6 +14,8 @@ mod remains;
 pub mod saved_bytes;
 mod scan;
 mod sse;
+#[cfg(test)]
+mod tests;
 
 pub use edit::Edit;
 pub use field::Field;

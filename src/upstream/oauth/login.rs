@@ -152,7 +152,6 @@ fn vet(found: AuthorizationMetadataResolution, challenged: bool) -> anyhow::Resu
 
 async fn register(manager: &mut AuthorizationManager, redirect_uri: &str, scopes: &[&str]) -> anyhow::Result<Client> {
     let registered = manager.register_client(env!("CARGO_PKG_NAME"), redirect_uri, scopes).await;
-    let config =
-        registered.context("cannot register with the issuer; register by hand, then pass --client-id and --port")?;
+    let config = registered.context("cannot register with the issuer; register by hand, then pass --client-id")?;
     Ok(Client { id: config.client_id, secret: config.client_secret, fixed_redirect: None })
 }

@@ -15,9 +15,8 @@ pub async fn for_server(url: &Url) -> anyhow::Result<AuthorizationManager> {
     if client::is_loopback(url) {
         return Ok(AuthorizationManager::new_with_oauth_http_client(url.clone(), Arc::new(LoopbackAware)).await?);
     }
-    // rmcp's own client keeps a public server from steering discovery to private addresses. It needs a default
-    // provider, and it is no fault if one is already there.
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    // rmcp's own client keeps a public server from steering discovery to private addresses.
+    client::install_provider();
     Ok(AuthorizationManager::new(url.clone()).await?)
 }
 

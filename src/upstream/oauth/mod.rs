@@ -3,11 +3,13 @@
 mod grant;
 mod login;
 mod manager;
+mod redirect;
 
 use std::path::{Path, PathBuf};
 
 pub(super) use grant::{Grant, GrantFile};
 pub use login::{Client, Login, LoginOptions};
+pub use redirect::RedirectListener;
 
 /// Where a server's tokens are kept.
 pub fn oauth_file(credentials_folder: &Path, server: &str) -> PathBuf {

@@ -17,6 +17,7 @@ const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(50);
 const MAX_IDLE_CONNECTIONS: usize = 32;
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 
+#[expect(deprecated, reason = "ring lacks post-quantum key exchange, but builds with only a C compiler")]
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustls::crypto::ring::default_provider()));
 static VERIFIER: LazyLock<Result<Verifier, Error>> = LazyLock::new(|| Verifier::new(PROVIDER.clone()));
 static TLS: LazyLock<Result<ClientConfig, Error>> = LazyLock::new(|| {
@@ -42,6 +43,11 @@ pub async fn prepare_for(url: &Url) {
     if url.scheme() == "https" {
         let _ = tokio::task::spawn_blocking(|| VERIFIER.is_ok()).await;
     }
+}
+
+/// For clients that a library builds by itself. It is no fault if a provider is already there.
+pub fn install_provider() {
+    let _ = CryptoProvider::clone(&PROVIDER).install_default();
 }
 
 /// Whether the URL names this host, as `0.0.0.0` also does.

@@ -235,3 +235,18 @@ fn may_lead(from: &Url, to: &Url) -> bool {
     let keeps_tls = to.scheme() == "https" || (to.scheme(), from.scheme()) == ("http", "http");
     keeps_tls && (client::is_loopback(from) || !client::is_loopback(to))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::may_lead;
+
+    #[test]
+    fn a_redirect_may_not_drop_tls_nor_turn_to_this_host() {
+        let leads = |from: &str, to: &str| may_lead(&from.parse().unwrap(), &to.parse().unwrap());
+        assert!(leads("http://a.example", "https://b.example") && leads("http://localhost", "http://[::1]:8"));
+        assert!(!leads("https://a.example", "http://a.example") && !leads("http://a.example", "file:///etc"));
+        for here in ["localhost", "a.localhost.", "127.0.0.2", "0.0.0.0", "[::ffff:127.0.0.1]"] {
+            assert!(!leads("http://a.example", &format!("http://{here}")), "{here}");
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! Catches the browser when the issuer sends it back to this host.
+
+use std::convert::Infallible;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use anyhow::Context;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use http::{Response, StatusCode};
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use tokio::net::{TcpListener, TcpStream};
+use url::Url;
+
+use super::Login;
+use crate::upstream::remote::client;
+
+/// Browsers open connections that they never use, so several are served at once, each only briefly.
+const MAX_VISITS: usize = 16;
+const VISIT_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct RedirectListener {
+    pub uri: Url,
+    /// `None` for a redirect to somewhere else, which can only be pasted.
+    listener: Option<TcpListener>,
+}
+
+impl RedirectListener {
+    /// On any free loopback port, unless a redirect has been registered.
+    pub async fn bind(registered: Option<Url>) -> anyhow::Result<Self> {
+        let Some(uri) = registered else {
+            let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+            let uri = format!("http://{}/callback", listener.local_addr()?).parse()?;
+            return Ok(Self { uri, listener: Some(listener) });
+        };
+        if uri.scheme() != "http" || !client::is_loopback(&uri) {
+            return Ok(Self { uri, listener: None });
+        }
+        let listener = TcpListener::bind(&*uri.socket_addrs(|| None)?).await;
+        let listener = listener.with_context(|| format!("cannot listen at {uri}; free it, or pass --redirect-uri"))?;
+        Ok(Self { uri, listener: Some(listener) })
+    }
+
+    /// The first visit that answers this login. Any other, from a stray page or program, changes nothing.
+    pub async fn catch(&self, login: &Login) -> std::io::Result<Url> {
+        let Some(listener) = &self.listener else { return std::future::pending().await };
+        let mut visits = FuturesUnordered::new();
+        loop {
+            tokio::select! {
+                accepted = listener.accept(), if visits.len() < MAX_VISITS => visits.push(self.serve(accepted?.0, login)),
+                Some(visit) = visits.next() => if let Some(answer) = visit {
+                    return Ok(answer);
+                },
+            }
+        }
+    }
+
+    async fn serve(&self, stream: TcpStream, login: &Login) -> Option<Url> {
+        let answer = Mutex::new(None);
+        let respond = service_fn(|request: http::Request<_>| {
+            let mut visited = self.uri.clone();
+            visited.set_query(request.uri().query());
+            let mut response = Response::new("You can close this page and return to the terminal.\n".to_owned());
+            if login.is_answered_by(&visited) {
+                *answer.lock() = Some(visited);
+            } else {
+                *response.body_mut() = "This is not the login that mcpwarden is waiting for.\n".to_owned();
+                *response.status_mut() = StatusCode::BAD_REQUEST;
+            }
+            std::future::ready(Ok::<_, Infallible>(response))
+        });
+        let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), respond);
+        let _ = tokio::time::timeout(VISIT_TIMEOUT, connection).await;
+        answer.into_inner()
+    }
+}

@@ -1,0 +1,81 @@
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::{for_seeds, message, pick, split};
+use crate::wire::{Frame, LineFramer, SseFramer};
+
+const LIMIT: usize = 300;
+
+fn assert_frames(frames: &[Frame], messages: &[String]) {
+    assert_eq!(frames.len(), messages.len());
+    for (frame, text) in frames.iter().zip(messages) {
+        match frame {
+            Frame::Whole(bytes) => assert!(bytes == text && text.len() <= LIMIT, "{text}"),
+            Frame::Oversized(remains) => {
+                assert!(text.len() >= LIMIT, "{text}");
+                assert_eq!(remains.id.as_deref(), Some("41"), "{text}");
+                assert_eq!(remains.is_reply(), !text.contains("tools/call"), "{text}");
+            }
+        }
+    }
+}
+
+fn messages(rng: &mut Rng, unwanted: &[char]) -> Vec<String> {
+    (0..rng.usize(1..5)).map(|_| message(rng).replace(unwanted, "")).collect()
+}
+
+#[test]
+fn lines_survive_any_split_and_a_handover_at_any_point() {
+    for_seeds(500, |rng| {
+        let messages = messages(rng, &['\r', '\n']);
+        let stream: String = messages.iter().map(|text| text.clone() + pick(rng, &["\n", "\r\n", "\n \n"])).collect();
+        let (mut framer, mut frames) = (LineFramer::new(LIMIT), Vec::new());
+        for chunk in split(rng, stream.as_bytes()) {
+            framer.push(chunk);
+            if rng.usize(..20) == 0 {
+                framer = serde_json::from_str(&serde_json::to_string(&framer).unwrap()).unwrap();
+            }
+            frames.extend(std::iter::from_fn(|| framer.pop()));
+        }
+        assert_frames(&frames, &messages);
+        assert!(framer.is_empty());
+    });
+}
+
+#[test]
+fn an_endless_line_is_not_held() {
+    let mut framer = LineFramer::new(LIMIT);
+    framer.push(b"{\"");
+    (0..1000).for_each(|_| framer.push(&[b'x'; 1000]));
+    assert!(serde_json::to_string(&framer).unwrap().len() < 2000);
+}
+
+#[test]
+fn events_survive_any_split_and_any_line_ending() {
+    for_seeds(500, |rng| {
+        let (messages, end) = (messages(rng, &['\r']), pick(rng, &["\n", "\r", "\r\n"]));
+        let mut stream = pick(rng, &["", "\u{feff}"]).to_owned();
+        for (number, text) in messages.iter().enumerate() {
+            stream.extend(text.split('\n').map(|line| format!("data: {line}{end}")));
+            let other = pick(rng, &[": comment", "event:message", "datum: 1", "retry: soon"]);
+            stream += &format!("{other}{end}id:{number}{end}{end}");
+        }
+        let (mut framer, mut frames) = (SseFramer::new(LIMIT), Vec::new());
+        for chunk in split(rng, stream.as_bytes()) {
+            framer.push(chunk);
+            frames.extend(std::iter::from_fn(|| framer.pop()).filter(|event| event.name.is_none()).map(|e| e.data));
+        }
+        assert_frames(&frames, &messages);
+        assert_eq!(framer.last_event_id().unwrap(), (messages.len() - 1).to_string().as_bytes());
+        assert_eq!(framer.retry(), None);
+    });
+}
+
+#[test]
+fn an_event_without_data_only_moves_the_bookmark_and_an_unfinished_one_does_nothing() {
+    let mut framer = SseFramer::new(LIMIT);
+    framer.push(b"id: 1\nretry: 250\ndata:\n\nid: 2\ndata: {}\n");
+    assert_eq!(framer.pop(), None);
+    assert_eq!((framer.last_event_id(), framer.retry()), (Some(&b"1"[..]), Some(Duration::from_millis(250))));
+}
