@@ -124,7 +124,8 @@ fn updates_rebuild_every_snapshot_however_many_are_skipped() {
     let mut random = fastrand::Rng::with_seed(11);
     let (mut sent, mut rebuilt, mut real, mut seq) = (Snapshot::default(), Snapshot::default(), Snapshot::default(), 0);
     for _ in 0..300 {
-        real.servers = ('a'..='h').filter_map(|name| random.bool().then(|| row(&name.to_string(), random.u64(..2)))).collect();
+        real.servers =
+            ('a'..='h').filter_map(|name| random.bool().then(|| row(&name.to_string(), random.u64(..2)))).collect();
         real.fleet.running = random.usize(..2);
         for _ in 0..[0, 1, RECENT_EVENTS + 5][random.usize(..3)] {
             seq += 1;
@@ -238,7 +239,7 @@ async fn a_reader_that_stays_frozen_is_dropped() {
     let began = tokio::time::Instant::now();
     stage.snapshots.send_modify(|snapshot| snapshot.servers = (1000..4000).map(|n| row(&n.to_string(), 0)).collect());
     assert_eq!(visit.served.await.unwrap().unwrap_err().kind(), std::io::ErrorKind::TimedOut);
-    assert!(began.elapsed() >= STALL_TIMEOUT);
+    assert!((STALL_TIMEOUT..STALL_TIMEOUT * 2).contains(&began.elapsed()));
 }
 
 #[tokio::test]
