@@ -19,6 +19,8 @@ pub mod handover;
 
 pub mod paths;
 
+pub mod policy;
+
 pub mod snapshot;
 
 pub mod upstream;

@@ -81,7 +81,7 @@ pub enum MemoryBudget {
 }
 
 /// The fleet's bounds on one host.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Caps {
     pub servers: usize,
     pub memory: Option<u64>,

@@ -1,0 +1,163 @@
+//! Which instances exist: at boot, on a reload, on demand and after an upgrade.
+
+use std::sync::Arc;
+
+use super::instance::{Instance, Phase};
+use super::lifecycle::{Departure, Then};
+use super::{Context, InstanceId, Life, Order, Policy, refusals};
+use crate::config::{self, Caps, Config, Scope};
+use crate::snapshot::{EvictionReason, InstanceKey, Moment, Reason, Refusal, Text};
+
+/// Past this, and once the stopped ones are forgotten, a new instance is refused as `fleet_full`.
+pub const MAX_INSTANCES: usize = 8192;
+
+impl Policy {
+    /// Puts a config in force, and touches only the instances whose settings it changes.
+    pub fn configure(&mut self, now: Moment, config: &Config, caps: Caps) {
+        self.cx.now = now;
+        self.set_bounds(config, caps);
+        for id in self.instances.keys().copied().collect::<Vec<_>>() {
+            self.touch(id, |instance, cx| instance.reconfigure(cx, config));
+        }
+        for (name, settings) in config.servers.iter().filter(|(_, settings)| settings.scope == Scope::Shared) {
+            let key = InstanceKey::shared(&**name);
+            if !self.ids.contains_key(&key) {
+                let id = self.create(key, settings.clone());
+                self.touch(id, Instance::boot);
+            }
+        }
+        self.cx.fleet_changed = true;
+        self.replan();
+    }
+
+    fn set_bounds(&mut self, config: &Config, caps: Caps) {
+        (self.caps, self.server_memory) = (caps, config.fleet.server_memory);
+        self.cx.queue_timeout = config.fleet.queue_timeout;
+        self.servers = config.servers.iter().map(|(name, settings)| (Text::new(name), settings.clone())).collect();
+    }
+
+    fn create(&mut self, key: InstanceKey, settings: Arc<config::Server>) -> InstanceId {
+        let id = InstanceId(self.cx.next_number());
+        let mut instance = Instance::new(id, key.clone(), settings, self.cx.now);
+        let siblings = self.matching(&InstanceKey::shared(key.server.clone()));
+        instance.size.known = siblings.filter_map(|sibling| sibling.size.known).max();
+        self.instances.insert(id, instance);
+        self.ids.insert(key, id);
+        id
+    }
+
+    pub(super) fn find_or_create(&mut self, key: &InstanceKey) -> Result<InstanceId, Refusal> {
+        if let Some(&id) = self.ids.get(key) {
+            return Ok(id);
+        }
+        let name = &key.server;
+        let refuse = |reason, what| refusals::unknown(key, reason, what);
+        let settings =
+            self.servers.get(name).cloned().ok_or_else(|| refuse(Reason::Unavailable, "is not configured"))?;
+        if (settings.scope == Scope::Shared) != key.scope.is_none() {
+            return Err(refuse(Reason::Unavailable, "has changed its scope; call it again"));
+        }
+        if self.instances.len() >= MAX_INSTANCES {
+            let stopped = self.instances.values().filter(|one| one.phase == Phase::Stopped && one.key.scope.is_some());
+            let oldest = stopped.min_by_key(|instance| instance.since).map(|instance| instance.id);
+            let oldest =
+                oldest.ok_or_else(|| refuse(Reason::FleetFull, "cannot have another instance on this host"))?;
+            self.touch(oldest, |instance, _| instance.retired = true);
+        }
+        Ok(self.create(key.clone(), settings))
+    }
+
+    /// Stops the instances that are private to an agent.
+    pub fn agent_left(&mut self, now: Moment, scope: &Text) {
+        let private = self.servers.iter().filter(|(_, settings)| settings.scope == Scope::Client);
+        let keys = private.map(|(server, _)| InstanceKey { server: server.clone(), scope: Some(scope.clone()) });
+        for key in keys.collect::<Vec<_>>() {
+            self.visit_all(now, &key, |instance, _| {
+                instance.retired = true;
+                instance.work.leases.clear();
+                instance.depart(Departure::eviction(EvictionReason::AgentLeft, "its agent left"));
+            });
+        }
+    }
+
+    pub fn shut_down(&mut self, now: Moment) {
+        (self.cx.now, self.cx.shutting_down) = (now, true);
+        for id in self.instances.keys().copied().collect::<Vec<_>>() {
+            self.touch(id, |instance, cx| instance.dismiss(cx, "the supervisor is stopping"));
+        }
+        self.replan();
+    }
+
+    /// Carries on from a state that was deserialised. `config` is the one that was in force when it was saved.
+    pub fn resume(&mut self, now: Moment, config: &Config, caps: Caps, kept_link: impl Fn(Life) -> bool) {
+        self.cx.now = now;
+        self.set_bounds(config, caps);
+        self.ids = self.instances.values().map(|instance| (instance.key.clone(), instance.id)).collect();
+        for id in self.instances.keys().copied().collect::<Vec<_>>() {
+            self.touch(id, |instance, cx| {
+                instance.settings = config.servers.get(instance.key.server.as_str()).cloned().unwrap_or_default();
+                instance.resume(cx, kept_link(instance.life()));
+            });
+        }
+        self.cx.fleet_changed = true;
+        self.replan();
+    }
+}
+
+impl Instance {
+    fn boot(&mut self, cx: &mut Context) {
+        let drained = cx.holds.covering(&self.key.server, None).is_some_and(|held| held.hold.drained);
+        if self.eager() && !drained && !cx.shutting_down {
+            self.enqueue(cx);
+        }
+    }
+
+    fn reconfigure(&mut self, cx: &mut Context, config: &Config) {
+        let fits_key = |new: &&Arc<config::Server>| (new.scope == Scope::Shared) == self.key.scope.is_none();
+        let new = config.servers.get(self.key.server.as_str()).filter(fits_key);
+        let Some(new) = new.filter(|new| new.scope == self.settings.scope) else {
+            self.retired = true;
+            return self.dismiss(cx, "the config no longer has it");
+        };
+        let old = std::mem::replace(&mut self.settings, new.clone());
+        let returned = self.key.scope.is_none() && std::mem::take(&mut self.retired);
+        let was_eager = old.enabled && old.start == config::Start::Eager && !returned;
+        if !new.enabled {
+            return self.dismiss(cx, "it is disabled in the config");
+        }
+        if old.breaker.per != new.breaker.per {
+            self.breakers.tools.clear();
+        }
+        if old.launch != new.launch || returned || !old.enabled {
+            self.departure.take_if(|departure| matches!(departure, Departure::Dismissed(_)));
+            self.relaunch(cx);
+        }
+        if self.phase == Phase::Stopped && !was_eager {
+            self.boot(cx);
+        }
+    }
+
+    /// What was learnt of the old command or address says nothing of the new one.
+    fn relaunch(&mut self, cx: &mut Context) {
+        let now = cx.now;
+        self.move_breakers(cx, None, |_, breaker| breaker.close(now, "its launch settings changed".into()));
+        (self.budget, self.rate_limited_until, self.size.known) = (Default::default(), None, None);
+        self.history.last_error = None;
+        if self.phase != Phase::Stopped {
+            self.depart(Departure::Restart { detail: "its launch settings changed".into(), by: None });
+        }
+    }
+
+    /// Whatever was under way died with the old binary's tasks, and is begun again.
+    fn resume(&mut self, cx: &mut Context, kept_link: bool) {
+        self.breakers.tools.values_mut().chain([&mut self.breakers.server]).for_each(|breaker| breaker.forget_trials());
+        match self.phase {
+            Phase::Ready if kept_link => {}
+            Phase::Ready | Phase::Reconnecting { .. } if self.over_network() => self.relink(cx),
+            Phase::Stopping(_) => self.order(cx, Order::Stop),
+            Phase::Queued { .. } => self.enqueue(cx),
+            _ if self.alive() => self.stop(cx, Then::Start),
+            _ => {}
+        }
+    }
+}

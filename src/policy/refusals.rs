@@ -1,0 +1,123 @@
+//! What an agent is told of a call that we cannot complete.
+
+use std::time::Duration;
+
+use super::holds::Held;
+use super::instance::Instance;
+use super::{Context, Trouble, TroubleKind};
+use crate::snapshot::{EventKind, InstanceKey, Reason, Refusal, Text, units};
+
+/// Suggested while a half-open breaker's trials are under way, since their end cannot be known.
+const TRIAL_RETRY: Duration = Duration::from_secs(1);
+const FLEET_FULL_EVENT_GAP: Duration = Duration::from_secs(10);
+
+/// For a key that has no instance.
+pub fn unknown(key: &InstanceKey, reason: Reason, what: &str) -> Refusal {
+    Refusal::new(reason, key.server.clone(), format!("The MCP server {} {what}.", key.server))
+}
+
+impl Instance {
+    /// `what` completes "The MCP server NAME ...".
+    fn refusal(&self, reason: Reason, what: &str, delivered: bool, retry: Option<Duration>) -> Refusal {
+        let server = &self.key.server;
+        let fate = match delivered {
+            true => "The call may have taken effect, so check before you repeat it.",
+            false => "The call was not delivered.",
+        };
+        let advice = retry.map(|wait| format!(" Try again in {}.", units::duration(wait))).unwrap_or_default();
+        Refusal {
+            delivered,
+            retry_after_ms: retry.map(|wait| u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)),
+            last_error: self.history.last_error.clone(),
+            ..Refusal::new(reason, server.clone(), format!("The MCP server {server} {what}. {fate}{advice}"))
+        }
+    }
+
+    fn with_last_error(&self, what: &str) -> String {
+        self.history.last_error.as_ref().map_or_else(|| what.into(), |error| format!("{what} ({error})"))
+    }
+
+    pub fn refuse_delivered(&self, reason: Reason, what: &str) -> Refusal {
+        self.refusal(reason, what, true, None)
+    }
+
+    pub fn refuse_cancelled(&self, by: &Text, delivered: bool) -> Refusal {
+        self.refusal(Reason::Cancelled, &format!("had this call cancelled by the operator {by}"), delivered, None)
+    }
+
+    pub fn refuse_absent(&self, cx: &Context) -> Option<Refusal> {
+        let what = match () {
+            () if cx.shutting_down => "is stopping with its supervisor",
+            () if self.retired => "has been removed",
+            () if !self.settings.enabled => "is disabled in the config",
+            () => return None,
+        };
+        Some(self.refusal(Reason::Unavailable, what, false, None))
+    }
+
+    pub fn refuse_unavailable(&self, what: &str, retry: Option<Duration>) -> Refusal {
+        self.refusal(Reason::Unavailable, &self.with_last_error(what), false, retry)
+    }
+
+    pub fn refuse_open(&self, cx: &Context, tool: Option<&Text>) -> Refusal {
+        let breaker = tool.and_then(|tool| self.breakers.tools.get(tool)).unwrap_or(&self.breakers.server);
+        let retry = breaker.cooldown_ends().map_or(TRIAL_RETRY, |until| until - cx.now);
+        let subject = tool.map_or_else(|| "its calls".into(), |tool| format!("calls to its tool {tool}"));
+        let what = format!("{}, so {subject} are paused", self.with_last_error("keeps failing"));
+        self.refusal(Reason::CircuitOpen, &what, false, Some(retry))
+    }
+
+    pub fn refuse_held(&self, cx: &Context, held: &Held) -> Refusal {
+        let subject = held.hold.tool.as_ref().map_or_else(|| "is".into(), |tool| format!("has its tool {tool}"));
+        let reason = held.hold.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        let what = format!("{subject} held by the operator {}{reason}", held.hold.by);
+        self.refusal(Reason::Held, &what, false, held.ends.map(|ends| ends - cx.now))
+    }
+
+    pub fn refuse_busy(&self) -> Refusal {
+        let what = format!("is busy, with {} in flight", units::count(self.work.running.len(), "call"));
+        self.refusal(Reason::Busy, &what, false, None)
+    }
+
+    pub fn refuse_fleet_full(&self, cx: &Context) -> Refusal {
+        let what = format!("got no room within {}, as this host's fleet is full", units::duration(cx.queue_timeout));
+        self.refusal(Reason::FleetFull, &what, false, None)
+    }
+
+    pub fn refuse_no_room(&self, why: &str) -> Refusal {
+        self.refusal(Reason::FleetFull, &format!("cannot be started, as {why}"), false, None)
+    }
+
+    pub fn note_fleet_full(&self, cx: &mut Context, refusal: &Refusal) {
+        if cx.fleet_full_noted.is_none_or(|noted| noted + FLEET_FULL_EVENT_GAP <= cx.now) {
+            cx.fleet_full_noted = Some(cx.now);
+            self.log(cx, EventKind::FleetFull, refusal.sentence.clone());
+        }
+    }
+
+    pub fn refuse_rate_limited(&self, rest: Duration) -> Refusal {
+        self.refusal(Reason::RateLimited, "is limiting its rate of calls", false, Some(rest))
+    }
+
+    pub fn refuse_needs_auth(&self) -> Refusal {
+        let name = &self.key.server;
+        let what = format!("refused our credential: an operator must renew it, or run `mcpwarden login {name}`");
+        self.refusal(Reason::NeedsAuth, &what, false, None)
+    }
+
+    pub fn refuse_trouble(&self, trouble: &Trouble) -> Refusal {
+        let (reason, what) = match trouble.kind {
+            TroubleKind::RateLimited(rest) => {
+                return Refusal { delivered: trouble.delivered, ..self.refuse_rate_limited(rest) };
+            }
+            TroubleKind::NeedsAuth => return self.refuse_needs_auth(),
+            TroubleKind::Unreachable => (Reason::Unavailable, "cannot be reached"),
+            TroubleKind::Lost => (Reason::ConnectionLost, "was lost during the call"),
+            TroubleKind::Broken => (Reason::Unavailable, "gave no usable answer"),
+            TroubleKind::Rejected => (Reason::Unavailable, "rejected the request"),
+            TroubleKind::TooLarge => (Reason::TooLarge, "met a message that is too large; ask for less at a time"),
+            TroubleKind::Clogged => (Reason::Busy, "is not reading its input"),
+        };
+        self.refusal(reason, &format!("{what} ({})", trouble.detail), trouble.delivered, None)
+    }
+}
