@@ -13,6 +13,10 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Slot(usize);
 
+impl Slot {
+    pub const FIRST: Self = Self(0);
+}
+
 #[derive(Debug, Default)]
 pub struct Descriptors(Vec<Option<OwnedFd>>);
 
@@ -40,6 +44,8 @@ impl Descriptors {
     /// Each number must be an open descriptor that nothing else in this process owns.
     pub unsafe fn inherit(numbers: &[RawFd]) -> io::Result<Self> {
         let own = |&number: &RawFd| {
+            // Asked first, since an `OwnedFd` must not hold a number that is not open.
+            std::fs::symlink_metadata(format!("/proc/self/fd/{number}"))?;
             // SAFETY: the caller's promise. A descriptor can cross an `exec` only as a bare number.
             let fd = unsafe { OwnedFd::from_raw_fd(number) };
             fcntl_setfd(&fd, FdFlags::CLOEXEC)?;

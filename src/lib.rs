@@ -23,6 +23,8 @@ pub mod policy;
 
 pub mod snapshot;
 
+pub mod supervisor;
+
 pub mod upstream;
 
 pub mod wire;

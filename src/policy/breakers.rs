@@ -78,11 +78,10 @@ impl Instance {
     fn tool_breaker(&mut self, now: Moment, tool: &Text) -> Option<&mut Breaker> {
         let (tools, work, rules) = (&mut self.breakers.tools, &self.work, &self.settings.breaker);
         if tools.len() >= MAX_TOOL_BREAKERS && !tools.contains_key(tool) {
-            let in_use = |name| work.running.values().chain(&work.waiting).any(|call| call.demand.tool == Some(name));
+            let calls = || work.running.values().chain(&work.waiting);
+            let in_use = |name: &Text| calls().any(|call| call.demand.tool.as_ref() == Some(name));
             tools.retain(|name, breaker| {
-                breaker.state() != BreakerState::Closed
-                    || breaker.counts(now, rules).failures > 0
-                    || in_use(name.clone())
+                breaker.state() != BreakerState::Closed || breaker.counts(now, rules).failures > 0 || in_use(name)
             });
             if tools.len() >= MAX_TOOL_BREAKERS {
                 return None;

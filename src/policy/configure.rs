@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::instance::{Instance, Phase};
 use super::lifecycle::{Departure, Then};
-use super::{Context, InstanceId, Life, Order, Policy, refusals};
+use super::{Context, InstanceId, Order, Policy, refusals};
 use crate::config::{self, Caps, Config, Scope};
 use crate::snapshot::{EvictionReason, InstanceKey, Moment, Reason, Refusal, Text};
 
@@ -39,8 +39,8 @@ impl Policy {
     fn create(&mut self, key: InstanceKey, settings: Arc<config::Server>) -> InstanceId {
         let id = InstanceId(self.cx.next_number());
         let mut instance = Instance::new(id, key.clone(), settings, self.cx.now);
-        let siblings = self.matching(&InstanceKey::shared(key.server.clone()));
-        instance.size.known = siblings.filter_map(|sibling| sibling.size.known).max();
+        let server = InstanceKey::shared(key.server.clone());
+        instance.size.known = self.matching(&server).filter_map(|sibling| sibling.size.known).max();
         self.instances.insert(id, instance);
         self.ids.insert(key, id);
         id
@@ -71,13 +71,16 @@ impl Policy {
     pub fn agent_left(&mut self, now: Moment, scope: &Text) {
         let private = self.servers.iter().filter(|(_, settings)| settings.scope == Scope::Client);
         let keys = private.map(|(server, _)| InstanceKey { server: server.clone(), scope: Some(scope.clone()) });
-        for key in keys.collect::<Vec<_>>() {
-            self.visit_all(now, &key, |instance, _| {
-                instance.retired = true;
-                instance.work.leases.clear();
-                instance.depart(Departure::eviction(EvictionReason::AgentLeft, "its agent left"));
-            });
-        }
+        keys.collect::<Vec<_>>().iter().for_each(|key| self.retire(now, key));
+    }
+
+    /// Stops and forgets a scoped instance whose only user is gone.
+    pub fn retire(&mut self, now: Moment, key: &InstanceKey) {
+        self.visit_all(now, key, |instance, _| {
+            instance.retired = true;
+            instance.work.leases.clear();
+            instance.depart(Departure::eviction(EvictionReason::AgentLeft, "its agent left"));
+        });
     }
 
     pub fn shut_down(&mut self, now: Moment) {
@@ -89,14 +92,14 @@ impl Policy {
     }
 
     /// Carries on from a state that was deserialised. `config` is the one that was in force when it was saved.
-    pub fn resume(&mut self, now: Moment, config: &Config, caps: Caps, kept_link: impl Fn(Life) -> bool) {
+    pub fn resume(&mut self, now: Moment, config: &Config, caps: Caps, kept_link: impl Fn(InstanceId) -> bool) {
         self.cx.now = now;
         self.set_bounds(config, caps);
         self.ids = self.instances.values().map(|instance| (instance.key.clone(), instance.id)).collect();
         for id in self.instances.keys().copied().collect::<Vec<_>>() {
             self.touch(id, |instance, cx| {
                 instance.settings = config.servers.get(instance.key.server.as_str()).cloned().unwrap_or_default();
-                instance.resume(cx, kept_link(instance.life()));
+                instance.resume(cx, kept_link(id));
             });
         }
         self.cx.fleet_changed = true;

@@ -218,6 +218,14 @@ impl Policy {
         self.instances.get(&id).is_some_and(|instance| instance.phase == Phase::Ready)
     }
 
+    pub fn is_stopped(&self, id: InstanceId) -> bool {
+        self.instances.get(&id).is_none_or(|instance| instance.phase == Phase::Stopped)
+    }
+
+    pub fn is_starting_any(&self) -> bool {
+        self.instances.values().any(|instance| instance.phase == Phase::Starting && instance.tree.is_some())
+    }
+
     /// Calls that wait or are in flight, without the tasks and questions that outlive their calls.
     pub fn open_calls(&self) -> usize {
         self.instances.values().map(|instance| instance.work.running.len() + instance.work.waiting.len()).sum()

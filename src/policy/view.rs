@@ -13,15 +13,16 @@ use crate::snapshot::{
 
 impl Policy {
     /// Sorted by key. Traffic and logs are not the policy's to know, and are left empty.
-    pub fn rows(&self) -> Vec<Row> {
-        let mut rows: Vec<_> = self.instances.values().map(|instance| instance.row(&self.cx)).collect();
+    pub fn rows(&self) -> Vec<(InstanceId, Row)> {
+        let mut rows: Vec<_> = self.instances.values().map(|instance| (instance.id, instance.row(&self.cx))).collect();
         for (name, settings) in self.servers.iter().filter(|(_, settings)| settings.scope != Scope::Shared) {
             let key = InstanceKey::shared(name.clone());
             if self.matching(&key).next().is_none() {
-                rows.push(Instance::new(InstanceId(0), key, settings.clone(), Moment::ZERO).row(&self.cx));
+                let unborn = Instance::new(InstanceId(0), key, settings.clone(), Moment::ZERO);
+                rows.push((unborn.id, unborn.row(&self.cx)));
             }
         }
-        rows.sort_unstable_by(|a, b| a.key.cmp(&b.key));
+        rows.sort_unstable_by(|(_, a), (_, b)| a.key.cmp(&b.key));
         rows
     }
 

@@ -23,7 +23,7 @@ pub enum Command {
     Stop,
     Upgrade { wait: Duration },
     /// Starts a throwaway copy of a server from the config file as it is now, in the supervisor's environment.
-    Check { server: Text },
+    Check { server: Text, folder: Option<std::path::PathBuf> },
     Logs { target: InstanceKey, after: Option<u64> },
     Events(EventQuery),
     Detail { target: InstanceKey },

@@ -22,7 +22,7 @@ pub use explain::{Condition, Explanation, Health, elapsed, explain, remaining};
 pub use moment::Moment;
 pub use refusal::*;
 pub use row::*;
-pub use text::{Text, register_secret};
+pub use text::{Text, known_secrets, register_secret};
 
 /// How many of the newest events a snapshot carries. Older ones are a query away.
 pub const RECENT_EVENTS: usize = 200;

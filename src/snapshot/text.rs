@@ -90,6 +90,11 @@ pub fn register_secret(secret: &str) {
     }
 }
 
+/// For the next binary, whose inherited servers still hold them.
+pub fn known_secrets() -> Vec<String> {
+    SECRETS.read().values.iter().cloned().collect()
+}
+
 impl<'de> Deserialize<'de> for Text {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer).map(Self::new)

@@ -104,7 +104,7 @@ async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), Unlisted> {
         match reply.kind() {
             Kind::Error if reply.integer(Field::Code) == Some(code::METHOD_NOT_FOUND) => return Ok((pages, Next::End)),
             // Some servers end with an empty cursor, and then refuse it.
-            Kind::Error if cursor.as_deref() == Some(br#""""#) => return Ok((pages, Next::End)),
+            Kind::Error if cursor.as_deref() == Some(&br#""""#[..]) => return Ok((pages, Next::End)),
             Kind::Error => return Err(Unlisted::Answered(reply)),
             _ => match pages.add(reply.get(Field::Result).unwrap_or_default()) {
                 Next::Page(next) => cursor = Some(next),

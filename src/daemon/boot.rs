@@ -1,0 +1,140 @@
+//! Puts a supervisor together, afresh or from a handover.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::Context as _;
+use tokio::sync::mpsc;
+
+use super::event_log::EventLog;
+use super::handover::Handover;
+use super::lock::Lock;
+use super::{Daemon, Options, load_config};
+use crate::config::{self, Config};
+use crate::gateway::Gateway;
+use crate::handover::Descriptors;
+use crate::observe::Alerter;
+use crate::paths::{self, StateDir};
+use crate::process::{self, Processes};
+use crate::snapshot::{Commander, Event, EventKind, Failure, Identity, Request, Text};
+use crate::store::Store;
+use crate::supervisor::{Handle, Parts};
+use crate::{clock, control};
+
+type Booted = anyhow::Result<(Daemon, mpsc::Receiver<Request>)>;
+
+const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+/// What is the same however the supervisor begins.
+struct Foundation {
+    config_path: PathBuf,
+    state: StateDir,
+    binary: Option<PathBuf>,
+    identity: Identity,
+    lock: Lock,
+    log: EventLog,
+    processes: Processes,
+}
+
+impl Daemon {
+    pub(super) fn boot(options: Options, log: EventLog, binary: Option<PathBuf>) -> Booted {
+        let Options { config_path, config, state } = options;
+        config.pins_fit(process::host_memory()).map_err(Failure::misuse)?;
+        process::raise_descriptor_limit();
+        state.create()?;
+        let (lock, unclean_pid) = Lock::take(&state)?;
+        let processes = Processes::start().context("cannot start the watchdog")?;
+        let host = Text::from_bytes(rustix::system::uname().nodename().to_bytes());
+        let identity =
+            Identity { host, version: VERSION.into(), pid: std::process::id(), generation: 1, started: clock::now() };
+        let foundation = Foundation { config_path, state, binary, identity, lock, log, processes };
+        let (supervisor, alerter) = foundation.supervise(config, Handle::new);
+        if let Some(pid) = unclean_pid {
+            let message = format!("the last supervisor (pid {pid}) was killed or crashed, or its host went down");
+            supervisor.record(Event::new(EventKind::UncleanEnd, message));
+        }
+        let gateway = Gateway::start(supervisor.clone(), &foundation.state, None);
+        let started = format!("mcpwarden {VERSION}, pid {}", std::process::id());
+        let daemon = gateway.and_then(|gateway| foundation.open(supervisor, alerter, gateway, None))?;
+        daemon.0.lock.mark_running();
+        daemon.0.supervisor.record(Event::new(EventKind::SupervisorStarted, started));
+        daemon.0.supervisor.run();
+        Ok(daemon)
+    }
+
+    pub(super) fn take_over(handover: Handover, mut descriptors: Descriptors) -> Booted {
+        let descriptors = &mut descriptors;
+        let config = config::parse(&handover.config_source, &handover.config_path)?;
+        let before = handover.identity;
+        let identity = Identity { version: VERSION.into(), generation: before.generation + 1, ..before.clone() };
+        let upgraded = format!("from {} to {VERSION}; generation {}", before.version, identity.generation);
+        let foundation = Foundation {
+            config_path: handover.config_path,
+            state: StateDir::at(handover.state_dir),
+            binary: Some(handover.binary),
+            identity,
+            lock: Lock::inherit(descriptors.take(handover.lock)?),
+            log: EventLog::to_stderr()?,
+            processes: Processes::restore(handover.processes, descriptors)?,
+        };
+        let (supervisor, alerter) =
+            foundation.supervise(config, |parts| Handle::resume(parts, handover.supervisor, descriptors));
+        let gateway = Gateway::start(supervisor.clone(), &foundation.state, Some((handover.gateway, descriptors)))?;
+        let (daemon, requests) = foundation.open(supervisor, alerter, gateway, Some((handover.control, descriptors)))?;
+        daemon.supervisor.record(Event::new(EventKind::Upgraded, upgraded).by(Some(handover.by.clone())));
+        // The file was checked by this binary a moment ago. If it has been spoilt since, the old config stays.
+        if let Some(edited) = load_config(&daemon.config_path).ok().filter(|new| new.source != handover.config_source) {
+            daemon.apply(edited, handover.by);
+        }
+        daemon.supervisor.run();
+        Ok((daemon, requests))
+    }
+}
+
+impl Foundation {
+    fn supervise(&self, config: Config, make: impl FnOnce(Parts) -> Handle) -> (Handle, Alerter) {
+        let (store, mut loaded) = Store::open(&self.state.database());
+        let warnings = std::mem::take(&mut loaded.warnings);
+        // The alerter hears the supervisor's events, and its own troubles are such events.
+        let recorder = Arc::new(OnceLock::<Handle>::new());
+        let warn = {
+            let recorder = recorder.clone();
+            move |warning: String| recorder.get().map_or((), |handle| handle.record(Event::new(EventKind::Warning, warning)))
+        };
+        let alerter = Alerter::start(config.alerts.clone(), self.identity.host.clone(), self.processes.clone(), warn.clone());
+        let (log, alerts) = (self.log.clone(), alerter.clone());
+        let supervisor = make(Parts {
+            config: Arc::new(config),
+            identity: self.identity.clone(),
+            state_dir: self.state.clone(),
+            processes: self.processes.clone(),
+            store,
+            loaded,
+            observer: Box::new(move |event| {
+                log.write(event);
+                alerts.offer(event);
+            }),
+        });
+        recorder.get_or_init(|| supervisor.clone());
+        warnings.into_iter().for_each(warn);
+        (supervisor, alerter)
+    }
+
+    /// The operators' socket comes last, since its greeting tells them that all else is up.
+    fn open(
+        self,
+        supervisor: Handle,
+        alerter: Alerter,
+        gateway: Gateway,
+        inherited: Option<(control::Saved, &mut Descriptors)>,
+    ) -> std::io::Result<(Daemon, mpsc::Receiver<Request>)> {
+        let Self { config_path, state, binary, identity, lock, log, processes } = self;
+        let (commander, requests) = Commander::channel(paths::account(rustix::process::getuid().as_raw()));
+        let (snapshots, configs) = (supervisor.snapshots(), supervisor.reconfigured());
+        let control = control::Server::start(snapshots, commander.clone(), configs, &state, inherited)?;
+        let daemon = Daemon {
+            config_path, state, binary, identity, lock, log, processes, alerter, supervisor, gateway, control, commander,
+        };
+        Ok((daemon, requests))
+    }
+}

@@ -1,0 +1,201 @@
+//! The supervisor as a process: boot, signals, reload, upgrade and shutdown.
+
+mod boot;
+mod event_log;
+mod handover;
+mod lock;
+mod signals;
+mod systemd;
+mod upgrade;
+
+use std::os::fd::RawFd;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
+
+use self::event_log::EventLog;
+use self::handover::Handover;
+pub use self::handover::verify_handover;
+use self::signals::{Signal, Signals};
+use crate::config::{self, Config};
+use crate::gateway::Gateway;
+use crate::observe::Alerter;
+use crate::paths::StateDir;
+use crate::process::{self, Processes};
+use crate::snapshot::{Answer, Command, Commander, Event, EventKind, Failure, Identity, Reply, Request, Snapshot, Text};
+use crate::{control, supervisor};
+
+/// Reloads and upgrades that wait for their turn.
+const MAX_QUEUED_REQUESTS: usize = 16;
+
+pub struct Options {
+    pub config_path: PathBuf,
+    pub config: Config,
+    pub state: StateDir,
+}
+
+/// A supervisor inside another command's process. `Command::Stop` ends it.
+pub struct Embedded {
+    pub snapshots: watch::Receiver<Snapshot>,
+    pub commander: Commander,
+    pub done: JoinHandle<()>,
+}
+
+struct Daemon {
+    config_path: PathBuf,
+    state: StateDir,
+    /// Where an upgrade looks for the new binary. An embedded supervisor has no such place.
+    binary: Option<PathBuf>,
+    identity: Identity,
+    lock: lock::Lock,
+    log: EventLog,
+    processes: Processes,
+    alerter: Alerter,
+    supervisor: supervisor::Handle,
+    gateway: Gateway,
+    control: control::Server,
+    commander: Commander,
+}
+
+/// Runs a supervisor until it is told to stop.
+pub fn serve(options: Options) -> anyhow::Result<()> {
+    run_to_the_end(|| Daemon::boot(options, EventLog::to_stderr()?, Some(upgrade::own_path()?)))
+}
+
+/// Carries on from the binary that has just `exec`ed this one, and left its handover in a descriptor.
+pub fn resume(descriptor: RawFd) -> anyhow::Result<()> {
+    let (handover, descriptors) = Handover::inherit(descriptor)?;
+    run_to_the_end(|| Daemon::take_over(handover, descriptors))
+}
+
+pub async fn embed(options: Options) -> anyhow::Result<Embedded> {
+    let (daemon, requests) = Daemon::boot(options, EventLog::silent(), None)?;
+    let (snapshots, commander) = (daemon.supervisor.snapshots(), daemon.commander.clone());
+    Ok(Embedded { snapshots, commander, done: tokio::spawn(daemon.run(requests, Signals::none())) })
+}
+
+fn run_to_the_end(boot: impl FnOnce() -> anyhow::Result<(Daemon, mpsc::Receiver<Request>)>) -> anyhow::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(async {
+        let signals = Signals::listen()?;
+        let (daemon, requests) = boot()?;
+        systemd::keep_watchdog_fed();
+        systemd::ready();
+        daemon.run(requests, signals).await;
+        Ok(())
+    });
+    // A read of some server's env_file may hang, and must not keep the process alive.
+    runtime.shutdown_background();
+    result
+}
+
+/// Reads the config file as a boot or a reload needs it.
+fn load_config(path: &std::path::Path) -> Result<Config, Failure> {
+    let config = config::load(path).map_err(Failure::misuse)?;
+    config.pins_fit(process::host_memory()).map_err(Failure::misuse)?;
+    Ok(config)
+}
+
+impl Daemon {
+    async fn run(self, requests: mpsc::Receiver<Request>, mut signals: Signals) {
+        let (own, mut own_requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
+        tokio::spawn(route(requests, own, self.supervisor.clone(), self.config_path.clone()));
+        let (why, asker) = loop {
+            let request = tokio::select! {
+                Some(request) = own_requests.recv() => request,
+                signal = signals.next() => match signal {
+                    Signal::Stop(name) => break (Text::from(name), None),
+                    Signal::Reload => {
+                        let _ = self.reload("SIGHUP".into()).await;
+                        continue;
+                    }
+                },
+            };
+            let answer = match request.command {
+                Command::Reload => self.reload(request.by).await,
+                Command::Upgrade { wait } => tokio::select! {
+                    failure = self.upgrade(wait, request.by) => Err(failure),
+                    name = signals.stop() => break (Text::from(name), None),
+                },
+                _ => break (request.by, Some(request.reply)),
+            };
+            let _ = request.reply.send(answer);
+        };
+        self.stop(why, asker).await;
+    }
+
+    async fn reload(&self, by: Text) -> Answer {
+        systemd::reloading();
+        let path = self.config_path.clone();
+        let loaded = tokio::task::spawn_blocking(move || load_config(&path)).await;
+        let lines = match loaded.unwrap_or_else(|error| Err(Failure::failed(error))) {
+            Ok(config) => Ok(self.apply(config, by)),
+            Err(mut failure) => {
+                let message = format!("the reload changed nothing: {failure}");
+                self.supervisor.record(Event::new(EventKind::Warning, message).by(Some(by)));
+                failure.lines.push("Nothing was changed.".into());
+                Err(failure)
+            }
+        };
+        systemd::ready();
+        self.supervisor.conclude(lines).await
+    }
+
+    fn apply(&self, config: Config, by: Text) -> Vec<Text> {
+        let mut differences = self.supervisor.config().differences(&config);
+        if differences.is_empty() {
+            differences.push("the config has not changed".into());
+        }
+        self.alerter.configure(config.alerts.clone());
+        self.supervisor.reconfigure(Arc::new(config));
+        self.supervisor.record(Event::new(EventKind::Reloaded, differences.join("; ")).by(Some(by)));
+        differences.into_iter().map(Text::from).collect()
+    }
+
+    async fn stop(self, by: Text, asker: Option<tokio::sync::oneshot::Sender<Answer>>) {
+        systemd::stopping();
+        tokio::join!(self.supervisor.shut_down(), self.gateway.shutdown(), self.alerter.flush());
+        self.processes.shutdown().await;
+        self.supervisor.record(Event::new(EventKind::SupervisorStopped, format!("stopped by {by}")).by(Some(by)));
+        let _ = self.supervisor.make_durable().await;
+        self.supervisor.publish();
+        self.lock.mark_clean_end();
+        if let Some(asker) = asker {
+            let _ = asker.send(Ok(Reply::Done(vec!["the supervisor and its servers have stopped".into()])));
+        }
+        tokio::join!(self.control.shutdown(), self.log.flush());
+    }
+}
+
+/// Commands about the whole process are taken one at a time. All others run beside them, and beside each other.
+async fn route(
+    mut requests: mpsc::Receiver<Request>,
+    own: mpsc::Sender<Request>,
+    supervisor: supervisor::Handle,
+    config_path: PathBuf,
+) {
+    while let Some(request) = requests.recv().await {
+        if matches!(request.command, Command::Reload | Command::Stop | Command::Upgrade { .. }) {
+            if let Err(refused) = own.try_send(request) {
+                let _ = refused.into_inner().reply.send(Err(Failure::failed("the supervisor is busy or stopping")));
+            }
+            continue;
+        }
+        let (supervisor, config_path) = (supervisor.clone(), config_path.clone());
+        tokio::spawn(async move {
+            let answer = match request.command {
+                Command::Check { server, folder } => check(&supervisor, config_path, &server, folder).await,
+                command => supervisor.execute(command, request.by).await,
+            };
+            let _ = request.reply.send(answer);
+        });
+    }
+}
+
+async fn check(supervisor: &supervisor::Handle, config_path: PathBuf, server: &str, folder: Option<PathBuf>) -> Answer {
+    let config = tokio::task::spawn_blocking(move || load_config(&config_path)).await.map_err(Failure::failed)??;
+    let found = supervisor.check(server, &config, folder.as_deref()).await.map_err(Failure::failed)?;
+    Ok(Reply::Done(vec![found.into()]))
+}

@@ -1,0 +1,112 @@
+//! Replaces this binary with the one now at its path, in the same process.
+
+use std::convert::Infallible;
+use std::ffi::{CString, OsStr};
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::ffi::{CString, OsStr}Ext;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, bail, ensure};
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde_json::value::RawValue;
+use tokio::time::timeout;
+
+use super::Daemon;
+use super::handover::{self, Handover};
+use crate::handover::Descriptors;
+use crate::snapshot::{Event, EventKind, Failure, Text, units};
+
+const VERIFY_TIMEOUT: Duration = Duration::from_secs(20);
+/// A server that is still starting after this is started again by the new binary.
+const START_WAIT: Duration = Duration::from_secs(2);
+
+/// The path that we were run by, with its symbolic links unresolved, since an install may repoint one.
+pub fn own_path() -> io::Result<PathBuf> {
+    let path = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
+    let is_us = fs::canonicalize(path).is_ok_and(|real| std::env::current_exe().is_ok_and(|exe| exe == real));
+    if is_us && !path.starts_with("/proc") { std::path::absolute(path) } else { std::env::current_exe() }
+}
+
+fn fingerprint(binary: &Path) -> anyhow::Result<impl PartialEq + use<>> {
+    let file = fs::metadata(binary).with_context(|| format!("cannot find {}", binary.display()))?;
+    Ok((file.dev(), file.ino(), file.len(), file.mtime(), file.mtime_nsec()))
+}
+
+impl Daemon {
+    /// Returns only if the upgrade did not happen, and then all is as it was.
+    pub(super) async fn upgrade(&self, wait: Duration, by: Text) -> Failure {
+        let Err(error) = self.try_upgrade(wait, &by).await;
+        let message = format!("the upgrade did not happen, and the old binary still serves: {error:#}");
+        self.supervisor.record(Event::new(EventKind::Warning, message.as_str()).by(Some(by)));
+        Failure::failed(message)
+    }
+
+    async fn try_upgrade(&self, wait: Duration, by: &Text) -> anyhow::Result<Infallible> {
+        let binary = self.binary.as_deref().context("the demo cannot be upgraded")?;
+        let checked = fingerprint(binary)?;
+        self.verify(binary, by).await?;
+        let _ = timeout(START_WAIT, self.supervisor.starts_finished()).await;
+        self.alerter.flush().await;
+        let parked = self.gateway.park();
+        let quiet = async {
+            parked.quiet().await;
+            self.supervisor.calls_finished().await;
+        };
+        if timeout(wait, quiet).await.is_err() {
+            let (calls, wait) = (self.supervisor.open_calls(), units::duration(wait));
+            let what = if calls == 0 { "an agent's request".into() } else { units::count(calls, "call") };
+            bail!("{what} did not finish within {wait}; try a longer --wait, or see `mcpwarden calls`");
+        }
+        let _ = tokio::join!(self.supervisor.make_durable(), self.log.flush());
+        ensure!(fingerprint(binary)? == checked, "{} changed after it was checked; try again", binary.display());
+        self.exec(binary, by)
+    }
+
+    async fn verify(&self, binary: &Path, by: &Text) -> anyhow::Result<()> {
+        let rehearsal = serde_json::to_vec(&self.save(binary, by, &mut Descriptors::default())?)?;
+        let argv = [binary.to_string_lossy().into_owned(), "verify-handover".into()];
+        let ran = self.processes.run(&argv, rehearsal, VERIFY_TIMEOUT).await;
+        let (exit, stderr) = ran.with_context(|| format!("cannot run {}", binary.display()))?;
+        let said = String::from_utf8_lossy(&stderr);
+        match said.trim() {
+            said if said.ends_with(handover::ACCEPTED) => Ok(()),
+            "" => bail!("{} is not a working mcpwarden: asked to check the handover, it {exit}", binary.display()),
+            said => bail!("{} refused to take over:\n{said}", binary.display()),
+        }
+    }
+
+    fn save(&self, binary: &Path, by: &Text, descriptors: &mut Descriptors) -> io::Result<Handover<Box<RawValue>>> {
+        Ok(Handover {
+            version: handover::VERSION,
+            by: by.clone(),
+            binary: binary.to_owned(),
+            config_path: self.config_path.clone(),
+            config_source: self.supervisor.config().source.clone(),
+            state_dir: self.state.path().to_owned(),
+            identity: self.identity.clone(),
+            lock: descriptors.keep(&self.lock)?,
+            processes: self.processes.save(descriptors)?,
+            supervisor: self.supervisor.save(descriptors)?,
+            gateway: self.gateway.save(descriptors)?,
+            control: self.control.save(descriptors)?,
+            descriptors: Vec::new(),
+        })
+    }
+
+    /// Not async, so that nothing can change between the save and the `exec`.
+    fn exec(&self, binary: &Path, by: &Text) -> anyhow::Result<Infallible> {
+        let mut descriptors = Descriptors::default();
+        let mut handover = self.save(binary, by, &mut descriptors).context("cannot save the state")?;
+        handover.descriptors = descriptors.bequeath()?;
+        let mut file = File::from(memfd_create("mcpwarden handover", MemfdFlags::empty())?);
+        file.write_all(&serde_json::to_vec(&handover)?)?;
+        let path = CString::new(binary.as_os_str().as_bytes())?;
+        // Unlike `Command::exec`, this leaves our signal dispositions alone if it fails.
+        let argv = [path.as_c_str(), c"resume", &CString::new(file.as_raw_fd().to_string())?];
+        nix::unistd::execv(&path, &argv).with_context(|| format!("cannot run {}", binary.display()))
+    }
+}

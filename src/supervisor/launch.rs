@@ -1,0 +1,158 @@
+//! From a server's settings to a running process and a place to connect to.
+
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::task::{JoinSet, spawn_blocking};
+use tokio::time::{sleep, timeout};
+use url::Url;
+
+use super::log::{Log, Output};
+use crate::config::{self, Place, Program, Resolved};
+use crate::paths::StateDir;
+use crate::process::{self, Processes, Spec, Tree};
+use crate::snapshot::register_secret;
+use crate::upstream::{self, Credentials, Fault, Link, LinkError, Options, Sink, Target};
+
+/// A process that has closed its stdout is usually about to exit, and its status is worth this wait.
+const EXIT_WAIT: Duration = Duration::from_millis(250);
+const FIRST_CONNECT_GAP: Duration = Duration::from_millis(20);
+const LONGEST_CONNECT_GAP: Duration = Duration::from_millis(500);
+
+/// A server whose variables are expanded and whose program has been found.
+pub struct Prepared {
+    spec: Option<Spec>,
+    remote: Option<(Url, Credentials)>,
+}
+
+pub enum Endpoint {
+    Once(Target),
+    /// A process of ours, which may not be listening yet. Each attempt to reach it gets `patience`.
+    Awaited {
+        url: Url,
+        credentials: Credentials,
+        patience: Duration,
+    },
+}
+
+/// A process tree of ours, and its pipes that no link has.
+pub struct Child {
+    pub tree: Tree,
+    /// Of a server that is reached over the network, since many take a closed stdin as the sign to exit.
+    pub stdin: Mutex<Option<OwnedFd>>,
+    pub outputs: Vec<Arc<Output>>,
+    log: Arc<Log>,
+    /// Lines up to this one are from earlier lives.
+    log_start: u64,
+    _readers: JoinSet<()>,
+}
+
+fn resolve(settings: &config::Server, place: &Place) -> Result<Resolved, String> {
+    let resolved = settings.launch.resolve(place)?;
+    resolved.secrets.iter().for_each(|secret| register_secret(secret));
+    Ok(resolved)
+}
+
+fn locate(Program { command, args, env, cwd }: Program) -> Result<Spec, String> {
+    let path = env.get(std::ffi::OsStr::new("PATH")).map(|path| path.as_os_str());
+    Ok(Spec { program: process::locate(&command, path, cwd.as_deref())?, args, env, cwd })
+}
+
+pub async fn prepare(
+    name: &str,
+    settings: Arc<config::Server>,
+    place: Place,
+    state_dir: &StateDir,
+) -> Result<Prepared, String> {
+    let oauth_file = upstream::oauth_file(&state_dir.credentials(), name);
+    let work = move || {
+        let Resolved { program, remote, .. } = resolve(&settings, &place)?;
+        let reread = move || Some(resolve(&settings, &place).ok()?.remote?.headers);
+        let remote = remote.map(|to| (to.url, Credentials::new(to.headers, reread, oauth_file, register_secret)));
+        Ok(Prepared { spec: program.map(locate).transpose()?, remote })
+    };
+    spawn_blocking(work).await.map_err(|error| error.to_string())?
+}
+
+impl Prepared {
+    pub fn launch(self, processes: &Processes, log: Arc<Log>) -> Result<(Option<Child>, Endpoint), String> {
+        let Some(spec) = &self.spec else { return Ok((None, self.into_endpoint(Duration::MAX)?)) };
+        let (tree, pipes) = processes.spawn(spec).map_err(|error| error.to_string())?;
+        let (child, endpoint) = if self.remote.is_some() {
+            let child = Child::new(tree, Some(pipes.stdin), vec![pipes.stdout, pipes.stderr], log);
+            (child, self.into_endpoint(Duration::MAX)?)
+        } else {
+            let target = Target::Stdio { stdin: pipes.stdin, stdout: pipes.stdout };
+            (Child::new(tree, None, vec![pipes.stderr], log), Endpoint::Once(target))
+        };
+        Ok((Some(child), endpoint))
+    }
+
+    pub fn into_endpoint(self, patience: Duration) -> Result<Endpoint, String> {
+        let (url, credentials) = self.remote.ok_or("it has no url to connect to")?;
+        Ok(match self.spec {
+            Some(_) => Endpoint::Awaited { url, credentials, patience },
+            None => Endpoint::Once(Target::Remote { url, credentials }),
+        })
+    }
+}
+
+impl Endpoint {
+    pub fn is_stdio(&self) -> bool {
+        matches!(self, Self::Once(Target::Stdio { .. }))
+    }
+
+    /// May try for ever: the caller bounds it.
+    pub async fn open(self, options: Options, sink: Sink) -> Result<Link, LinkError> {
+        let (url, credentials, patience) = match self {
+            Self::Once(target) => return Link::open(target, options, sink).await,
+            Self::Awaited { url, credentials, patience } => (url, credentials, patience),
+        };
+        let mut gap = FIRST_CONNECT_GAP;
+        loop {
+            let target = Target::Remote { url: url.clone(), credentials: credentials.clone() };
+            match timeout(patience, Link::open(target, options.clone(), sink.clone())).await {
+                Ok(Err(LinkError { fault: Fault::Unreachable | Fault::Lost | Fault::ServerError, .. })) | Err(_) => {}
+                Ok(result) => return result,
+            }
+            sleep(gap).await;
+            gap = (gap * 2).min(LONGEST_CONNECT_GAP);
+        }
+    }
+}
+
+impl Child {
+    pub fn new(tree: Tree, stdin: Option<OwnedFd>, pipes: Vec<OwnedFd>, log: Arc<Log>) -> Self {
+        let watch = |pipe| Output::new(pipe, log.clone()).map_err(|error| log.add_line(error.to_string().as_bytes()));
+        let outputs: Vec<_> = pipes.into_iter().flat_map(watch).map(Arc::new).collect();
+        let _readers = outputs.iter().map(|output| output.clone().drain()).collect();
+        Self { tree, stdin: Mutex::new(stdin), outputs, log_start: log.newest(), log, _readers }
+    }
+
+    pub async fn exit_or(&self, otherwise: &str) -> String {
+        let exit = timeout(EXIT_WAIT, self.tree.exited()).await;
+        exit.map_or_else(|_| otherwise.to_owned(), |exit| exit.to_string())
+    }
+
+    /// A cause, followed by the end of what this process wrote to its log.
+    pub fn with_last_words(&self, cause: &str) -> String {
+        self.outputs.iter().for_each(|output| output.catch_up());
+        match self.log.last_words(self.log_start) {
+            Some(words) => format!("{cause}; stderr: {words}"),
+            None => cause.to_owned(),
+        }
+    }
+
+    /// Its link, if that holds its stdin, has been closed.
+    pub async fn end(&self, grace: Duration) {
+        let stdin = self.stdin.lock().take();
+        match stdin.map(drop) {
+            // A network server is not bound to watch its stdin, so waiting on that alone would be time lost.
+            Some(()) => self.tree.terminate(grace).await,
+            None => self.tree.end(grace).await,
+        }
+        self.outputs.iter().for_each(|output| output.catch_up());
+    }
+}

@@ -1,0 +1,235 @@
+//! Starts, stops and probes servers as the policy says, and publishes what it sees. It never reads an agent's message.
+
+mod commands;
+mod connection;
+mod driver;
+mod journal;
+mod launch;
+mod listing;
+mod log;
+mod measure;
+mod permit;
+mod publish;
+mod queries;
+mod runner;
+mod saved;
+mod state;
+mod trial;
+
+use std::sync::{Arc, OnceLock};
+
+use chrono::Utc;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+pub use self::journal::Observer;
+pub use self::listing::Unlisted;
+pub use self::permit::{AgentGuard, Call, Lease, Permit, Verdict};
+pub use self::saved::Saved;
+use self::state::State;
+pub use self::trial::trial;
+use crate::catalog::Catalogs;
+use crate::clock;
+use crate::config::{Caps, Config};
+use crate::paths::StateDir;
+pub use crate::policy::{CallKind, Room};
+use crate::process::{self, Processes};
+use crate::snapshot::{Event, Identity, InstanceKey, Moment, Snapshot, register_secret};
+use crate::stats::Totals;
+use crate::store::{Loaded, Store};
+use crate::upstream::Link;
+use crate::wire::Message;
+
+/// Whoever speaks to agents. It is called with no lock held, in the order in which things happen.
+pub trait Listener: Send + Sync {
+    /// What to declare to a legacy server in its handshake.
+    fn capabilities(&self, key: &InstanceKey) -> serde_json::Value;
+    /// A link is ready: a new one, one whose session was renewed, or one that came through an upgrade.
+    fn linked(&self, key: &InstanceKey, link: &Link);
+    /// A notification or request that belongs to no call.
+    fn heard(&self, key: &InstanceKey, link: &Link, message: Message);
+    fn unlinked(&self, key: &InstanceKey);
+    fn credential_changed(&self, key: &InstanceKey);
+}
+
+/// What a supervisor is made from.
+pub struct Parts {
+    pub config: Arc<Config>,
+    pub identity: Identity,
+    pub state_dir: StateDir,
+    pub processes: Processes,
+    pub store: Store,
+    pub loaded: Loaded,
+    pub observer: Observer,
+}
+
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+struct Shared {
+    state: Mutex<State>,
+    /// Wakes the driver: there are orders, or the earliest deadline has moved earlier.
+    work: Notify,
+    /// Wakes the publisher.
+    changed: Notify,
+    /// Asks for a measurement of memory ahead of its turn.
+    measure_soon: Notify,
+    config: watch::Sender<Arc<Config>>,
+    snapshots: watch::Sender<Snapshot>,
+    catalogs: Catalogs,
+    listener: OnceLock<Arc<dyn Listener>>,
+    identity: Identity,
+    state_dir: StateDir,
+    processes: Processes,
+    store: Store,
+}
+
+fn caps(config: &Config) -> Caps {
+    config.fleet.caps(process::host_memory())
+}
+
+impl Handle {
+    /// Nothing starts until `run`.
+    pub fn new(mut parts: Parts) -> Self {
+        let holds = std::mem::take(&mut parts.loaded.holds);
+        let handle = Self::assemble(parts);
+        let (config, wall) = (handle.config(), Utc::now());
+        let caps = caps(&config);
+        handle.with(|state, now| {
+            for hold in holds {
+                let since = now - (wall - hold.at).to_std().unwrap_or_default();
+                let ends = hold.until.map(|until| now + (until - wall).to_std().unwrap_or_default());
+                state.policy.restore_hold(hold, since, ends);
+            }
+            state.policy.configure(now, &config, caps);
+        });
+        handle
+    }
+
+    fn assemble(parts: Parts) -> Self {
+        let Parts { config, identity, state_dir, processes, store, loaded, observer } = parts;
+        config.secrets.iter().for_each(|secret| register_secret(secret));
+        let catalogs = Catalogs::default();
+        catalogs.load(loaded.catalogs);
+        let journal = journal::Journal::new(store.clone(), loaded.next_seq, loaded.recent, observer);
+        Self(Arc::new(Shared {
+            state: Mutex::new(State::new(journal)),
+            work: Notify::new(),
+            changed: Notify::new(),
+            measure_soon: Notify::new(),
+            config: watch::Sender::new(config),
+            snapshots: watch::Sender::default(),
+            catalogs,
+            listener: OnceLock::new(),
+            identity,
+            state_dir,
+            processes,
+            store,
+        }))
+    }
+
+    /// Starts the supervisor's own tasks, which last as long as the runtime.
+    pub fn run(&self) {
+        self.greet_inherited_links();
+        self.publish();
+        tokio::spawn(self.clone().drive());
+        tokio::spawn(self.clone().keep_publishing());
+        tokio::spawn(self.clone().keep_measuring());
+        tokio::spawn(self.clone().keep_storing_catalogs());
+    }
+
+    /// The one way to change the state: under its lock, and followed by what the change asks for.
+    fn with<T>(&self, change: impl FnOnce(&mut State, Moment) -> T) -> T {
+        let mut state = self.0.state.lock();
+        let result = change(&mut state, clock::now());
+        if state.take_up_actions() {
+            self.0.work.notify_one();
+        }
+        if !std::mem::replace(&mut state.unpublished, true) {
+            self.0.changed.notify_one();
+        }
+        result
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.0.config.borrow().clone()
+    }
+
+    pub fn reconfigured(&self) -> watch::Receiver<Arc<Config>> {
+        self.0.config.subscribe()
+    }
+
+    pub fn snapshots(&self) -> watch::Receiver<Snapshot> {
+        self.0.snapshots.subscribe()
+    }
+
+    /// The one last published.
+    pub fn snapshot(&self) -> Snapshot {
+        self.0.snapshots.borrow().clone()
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.0.state.lock().stats.totals()
+    }
+
+    pub fn catalogs(&self) -> &Catalogs {
+        &self.0.catalogs
+    }
+
+    pub fn record(&self, event: Event) {
+        self.with(|state, _| state.record(event));
+    }
+
+    pub fn set_listener(&self, listener: Arc<dyn Listener>) {
+        self.0.listener.get_or_init(|| listener);
+    }
+
+    fn tell_listener(&self, tell: impl FnOnce(&dyn Listener)) {
+        if let Some(listener) = self.0.listener.get() {
+            tell(listener.as_ref());
+        }
+    }
+
+    /// Puts a new config in force.
+    pub fn reconfigure(&self, config: Arc<Config>) {
+        config.secrets.iter().for_each(|secret| register_secret(secret));
+        let (old, caps) = (self.0.config.send_replace(config.clone()), caps(&config));
+        for (name, server) in &old.servers {
+            if config.servers.get(name).is_none_or(|new| new.launch != server.launch) {
+                self.catalogs().forget_server(name);
+            }
+        }
+        self.with(|state, now| {
+            let removed = old.servers.keys().filter(|name| !config.servers.contains_key(*name));
+            removed.for_each(|name| state.stats.forget_server(name));
+            state.policy.configure(now, &config, caps);
+        });
+    }
+
+    /// Ends the calls in flight, and returns when every server's tree is gone.
+    pub async fn shut_down(&self) {
+        self.with(|state, now| state.policy.shut_down(now));
+        self.until(|state| state.policy.is_at_rest()).await;
+    }
+
+    /// Returns when no call waits or is in flight.
+    pub async fn calls_finished(&self) {
+        self.until(|state| state.policy.open_calls() == 0).await;
+    }
+
+    /// Returns when no server is in the middle of starting.
+    pub async fn starts_finished(&self) {
+        self.until(|state| !state.policy.is_starting_any()).await;
+    }
+
+    pub fn open_calls(&self) -> usize {
+        self.0.state.lock().policy.open_calls()
+    }
+
+    /// Polls, so that the path of a call need tell nobody of its end.
+    async fn until(&self, condition: impl Fn(&State) -> bool) {
+        while !condition(&self.0.state.lock()) {
+            tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+        }
+    }
+}
