@@ -80,7 +80,8 @@ impl Daemon {
         let (supervisor, alerter) =
             foundation.supervise(config, |parts| Handle::resume(parts, handover.supervisor, descriptors));
         let gateway = Gateway::start(supervisor.clone(), &foundation.state, Some((handover.gateway, descriptors)))?;
-        let (daemon, requests) = foundation.open(supervisor, alerter, gateway, Some((handover.control, descriptors)))?;
+        let (daemon, requests) =
+            foundation.open(supervisor, alerter, gateway, Some((handover.control, descriptors)))?;
         daemon.supervisor.record(Event::new(EventKind::Upgraded, upgraded).by(Some(handover.by.clone())));
         // The file was checked by this binary a moment ago. If it has been spoilt since, the old config stays.
         if let Some(edited) = load_config(&daemon.config_path).ok().filter(|new| new.source != handover.config_source) {
@@ -99,9 +100,12 @@ impl Foundation {
         let recorder = Arc::new(OnceLock::<Handle>::new());
         let warn = {
             let recorder = recorder.clone();
-            move |warning: String| recorder.get().map_or((), |handle| handle.record(Event::new(EventKind::Warning, warning)))
+            move |warning: String| {
+                recorder.get().map_or((), |handle| handle.record(Event::new(EventKind::Warning, warning)))
+            }
         };
-        let alerter = Alerter::start(config.alerts.clone(), self.identity.host.clone(), self.processes.clone(), warn.clone());
+        let alerter =
+            Alerter::start(config.alerts.clone(), self.identity.host.clone(), self.processes.clone(), warn.clone());
         let (log, alerts) = (self.log.clone(), alerter.clone());
         let supervisor = make(Parts {
             config: Arc::new(config),
@@ -133,7 +137,18 @@ impl Foundation {
         let (snapshots, configs) = (supervisor.snapshots(), supervisor.reconfigured());
         let control = control::Server::start(snapshots, commander.clone(), configs, &state, inherited)?;
         let daemon = Daemon {
-            config_path, state, binary, identity, lock, log, processes, alerter, supervisor, gateway, control, commander,
+            config_path,
+            state,
+            binary,
+            identity,
+            lock,
+            log,
+            processes,
+            alerter,
+            supervisor,
+            gateway,
+            control,
+            commander,
         };
         Ok((daemon, requests))
     }

@@ -16,7 +16,8 @@ impl Lock {
     pub fn take(state: &StateDir) -> anyhow::Result<(Self, Option<u32>)> {
         let path = state.lock_file();
         let cannot = || format!("cannot lock {}", path.display());
-        let file = File::options().read(true).write(true).create(true).truncate(false).open(&path).with_context(cannot)?;
+        let file =
+            File::options().read(true).write(true).create(true).truncate(false).open(&path).with_context(cannot)?;
         let locked = file.try_lock();
         let pid = read_to_string(&file).ok().and_then(|text| text.trim().parse().ok());
         match locked {

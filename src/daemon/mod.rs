@@ -24,7 +24,9 @@ use crate::gateway::Gateway;
 use crate::observe::Alerter;
 use crate::paths::StateDir;
 use crate::process::{self, Processes};
-use crate::snapshot::{Answer, Command, Commander, Event, EventKind, Failure, Identity, Reply, Request, Snapshot, Text};
+use crate::snapshot::{
+    Answer, Command, Commander, Event, EventKind, Failure, Identity, Reply, Request, Snapshot, Text,
+};
 use crate::{control, supervisor};
 
 /// Reloads and upgrades that wait for their turn.
