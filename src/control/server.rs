@@ -1,5 +1,7 @@
 //! Listens on the control sockets, and hands each connection to a task of its own.
 
+use std::collections::BTreeMap;
+use std::fs;
 use std::future::poll_fn;
 use std::io::{self, Write};
 use std::os::unix::net;
@@ -8,11 +10,13 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::future::join_all;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::watch;
-use tokio::task::JoinSet;
-use tokio_util::sync::CancellationToken;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::access::Credentials;
 use super::connection;
@@ -35,9 +39,16 @@ pub struct Saved {
 }
 
 pub struct Server {
-    listeners: Vec<(PathBuf, Arc<UnixListener>)>,
-    accepting: JoinSet<()>,
+    own_socket: PathBuf,
+    doors: Mutex<BTreeMap<PathBuf, Door>>,
     shared: Arc<Shared>,
+}
+
+/// One socket. Dropping it stops the accepting, and leaves its connections be.
+struct Door {
+    listener: Arc<UnixListener>,
+    task: JoinHandle<()>,
+    _open: DropGuard,
 }
 
 pub(super) struct Shared {
@@ -57,40 +68,60 @@ impl Server {
         state: &StateDir,
         inherited: Option<(Saved, &mut Descriptors)>,
     ) -> io::Result<Self> {
-        let mut inherited = inherited.map_or(Ok(Vec::new()), |(saved, descriptors)| saved.open(descriptors))?;
-        // A file has one group and [control] names two, so the peer's credentials alone guard the shared socket.
-        let for_others = config.borrow().control.socket.clone().map(|path| (path, 0o666));
-        let own = Some((state.control_socket(), 0o600)).filter(|own| for_others.as_ref().is_none_or(|o| o.0 != own.0));
-        let mut listeners = Vec::new();
-        for (path, mode) in for_others.into_iter().chain(own) {
-            let kept = inherited.extract_if(.., |(was, _)| *was == path).next();
-            let listener = kept.map_or_else(|| paths::bind(&path, mode, None), |(_, listener)| Ok(listener))?;
-            listener.set_nonblocking(true)?;
-            listeners.push((path, Arc::new(UnixListener::from_std(listener)?)));
-        }
         let shared = Arc::new(Shared::new(snapshots, commander, config));
-        let accepting = listeners.iter().map(|(_, listener)| accept_all(listener.clone(), shared.clone())).collect();
-        Ok(Self { listeners, accepting, shared })
+        let mut doors = BTreeMap::new();
+        if let Some((saved, descriptors)) = inherited {
+            for (path, slot) in saved.listeners {
+                doors.insert(path, Door::open(descriptors.take(slot)?.into(), &shared)?);
+            }
+        }
+        let server = Self { own_socket: state.control_socket(), doors: Mutex::new(doors), shared };
+        if server.doors.lock().is_empty() {
+            server.follow_config()?;
+        }
+        Ok(server)
+    }
+
+    /// Listens where the config in force says. If a new socket cannot be made, the old one stays.
+    pub fn follow_config(&self) -> io::Result<()> {
+        // A file has one group and [control] names two, so the peer's credentials alone guard the shared socket.
+        let for_others = self.shared.config.borrow().control.socket.clone().map(|path| (path, 0o666));
+        let wanted: BTreeMap<_, _> = for_others.into_iter().chain([(self.own_socket.clone(), 0o600)]).collect();
+        let mut doors = self.doors.lock();
+        for (path, &mode) in &wanted {
+            if !doors.contains_key(path) {
+                doors.insert(path.clone(), Door::open(paths::bind(path, mode, None)?, &self.shared)?);
+            }
+        }
+        for (path, _) in doors.extract_if(.., |path, _| !wanted.contains_key(path)) {
+            let _ = fs::remove_file(path);
+        }
+        Ok(())
     }
 
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Saved> {
-        let kept = self.listeners.iter().map(|(path, listener)| Ok((path.clone(), descriptors.keep(listener)?)));
-        Ok(Saved { listeners: kept.collect::<io::Result<_>>()? })
+        let keep = |(path, door): (&PathBuf, &Door)| Ok((path.clone(), descriptors.keep(&door.listener)?));
+        Ok(Saved { listeners: self.doors.lock().iter().map(keep).collect::<io::Result<_>>()? })
     }
 
     /// Removes the sockets, and lets the answers that are ready leave.
     pub async fn shutdown(self) {
-        for (path, _) in &self.listeners {
-            let _ = std::fs::remove_file(path);
-        }
+        let close = |(path, door): (PathBuf, Door)| {
+            let _ = fs::remove_file(path);
+            door.task
+        };
+        let last_answers = join_all(self.doors.into_inner().into_iter().map(close));
         self.shared.closing.cancel();
-        let _ = tokio::time::timeout(FAREWELL, self.accepting.join_all()).await;
+        let _ = tokio::time::timeout(FAREWELL, last_answers).await;
     }
 }
 
-impl Saved {
-    fn open(self, descriptors: &mut Descriptors) -> io::Result<Vec<(PathBuf, net::UnixListener)>> {
-        self.listeners.into_iter().map(|(path, slot)| Ok((path, descriptors.take(slot)?.into()))).collect()
+impl Door {
+    fn open(listener: net::UnixListener, shared: &Arc<Shared>) -> io::Result<Self> {
+        listener.set_nonblocking(true)?;
+        let (listener, closed) = (Arc::new(UnixListener::from_std(listener)?), CancellationToken::new());
+        let task = tokio::spawn(accept_all(listener.clone(), closed.clone(), shared.clone()));
+        Ok(Self { listener, task, _open: closed.drop_guard() })
     }
 }
 
@@ -112,9 +143,9 @@ impl Shared {
     }
 }
 
-async fn accept_all(listener: Arc<UnixListener>, shared: Arc<Shared>) {
+async fn accept_all(listener: Arc<UnixListener>, closed: CancellationToken, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
-    while let Some(accepted) = shared.closing.run_until_cancelled(accept(&listener, &shared.reserve)).await {
+    while let Some(accepted) = closed.run_until_cancelled(accept(&listener, &shared.reserve)).await {
         while connections.try_join_next().is_some() {}
         match accepted {
             Ok(stream) => drop(admit(stream, &shared, &mut connections)),
@@ -122,6 +153,7 @@ async fn accept_all(listener: Arc<UnixListener>, shared: Arc<Shared>) {
         }
         tokio::task::yield_now().await;
     }
+    drop(listener);
     while connections.join_next().await.is_some() {}
 }
 

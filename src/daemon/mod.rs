@@ -152,6 +152,7 @@ impl Daemon {
         }
         self.alerter.configure(config.alerts.clone());
         self.supervisor.reconfigure(Arc::new(config));
+        differences.extend(self.control.follow_config().err().map(|error| format!("warning: {error}")));
         self.supervisor.record(Event::new(EventKind::Reloaded, differences.join("; ")).by(Some(by)));
         differences.into_iter().map(Text::from).collect()
     }

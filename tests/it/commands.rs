@@ -253,3 +253,18 @@ fn operators_are_answered_when_descriptors_have_run_out() {
     warden.command(&["stop"]);
     assert!(warden.process.wait().success());
 }
+
+#[test]
+fn a_reload_moves_the_socket_for_other_accounts() {
+    let lab = Lab::new();
+    let control = |name| format!("[control]\nsocket = {:?}\nviewers = \"root\"", lab.path(name));
+    let warden = lab.serve(&control("old"));
+    lab.configure(&control("new"));
+    warden.command(&["--socket", "old", "reload"]);
+    warden.command(&["--socket", "new", "status"]);
+    assert!(!lab.path("old").exists());
+
+    lab.configure(&control("config.toml"));
+    assert!(warden.command(&["reload"]).contains("cannot listen"));
+    warden.command(&["--socket", "new", "status"]);
+}
