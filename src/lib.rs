@@ -36,3 +36,5 @@ pub mod process;
 pub mod stats;
 
 pub mod store;
+
+pub mod import;

@@ -1,10 +1,121 @@
 //! `mcpwarden check`.
 
-use super::Context;
+use std::path::{Path, PathBuf};
+
+use anyhow::bail;
+use futures_util::{StreamExt, stream};
+
+use super::{Context, block_on, output};
+use crate::config::{self, Config, Server};
+use crate::process::{self, Processes};
+use crate::snapshot::units::count;
+use crate::snapshot::{Command, Failure, Reply, Text};
+use crate::supervisor;
+
+/// The copies are outside the fleet's cap, so there are few of them.
+const TRIALS_AT_ONCE: usize = 4;
 
 #[derive(Debug, clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// The servers to try [default: all that are enabled]
+    #[arg(value_name = "NAME")]
+    servers: Vec<String>,
 
-pub fn run(_args: Args, _context: &Context) -> anyhow::Result<()> {
-    todo!()
+    /// Only validate the file, and start nothing
+    #[arg(long, conflicts_with = "servers")]
+    config_only: bool,
+}
+
+/// A server to try, and the agent's folder to try it in if it has an instance for each.
+pub struct Trial<'a> {
+    pub name: &'a str,
+    pub server: &'a Server,
+    pub folder: Option<PathBuf>,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
+    let path = context.config_path()?;
+    let config = config::inspect(&path)?;
+    let trials = chosen(&args.servers, &config)?;
+    block_on(async {
+        // A supervisor has an environment and limits of its own, against which it judges the file.
+        if !is_supervised(context, &path).await? {
+            config::load(&path)?.pins_fit(process::host_memory()).map_err(Failure::misuse)?;
+        }
+        output::line(Text::new(format!("{} is valid: {}", path.display(), count(config.servers.len(), "server"))))?;
+        config.warnings().iter().try_for_each(|warning| output::line(format_args!("warning: {warning}")))?;
+        if args.config_only || trials.is_empty() {
+            return Ok(());
+        }
+        match try_all(context, &trials).await?.len() {
+            0 => Ok(()),
+            failed => bail!("{failed} of {} failed", count(trials.len(), "server")),
+        }
+    })
+}
+
+fn chosen<'a>(names: &[String], config: &'a Config) -> Result<Vec<Trial<'a>>, Failure> {
+    if let Some(unknown) = names.iter().find(|name| !config.servers.contains_key(name.as_str())) {
+        let known: Vec<&str> = config.servers.keys().map(|name| &**name).collect();
+        return Err(Failure::misuse(format!("the config has no server {unknown}; it has: {}", known.join(", "))));
+    }
+    let is_chosen = |name: &str, server: &Server| match names {
+        [] => server.enabled,
+        named => named.iter().any(|named| named == name),
+    };
+    let servers = config.servers.iter().filter(|(name, server)| is_chosen(name, server));
+    Ok(servers.map(|(name, server)| Trial { name, server, folder: std::env::current_dir().ok() }).collect())
+}
+
+/// Whether a supervisor runs, and from this very file.
+pub async fn is_supervised(context: &Context, path: &Path) -> anyhow::Result<bool> {
+    let is_same = |theirs: &Path| theirs.canonicalize().ok() == path.canonicalize().ok();
+    Ok(context.running().await?.is_some_and(|client| is_same(Path::new(client.snapshot().config_path.as_str()))))
+}
+
+/// Reports on each server as its trial ends, and returns the names of those that failed.
+pub async fn try_all<'a>(context: &Context, trials: &[Trial<'a>]) -> anyhow::Result<Vec<&'a str>> {
+    let own = if is_supervised(context, &context.config_path()?).await? { None } else { Some(Processes::start()?) };
+    let whose = if own.is_some() { "this shell's" } else { "the running supervisor's" };
+    output::line(format_args!("Trying {} in {whose} environment", count(trials.len(), "server")))?;
+
+    let width = trials.iter().map(|trial| trial.name.len()).max().unwrap_or_default();
+    let attempts = trials.iter().enumerate().map(async |(index, trial)| {
+        output::note(format_args!("  [{}/{}] {} ...", index + 1, trials.len(), trial.name));
+        (trial, attempt(context, trial, own.as_ref()).await)
+    });
+    let (mut outcomes, mut failed) = (stream::iter(attempts).buffer_unordered(TRIALS_AT_ONCE), Vec::new());
+    while let Some((trial, outcome)) = outcomes.next().await {
+        match outcome? {
+            Ok(found) => output::line(format_args!("  ok      {:width$}  {}", trial.name, Text::new(found)))?,
+            Err(problem) => {
+                output::line(format_args!("  FAILED  {:width$}  {}", trial.name, Text::new(&problem)))?;
+                output::line(format_args!("          {:width$}  {}", "", Text::new(remedy(trial, &problem))))?;
+                failed.push(trial.name);
+            }
+        }
+    }
+    if let Some(processes) = &own {
+        processes.shutdown().await;
+    }
+    Ok(failed)
+}
+
+/// The inner result is the server's; the outer one says that it could not be tried at all.
+async fn attempt(context: &Context, trial: &Trial<'_>, own: Option<&Processes>) -> anyhow::Result<Result<String, String>> {
+    if let Some(processes) = own {
+        return Ok(supervisor::trial(trial.name, trial.server, trial.folder.as_deref(), &context.state()?, processes).await);
+    }
+    let Some(mut client) = context.running().await? else { bail!("the supervisor stopped during the check") };
+    match client.ask(Command::Check { server: trial.name.into(), folder: trial.folder.clone() }).await {
+        Ok(Reply::Done(lines)) => Ok(Ok(lines.join("; "))),
+        Ok(_) => Err(super::wrong_reply()),
+        Err(failure) if failure.misuse => Err(failure.into()),
+        Err(failure) => Ok(Err(failure.lines.join("; "))),
+    }
+}
+
+fn remedy(trial: &Trial, problem: &str) -> String {
+    let _ = (trial, problem);
+    String::new()
 }

@@ -165,7 +165,7 @@ pub fn check_header_value(value: &str) -> Result<(), String> {
 }
 
 /// Guarded like the config, since a variable such as PATH decides what runs.
-fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, String> {
+pub fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, String> {
     let text = file::read_guarded(path).map_err(|error| format!("cannot use {}: {error}", path.display()))?;
     let text = format!("{}\n", text.trim_start_matches('\u{feff}'));
     dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(|error| {

@@ -26,7 +26,7 @@ use entry::{Entry, Source};
 pub use error::ConfigError;
 pub use file::{line_at, read_text};
 pub use filter::ToolFilter;
-pub use launch::{Place, Program, Remote, Resolved, is_passed_on};
+pub use launch::{Place, Program, Remote, Resolved, is_passed_on, read_env_file};
 pub use settings::*;
 pub use units::{parse_duration, parse_size};
 pub use values::{MAX_NAME_LENGTH, is_name_character};

@@ -1,0 +1,116 @@
+//! Writing what was found into our config, and saying what became of each entry.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+use super::{say, short};
+use crate::config::Server;
+use crate::import::{Fate, Finding, OurConfig, Plan, shell};
+use crate::snapshot::units::{count, duration};
+
+/// What one server takes from the shell.
+struct Needs<'a> {
+    server: &'a str,
+    set: BTreeMap<String, String>,
+    unset: Vec<String>,
+    saved_in: Option<PathBuf>,
+}
+
+pub fn run(plan: &Plan, ours: &mut OurConfig, save_env: bool) -> anyhow::Result<()> {
+    let adds_process = plan.additions.values().any(|added| added.draft.identity.contains_key("command"));
+    let path_kept = match std::env::var("PATH") {
+        Ok(path) if adds_process => ours.offer_path(&path)?,
+        _ => false,
+    };
+    ours.add(&plan.additions)?;
+    let mut needs = needs(plan, ours);
+    for needs in needs.iter_mut().filter(|needs| save_env && !needs.set.is_empty()) {
+        needs.saved_in = Some(shell::save(ours, needs.server, &needs.set)?);
+    }
+    ours.save()?;
+
+    report_findings(plan, ours)?;
+    match plan.additions.len() {
+        0 => say(format!("\nNo server to add to {}.", short(&ours.path)))?,
+        added => say(format!("\nAdded {} to {}.", count(added, "server"), short(&ours.path)))?,
+    }
+    if path_kept {
+        say("Your PATH is now in [defaults], so that they start without a shell too.")?;
+    }
+    if adds_process {
+        say("As before, each agent gets its own process. To share one, remove that server's scope = \"client\".")?;
+    }
+    report_needs(&needs)
+}
+
+fn needs<'a>(plan: &'a Plan, ours: &OurConfig) -> Vec<Needs<'a>> {
+    let mut seen = BTreeSet::new();
+    let servers = plan.findings.iter().filter_map(|finding| Some((finding.server()?, finding.source)));
+    let needs = servers.filter(|(server, _)| seen.insert(*server)).filter_map(|(server, source)| {
+        let names = shell::needs(server, &ours.settings.servers.get(server)?.launch);
+        let set: BTreeMap<_, _> = names.iter().filter_map(|name| Some((name.clone(), shell::value(name, source)?))).collect();
+        let unset = names.iter().filter(|name| !set.contains_key(*name)).cloned().collect();
+        (!names.is_empty()).then_some(Needs { server, set, unset, saved_in: None })
+    });
+    needs.collect()
+}
+
+fn report_needs(needs: &[Needs]) -> anyhow::Result<()> {
+    if !needs.is_empty() {
+        say("\nThese servers take variables from the shell, which a supervisor under systemd does not have:")?;
+    }
+    for Needs { server, set, unset, saved_in } in needs {
+        let place = saved_in.as_ref().map(|path| format!(" (saved in {})", short(path))).unwrap_or_default();
+        let names = set.keys().map(|name| format!("{name}{place}"));
+        let names: Vec<_> = names.chain(unset.iter().map(|name| format!("{name} (not set here)"))).collect();
+        say(format!("  {server}: {}", names.join(", ")))?;
+    }
+    if needs.iter().any(|needs| needs.saved_in.is_none()) {
+        say("Where they are set, import with --save-env to keep them in an env_file (mode 0600) for each server.")?;
+    }
+    Ok(())
+}
+
+fn report_findings(plan: &Plan, ours: &OurConfig) -> anyhow::Result<()> {
+    for findings in plan.by_file() {
+        let Some(source) = findings.first().map(|finding| finding.source) else { continue };
+        say(format!("{}: {}", source.client.name, short(&source.path)))?;
+        for finding in findings {
+            describe(finding, ours).iter().try_for_each(|line| say(format!("  {}", line.replace('\n', " "))))?;
+        }
+    }
+    Ok(())
+}
+
+fn describe(finding: &Finding, ours: &OurConfig) -> Vec<String> {
+    let name = finding.name();
+    let (server, is_new, draft) = match &finding.fate {
+        Fate::Imported { server, is_new, draft } => (server, is_new, draft),
+        Fate::Mcpwarden => return vec![format!("= {name}: goes through mcpwarden already")],
+        Fate::Skipped(reason) => {
+            let line = finding.source.document.line_of(&finding.keys).map(|line| format!(" (line {line})"));
+            return vec![format!("! {name}{}: not imported: {reason}", line.unwrap_or_default())];
+        }
+    };
+    let Some(settings) = ours.settings.servers.get(server.as_str()) else { return Vec::new() };
+    let renamed = if server == name { String::new() } else { format!(" as {server}") };
+    let mut lines = vec![match is_new {
+        true => format!("+ {name}{renamed}: {}", summary(settings)),
+        false => format!("= {name}: in the config{renamed} already"),
+    }];
+    if !draft.left_behind.is_empty() {
+        lines.push(format!("    not carried over: {}", draft.left_behind.join(", ")));
+    }
+    if settings.call_timeout < draft.call_timeout {
+        let (ours, theirs) = (duration(settings.call_timeout), duration(draft.call_timeout));
+        lines.push(format!("    its call_timeout stays {ours}, though this client allows {theirs}"));
+    }
+    lines
+}
+
+fn summary(server: &Server) -> String {
+    let settings = server.describe().into_iter();
+    let launch = settings.filter(|(key, value)| ["command", "args", "url"].contains(&key.as_str()) && value != "[]");
+    let words: Vec<_> = launch.map(|(_, value)| value).chain((!server.enabled).then(|| "(disabled)".into())).collect();
+    words.join(" ")
+}

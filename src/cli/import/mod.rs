@@ -1,0 +1,86 @@
+//! `mcpwarden import`.
+
+mod add;
+mod point;
+mod undo;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context as _;
+use clap::builder::PossibleValuesParser;
+use etcetera::base_strategy::{BaseStrategy, Xdg};
+
+use super::{Context, output};
+use crate::import::{CLIENTS, Client, Folders, Ledger, OurConfig, Plan, Source};
+use crate::snapshot::{Failure, Text};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A client's config file [default: all that are found in your home and this project]
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+
+    /// Also point the clients at mcpwarden, for each server that passes its check
+    #[arg(long)]
+    apply: bool,
+
+    /// Give the clients their own entries back
+    #[arg(long, conflicts_with_all = ["apply", "save_env", "client"])]
+    undo: bool,
+
+    /// Save the variables that servers take from this shell, in a private file for each
+    #[arg(long)]
+    save_env: bool,
+
+    /// Whose file FILE is; without FILE, import this client only
+    #[arg(long, value_parser = PossibleValuesParser::new(CLIENTS.iter().map(|client| client.id)))]
+    client: Option<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
+    let state = context.state()?;
+    state.create().with_context(|| format!("cannot use {}", state.path().display()))?;
+    let mut ledger = Ledger::open(state.path())?;
+    if args.undo {
+        return undo::run(&args.files, context, &mut ledger);
+    }
+
+    let sources = sources(&args)?;
+    let mut ours = OurConfig::open(&context.config_path()?)?;
+    let plan = Plan::new(&sources, &ours);
+    add::run(&plan, &mut ours, args.save_env)?;
+    if args.apply {
+        point::run(&plan, &ours, !args.files.is_empty(), context, &mut ledger)
+    } else if plan.findings.iter().any(|finding| finding.server().is_some()) {
+        say("\nYour clients are unchanged. Add --apply to point them at mcpwarden; a running supervisor needs a `reload`.")
+    } else {
+        Ok(())
+    }
+}
+
+fn sources(args: &Args) -> anyhow::Result<Vec<Source>> {
+    let xdg = Xdg::new().context("this account has no home folder; set HOME")?;
+    let folders = Folders { home: xdg.home_dir().into(), settings: xdg.config_dir(), current: std::env::current_dir()? };
+    let client = args.client.as_deref().and_then(Client::by_id);
+    let sources = match &args.files[..] {
+        [] => Source::discover(client, &folders),
+        files => files.iter().map(|file| Source::named(file, client, &folders)).collect(),
+    };
+    let sources = sources.map_err(|error| Failure::misuse(format!("{error}\nNothing was imported.")))?;
+    let none = "found no client's config with servers, in your home or this project; name one: mcpwarden import FILE";
+    if sources.is_empty() { Err(Failure::failed(none).into()) } else { Ok(sources) }
+}
+
+/// Names in a client's file are anybody's text.
+fn say(text: impl AsRef<str>) -> anyhow::Result<()> {
+    match text.as_ref().split('\n').try_for_each(|line| output::line(Text::new(line))) {
+        // Losing the reader is no reason to stop between two files.
+        Err(error) if error.is::<output::Closed>() => Ok(()),
+        written => written,
+    }
+}
+
+fn short(path: &Path) -> String {
+    let below_home = std::env::home_dir().and_then(|home| Some(path.strip_prefix(home).ok()?.to_owned()));
+    below_home.map_or(path.to_owned(), |rest| Path::new("~").join(rest)).display().to_string()
+}

@@ -1,0 +1,26 @@
+//! Reading clients' configs into ours, pointing the clients at us, and pointing them back.
+
+mod apply;
+mod clients;
+mod command;
+mod disk;
+mod entry;
+mod ledger;
+mod ours;
+mod plan;
+pub mod shell;
+mod source;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod undo;
+mod variables;
+
+pub use apply::{Applied, Bridge, Redirect, apply};
+pub use clients::{CLIENTS, Client, Folders};
+pub use disk::is_tracked_by_git;
+pub use ledger::{Change, Ledger};
+pub use ours::OurConfig;
+pub use plan::{Fate, Finding, Plan};
+pub use source::{Source, Unreadable};
+pub use undo::{undo, withdraw};

@@ -1,0 +1,146 @@
+//! Adding to our own config. New servers are appended as text, so all that was there stays as it was.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use serde_json::{Value, json};
+
+use super::disk;
+use super::plan::Addition;
+use super::syntax::{Document, Members, Syntax, inline};
+use crate::config::template::escape;
+use crate::config::{self, Config};
+
+/// In the order in which they are written.
+pub const IDENTITY_KEYS: &[&str] =
+    &["command", "args", "cwd", "env", "env_file", "url", "headers", "allow_tools", "deny_tools"];
+
+/// Entries may hold secrets, so other accounts lose sight of a file that we add some to.
+const ALL_BUT_OTHERS: u32 = 0o770;
+
+pub struct OurConfig {
+    pub path: PathBuf,
+    pub settings: Config,
+    document: Document,
+    text_on_disk: Option<String>,
+}
+
+impl OurConfig {
+    pub fn open(path: &Path) -> anyhow::Result<Self> {
+        let text_on_disk = match config::read_guarded(path) {
+            Err(error) if error.is_missing() => None,
+            read => Some(read?),
+        };
+        let text = text_on_disk.clone().unwrap_or_else(|| format!("version = {}\n", config::VERSION));
+        let settings = config::inspect_text(&text, path)?;
+        Ok(Self { path: path.to_owned(), settings, document: Document::parse(Syntax::Toml, text)?, text_on_disk })
+    }
+
+    /// Each server's table as it is written, without `[defaults]`.
+    pub fn servers(&self) -> impl Iterator<Item = (&String, &Value)> {
+        self.document.table(&["servers".into()]).into_iter().flatten()
+    }
+
+    pub fn table(&self, server: &str) -> Option<&Members> {
+        self.document.table(&["servers".into(), server.into()])
+    }
+
+    /// Gives all servers this PATH, unless they have one. Says whether it did.
+    pub fn offer_path(&mut self, path: &str) -> anyhow::Result<bool> {
+        let (defaults, path) = (["defaults".to_owned(), "env".to_owned()], Value::from(escape(path)));
+        match self.document.table(&defaults) {
+            Some(env) if env.contains_key("PATH") => return Ok(false),
+            Some(_) => self.set(&defaults, "PATH", path)?,
+            None => self.append(&format!(
+                "\n# The PATH at the time of import, since a supervisor may start without a shell.\n[defaults.env]\n{}",
+                line("PATH", &path)
+            ))?,
+        }
+        Ok(true)
+    }
+
+    pub fn add(&mut self, additions: &BTreeMap<String, Addition>) -> anyhow::Result<()> {
+        self.append(&additions.iter().map(|(name, addition)| block(name, addition)).collect::<String>())
+    }
+
+    pub fn use_env_file(&mut self, server: &str) -> anyhow::Result<()> {
+        self.set(&["servers".into(), server.into()], "env_file", env_file(server).into())
+    }
+
+    /// Takes out a server's table, and the comment that an import put above it.
+    pub fn remove(&mut self, server: &str) -> anyhow::Result<()> {
+        let text = &self.document.text;
+        let table = self.document.text_of(&["servers".into(), server.into()]);
+        let (before, after) = table.and_then(|table| text.split_once(table)).context("its table cannot be found")?;
+        let origin = before.trim_end().rsplit_once('\n').filter(|(_, last)| last.starts_with(ORIGIN));
+        let mut expected = self.settings.servers.clone();
+        expected.remove(server);
+        self.adopt(format!("{}{after}", origin.map_or(before, |(rest, _)| rest).trim_end()))?;
+        anyhow::ensure!(self.settings.servers == expected, "the table of {server} is mixed with others");
+        Ok(())
+    }
+
+    pub fn save(&mut self) -> anyhow::Result<()> {
+        if self.text_on_disk.as_ref() != Some(&self.document.text) {
+            let unchanged = config::read_text(&self.path).ok() == self.text_on_disk;
+            anyhow::ensure!(unchanged, "{} was changed meanwhile; run this again", self.path.display());
+            disk::replace(&self.path, &self.document.text, ALL_BUT_OTHERS)?;
+            self.text_on_disk = Some(self.document.text.clone());
+        }
+        Ok(())
+    }
+
+    fn append(&mut self, text: &str) -> anyhow::Result<()> {
+        let line_end = if self.document.text.ends_with('\n') || text.is_empty() { "" } else { "\n" };
+        self.adopt(self.document.text.clone() + &self.document.with_own_line_ends(&format!("{line_end}{text}")))
+    }
+
+    fn set(&mut self, keys: &[String], key: &str, value: Value) -> anyhow::Result<()> {
+        let mut table = self.document.table(keys).cloned().unwrap_or_default();
+        table.insert(key.to_owned(), value);
+        let edited = self.document.with_table(keys, &table);
+        self.adopt(edited.with_context(|| format!("cannot add {key} to [{}]", keys.join(".")))?.text)
+    }
+
+    fn adopt(&mut self, text: String) -> anyhow::Result<()> {
+        self.settings = config::inspect_text(&text, &self.path)
+            .map_err(|error| anyhow!("{error}\nthe config would have had this mistake, so it was left as it is"))?;
+        self.document = Document::parse(Syntax::Toml, text)?;
+        Ok(())
+    }
+}
+
+const ORIGIN: &str = "# From ";
+
+/// Where a server's saved variables are kept, from the config's folder.
+pub fn env_file(server: &str) -> String {
+    format!("env/{server}.env")
+}
+
+pub fn block(name: &str, Addition { draft, origin }: &Addition) -> String {
+    let identity = IDENTITY_KEYS.iter().map(|key| (*key, draft.identity.get(*key).cloned()));
+    let is_private = draft.identity.contains_key("command") || json!(draft.identity).to_string().contains("${workspace}");
+    let settings = [
+        ("transport", draft.sse.then(|| json!("sse"))),
+        ("scope", is_private.then(|| json!("client"))),
+        ("call_timeout", Some(duration(draft.call_timeout))),
+        ("start_timeout", draft.start_timeout.map(duration)),
+        ("enabled", (!draft.enabled).then(|| json!(false))),
+    ];
+    let lines: String = identity.chain(settings).filter_map(|(key, value)| Some(line(key, &value?))).collect();
+    format!("\n{ORIGIN}{}\n[servers.{name}]\n{lines}", origin.replace(char::is_control, " "))
+}
+
+fn line(key: &str, value: &Value) -> String {
+    inline(value).map(|value| format!("{key} = {value}\n")).unwrap_or_default()
+}
+
+/// In the largest single unit that is exact.
+fn duration(duration: Duration) -> Value {
+    let milliseconds = duration.as_millis();
+    let units = [(3_600_000, "h"), (60_000, "m"), (1000, "s")];
+    let exact = units.into_iter().find(|(size, unit)| milliseconds.is_multiple_of(*size) && (milliseconds > *size || *unit == "s"));
+    exact.map_or(format!("{milliseconds}ms"), |(size, unit)| format!("{}{unit}", milliseconds / size)).into()
+}

@@ -1,0 +1,94 @@
+//! Finding and reading clients' files.
+
+use std::path::{Path, PathBuf};
+
+use super::clients::{CLIENTS, Client, Folders};
+use super::syntax::{Document, Syntax, repeated_keys};
+use crate::config;
+
+/// A file that is wrong or ambiguous. Nothing is imported until it is mended.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreadable(String);
+
+#[derive(Debug)]
+pub struct Source {
+    pub path: PathBuf,
+    pub client: &'static Client,
+    /// Neither the file's name nor the user said whose it is.
+    pub guessed: bool,
+    pub project: Option<PathBuf>,
+    pub document: Document,
+}
+
+impl Source {
+    pub fn named(path: &Path, client: Option<&'static Client>, folders: &Folders) -> Result<Self, Unreadable> {
+        let path: PathBuf = folders.current.join(path).components().collect();
+        let known = client.or_else(|| Client::by_path(&path));
+        let document = read(&path, known.map_or(Syntax::of(&path), |client| client.syntax))?;
+        let fitting = known.or_else(|| Client::by_content(document.syntax, &document.value));
+        match fitting.filter(|client| !client.entries(&document.value).is_empty()) {
+            Some(client) => Self::new(path, client, known.is_none() && client.id == "claude-code", document, folders),
+            None => Err(Unreadable(format!(
+                "{}: no MCP servers are in this file; if it is another client's, say whose with --client",
+                path.display()
+            ))),
+        }
+    }
+
+    /// Every file that has servers in it, of the user and of the project that they stand in.
+    pub fn discover(only: Option<&'static Client>, folders: &Folders) -> Result<Vec<Self>, Unreadable> {
+        let mut sources: Vec<Self> = Vec::new();
+        for client in CLIENTS.iter().filter(|client| only.is_none_or(|only| only.id == client.id)) {
+            for path in client.existing_files(folders) {
+                let is_same = |other: &Self| other.path.canonicalize().ok() == path.canonicalize().ok();
+                let document = read(&path, client.syntax)?;
+                if !sources.iter().any(is_same) && !client.entries(&document.value).is_empty() {
+                    sources.push(Self::new(path, client, false, document, folders)?);
+                }
+            }
+        }
+        Ok(sources)
+    }
+
+    fn new(
+        path: PathBuf,
+        client: &'static Client,
+        guessed: bool,
+        document: Document,
+        folders: &Folders,
+    ) -> Result<Self, Unreadable> {
+        let source = Self { project: client.project_of(&path, folders), path, client, guessed, document };
+        source.refuse_repeated_keys().map(|()| source)
+    }
+
+    /// TOML's and YAML's parsers do this themselves. A repeat among the client's other settings is not our business.
+    fn refuse_repeated_keys(&self) -> Result<(), Unreadable> {
+        if self.document.syntax != Syntax::Json {
+            return Ok(());
+        }
+        let entries = self.client.entries(&self.document.value);
+        let matters = |keys: &[String]| entries.iter().any(|(entry, _)| entry.starts_with(keys) || keys.starts_with(entry));
+        match repeated_keys(self.document.body()).into_iter().find(|(keys, _)| matters(keys)) {
+            None => Ok(()),
+            Some((keys, line)) => Err(Unreadable(format!(
+                "{}:{line}: {} is written twice, and either might be meant; remove or rename one",
+                self.path.display(),
+                keys.join(".")
+            ))),
+        }
+    }
+
+    /// The project of the entry at `keys`: the file's, or the one that Claude Code lists it under.
+    pub fn project_of(&self, keys: &[String]) -> Option<PathBuf> {
+        match keys {
+            [projects, folder, _, _] if projects == "projects" => Some(folder.into()),
+            _ => self.project.clone(),
+        }
+    }
+}
+
+pub fn read(path: &Path, syntax: Syntax) -> Result<Document, Unreadable> {
+    let text = config::read_text(path).map_err(|error| Unreadable(format!("{}: {error}", path.display())))?;
+    Document::parse(syntax, text).map_err(|error| Unreadable(format!("{}:{error}", path.display())))
+}

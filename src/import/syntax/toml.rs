@@ -1,0 +1,42 @@
+use std::ops::Range;
+
+use serde::Serialize;
+use serde_json::Value;
+use toml_edit::{Document, DocumentMut, Item};
+
+use super::{Members, SyntaxError, changed, dropped};
+use crate::config::line_at;
+
+pub fn read(text: &str) -> Result<Value, SyntaxError> {
+    toml::from_str(text).map_err(|error| SyntaxError {
+        line: line_at(text.as_bytes(), error.span().map_or(0, |span| span.start)),
+        problem: format!("not TOML: {}", error.message()),
+    })
+}
+
+/// From a table's header to the last value in it or in its own tables.
+pub fn span(text: &str, keys: &[String]) -> Option<Range<usize>> {
+    let document = Document::parse(text).ok()?;
+    extent(keys.iter().try_fold(document.as_item(), |parent, key| parent.get(key))?)
+}
+
+fn extent(item: &Item) -> Option<Range<usize>> {
+    let children = item.as_table_like().into_iter().flat_map(|table| table.iter()).filter_map(|(_, child)| extent(child));
+    item.span().into_iter().chain(children).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
+}
+
+pub fn edit(text: &str, keys: &[String], present: &Members, wanted: &Members) -> Option<String> {
+    let mut document: DocumentMut = text.parse().ok()?;
+    let table = keys.iter().try_fold(document.as_item_mut(), |parent, key| parent.get_mut(key))?.as_table_like_mut()?;
+    for (key, value) in changed(present, wanted) {
+        // Assigning keeps the comments above the key, which inserting would drop.
+        *table.entry(key).or_insert(Item::None) = Item::Value(inline(value)?);
+    }
+    dropped(present, wanted).for_each(|key| drop(table.remove(key)));
+    Some(document.to_string())
+}
+
+/// `value` as it is written after an equals sign.
+pub fn inline(value: &Value) -> Option<toml_edit::Value> {
+    value.serialize(toml_edit::ser::ValueSerializer::new()).ok()
+}
