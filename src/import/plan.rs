@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use url::{Host, Url};
 
+use super::apply::Redirect;
 use super::entry::{self, Draft, Reading, scalar};
 use super::ours::{self, OurConfig};
 use super::source::Source;
@@ -80,6 +81,12 @@ impl<'a> Plan<'a> {
 
     pub fn by_file(&self) -> impl Iterator<Item = &[Finding<'a>]> {
         self.findings.chunk_by(|a, b| std::ptr::eq(a.source, b.source))
+    }
+
+    pub fn redirect<'f>(&self, finding: &'f Finding, ours: &OurConfig) -> Option<Redirect<'f>> {
+        let server = finding.server()?;
+        let added = ours.table(server).filter(|_| self.additions.contains_key(server)).cloned();
+        Some(Redirect { keys: &finding.keys, server, added })
     }
 
     fn place(&mut self, draft: Draft, wish: &str, source: &Source, ours: &OurConfig) -> Fate {

@@ -8,7 +8,7 @@ use anyhow::{Context as _, bail};
 use super::{say, short};
 use crate::cli::check::{self, Trial};
 use crate::cli::{Context, block_on};
-use crate::import::{self, Applied, Bridge, Finding, Ledger, OurConfig, Plan, Redirect};
+use crate::import::{self, Applied, Bridge, Finding, Ledger, OurConfig, Plan};
 use crate::snapshot::Command;
 
 pub fn run(plan: &Plan, ours: &OurConfig, named: bool, context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
@@ -32,7 +32,7 @@ pub fn run(plan: &Plan, ours: &OurConfig, named: bool, context: &Context, ledger
     for (source, findings) in files {
         let (failing, passing): (Vec<&Finding>, _) =
             findings.into_iter().partition(|finding| finding.server().is_some_and(|server| failed.contains(&server)));
-        let redirects = passing.into_iter().filter_map(|finding| redirect(finding, plan, ours)).collect();
+        let redirects = passing.into_iter().filter_map(|finding| plan.redirect(finding, ours)).collect();
         say(format!("\n{}: {}", source.client.name, short(&source.path)))?;
         match import::apply(source, redirects, &bridge, ledger) {
             Ok(mut applied) => {
@@ -81,12 +81,6 @@ fn prove<'a>(
         }
         check::try_all(context, &trials.into_values().collect::<Vec<_>>()).await
     })
-}
-
-fn redirect<'a>(finding: &'a Finding, plan: &Plan, ours: &OurConfig) -> Option<Redirect<'a>> {
-    let server = finding.server()?;
-    let added = ours.table(server).filter(|_| plan.additions.contains_key(server)).cloned();
-    Some(Redirect { keys: &finding.keys, server, added })
 }
 
 fn report(applied: &Applied) -> anyhow::Result<()> {
