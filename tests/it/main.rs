@@ -1,3 +1,6 @@
 //! Black-box tests: the real binary, real child processes and loopback sockets.
 
 pub mod harness;
+
+mod check;
+mod import;

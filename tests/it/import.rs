@@ -1,0 +1,107 @@
+//! From a client's config to a guarded fleet, and back.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use crate::harness::*;
+
+/// A mock server as a client's entry.
+fn entry(lab: &Lab, name: &str) -> (Mock, Value) {
+    let mock = lab.mock(name, Legacy);
+    let mut table: Value = toml::from_str(&mock.entry("")).unwrap();
+    (mock, table["servers"][name].take())
+}
+
+fn servers(lab: &Lab, file: &str) -> Value {
+    serde_json::from_str::<Value>(&lab.read(file)).unwrap()["mcpServers"].take()
+}
+
+fn mode(lab: &Lab, file: &str) -> u32 {
+    fs::metadata(lab.path(file)).unwrap().permissions().mode() & 0o777
+}
+
+#[test]
+fn an_applied_entry_works_with_no_shell_and_undo_needs_nothing() {
+    let lab = Lab::new();
+    let (mock, mut db) = entry(&lab, "db");
+    db["env"] = json!({"PASSWORD": "${env:DB_PASSWORD}"});
+    let original = json!({"mcpServers": {"my db": db, "gone": {"command": "no-such-program"}}}).to_string();
+    lab.write("dotfiles/cursor.json", &original);
+    fs::set_permissions(lab.path("dotfiles/cursor.json"), fs::Permissions::from_mode(0o644)).unwrap();
+    fs::create_dir(lab.path(".cursor")).unwrap();
+    symlink(lab.path("dotfiles/cursor.json"), lab.path(".cursor/mcp.json")).unwrap();
+
+    let said = Run::of(lab.command(&["import", "--apply", "--save-env"]).env("DB_PASSWORD", "correct-horse")).ok();
+    assert!(said.contains("my-db: DB_PASSWORD") && said.contains("gone, since it failed its check"), "{said}");
+    assert!(!(said + &lab.read("config.toml")).contains("correct-horse"));
+    assert_eq!(["config.toml", "env/my-db.env", "dotfiles/cursor.json"].map(|file| mode(&lab, file)), [0o600, 0o600, 0o644]);
+    assert!(mock.running().is_empty());
+
+    let applied = servers(&lab, "dotfiles/cursor.json");
+    assert_eq!(applied["gone"], json!({"command": "no-such-program"}));
+    let mut client = lab.program(applied["my db"]["command"].as_str().unwrap());
+    client.args(applied["my db"]["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()));
+    client.env_clear().current_dir(lab.path("dotfiles"));
+    let seen = Agent::new(Bridge::spawn(client), Legacy).opened().whoami();
+    assert_eq!((&seen["env"]["PASSWORD"], &seen["cwd"]), (&json!("correct-horse"), &json!(lab.path("dotfiles"))));
+    assert_eq!(seen["env"]["PATH"], std::env::var("PATH").unwrap());
+
+    lab.run(&["stop"]).ok();
+    lab.write("config.toml", "[broken");
+    lab.run(&["import", "--undo"]).ok();
+    assert_eq!(lab.read("dotfiles/cursor.json"), original);
+    assert!(lab.run(&["import", "--undo"]).ok().contains("Nothing to undo"));
+}
+
+#[test]
+fn a_running_supervisor_takes_the_servers_on_and_a_projects_is_tried_in_its_project() {
+    let lab = Lab::new();
+    let warden = lab.serve("");
+    let (_mock, db) = entry(&lab, "db");
+    let words = [&db["command"]].into_iter().chain(db["args"].as_array().unwrap()).map(|word| word.as_str().unwrap());
+    lab.write("shop/start.sh", format!("exec {}", shlex::try_join(words).unwrap()));
+    lab.write("shop/.mcp.json", json!({"mcpServers": {"db": {"command": "sh", "args": ["start.sh"]}}}).to_string());
+    let said = lab.run(&["import", "--apply", "shop/.mcp.json"]).ok();
+    assert_eq!(servers(&lab, "shop/.mcp.json")["db"]["args"][0], "connect", "{said}");
+    warden.expect("db", json!({"state": "stopped"}));
+}
+
+#[test]
+fn a_file_that_git_tracks_is_changed_only_when_named() {
+    let lab = Lab::new();
+    let (_mock, db) = entry(&lab, "db");
+    let original = json!({"mcpServers": {"db": db}}).to_string();
+    lab.write(".mcp.json", &original);
+    // With no git installed, a bare marker makes the file count as tracked.
+    fs::create_dir(lab.path(".git")).unwrap();
+    lab.program("sh").args(["-c", "git init -q && git add .mcp.json"]).output().unwrap();
+
+    assert!(lab.run(&["import", "--apply"]).ok().contains("git tracks it"));
+    assert_eq!(lab.read(".mcp.json"), original);
+    lab.run(&["import", "--apply", ".mcp.json"]).ok();
+    assert_eq!(servers(&lab, ".mcp.json")["db"]["args"][1], "db");
+}
+
+#[test]
+fn a_failed_import_changes_nothing() {
+    let lab = Lab::new();
+    let good = r#"{"mcpServers": {"db": {"command": "db"}}}"#;
+    lab.write(".cursor/mcp.json", good);
+    lab.write(".gemini/settings.json", "{\n\"mcpServers\": [}");
+    let run = lab.run(&["import", "--apply"]);
+    assert!(run.code == Some(2) && run.stderr.contains("settings.json:2: "), "{run:?}");
+    assert!(!lab.path("config.toml").exists());
+
+    lab.write("config.toml", "[fleet]\nmax_servers = 0\n");
+    assert_eq!(lab.run(&["import", "--apply", "--client", "cursor"]).code, Some(2));
+    assert_eq!((lab.read("config.toml"), lab.read(".cursor/mcp.json")), ("[fleet]\nmax_servers = 0\n".into(), good.into()));
+}
+
+#[test]
+fn what_import_prints_has_no_secret_and_no_escape_sequence() {
+    let lab = Lab::new();
+    let entries = json!({"a\u{1b}[2Jb": {"command": "x", "args": ["--token", "hunter22"], "env": {"K": "hunter22"}}});
+    lab.write("mcp.json", json!({"mcpServers": entries}).to_string());
+    let said = lab.run(&["import", "mcp.json"]).ok();
+    assert!(said.contains("--token") && !said.contains("hunter22") && !said.contains('\u{1b}'), "{said}");
+}
