@@ -1,12 +1,13 @@
 //! `mcpwarden check`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::bail;
 use futures_util::{StreamExt, stream};
 
 use super::{Context, block_on, output};
-use crate::config::{self, Config, Server};
+use crate::config::{self, Config, Scope, Server};
+use crate::control::Client;
 use crate::process::{self, Processes};
 use crate::snapshot::units::count;
 use crate::snapshot::{Command, Failure, Reply, Text};
@@ -39,7 +40,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let trials = chosen(&args.servers, &config)?;
     block_on(async {
         // A supervisor has an environment and limits of its own, against which it judges the file.
-        if !is_supervised(context, &path).await? {
+        if own_supervisor(context).await?.is_none() {
             config::load(&path)?.pins_fit(process::host_memory()).map_err(Failure::misuse)?;
         }
         output::line(Text::new(format!("{} is valid: {}", path.display(), count(config.servers.len(), "server"))))?;
@@ -47,7 +48,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
         if args.config_only || trials.is_empty() {
             return Ok(());
         }
-        match try_all(context, &trials).await?.len() {
+        match try_all(context, &config, &trials).await?.len() {
             0 => Ok(()),
             failed => bail!("{failed} of {} failed", count(trials.len(), "server")),
         }
@@ -64,25 +65,26 @@ fn chosen<'a>(names: &[String], config: &'a Config) -> Result<Vec<Trial<'a>>, Fa
         named => named.iter().any(|named| named == name),
     };
     let servers = config.servers.iter().filter(|(name, server)| is_chosen(name, server));
-    Ok(servers.map(|(name, server)| Trial { name, server, folder: std::env::current_dir().ok() }).collect())
+    let folder = |server: &Server| std::env::current_dir().ok().filter(|_| server.scope == Scope::Client);
+    Ok(servers.map(|(name, server)| Trial { name, server, folder: folder(server) }).collect())
 }
 
-/// Whether a supervisor runs, and from this very file.
-pub async fn is_supervised(context: &Context, path: &Path) -> anyhow::Result<bool> {
-    let is_same = |theirs: &Path| theirs.canonicalize().ok() == path.canonicalize().ok();
-    Ok(context.running().await?.is_some_and(|client| is_same(Path::new(client.snapshot().config_path.as_str()))))
+/// The running supervisor, unless it is another account's, which would start nothing for us.
+pub async fn own_supervisor(context: &Context) -> anyhow::Result<Option<Client>> {
+    let may_ask = context.control_socket()?.ours || rustix::process::geteuid().is_root();
+    if may_ask { context.running().await } else { Ok(None) }
 }
 
 /// Reports on each server as its trial ends, and returns the names of those that failed.
-pub async fn try_all<'a>(context: &Context, trials: &[Trial<'a>]) -> anyhow::Result<Vec<&'a str>> {
-    let own = if is_supervised(context, &context.config_path()?).await? { None } else { Some(Processes::start()?) };
+pub async fn try_all<'a>(context: &Context, config: &Config, trials: &[Trial<'a>]) -> anyhow::Result<Vec<&'a str>> {
+    let own = if own_supervisor(context).await?.is_some() { None } else { Some(Processes::start()?) };
     let whose = if own.is_some() { "this shell's" } else { "the running supervisor's" };
     output::line(format_args!("Trying {} in {whose} environment", count(trials.len(), "server")))?;
 
     let width = trials.iter().map(|trial| trial.name.len()).max().unwrap_or_default();
     let attempts = trials.iter().enumerate().map(async |(index, trial)| {
         output::note(format_args!("  [{}/{}] {} ...", index + 1, trials.len(), trial.name));
-        (trial, attempt(context, trial, own.as_ref()).await)
+        (trial, attempt(context, config, trial, own.as_ref()).await)
     });
     let (mut outcomes, mut failed) = (stream::iter(attempts).buffer_unordered(TRIALS_AT_ONCE), Vec::new());
     while let Some((trial, outcome)) = outcomes.next().await {
@@ -90,7 +92,7 @@ pub async fn try_all<'a>(context: &Context, trials: &[Trial<'a>]) -> anyhow::Res
             Ok(found) => output::line(format_args!("  ok      {:width$}  {}", trial.name, Text::new(found)))?,
             Err(problem) => {
                 output::line(format_args!("  FAILED  {:width$}  {}", trial.name, Text::new(&problem)))?;
-                output::line(format_args!("          {:width$}  {}", "", Text::new(remedy(trial, &problem))))?;
+                output::lines(remedy(trial.server, &problem).map(|remedy| format!("          {:width$}  {remedy}", "")))?;
                 failed.push(trial.name);
             }
         }
@@ -102,12 +104,13 @@ pub async fn try_all<'a>(context: &Context, trials: &[Trial<'a>]) -> anyhow::Res
 }
 
 /// The inner result is the server's; the outer one says that it could not be tried at all.
-async fn attempt(context: &Context, trial: &Trial<'_>, own: Option<&Processes>) -> anyhow::Result<Result<String, String>> {
+async fn attempt(context: &Context, config: &Config, trial: &Trial<'_>, own: Option<&Processes>) -> anyhow::Result<Result<String, String>> {
     if let Some(processes) = own {
-        return Ok(supervisor::trial(trial.name, trial.server, trial.folder.as_deref(), &context.state()?, processes).await);
+        return Ok(supervisor::trial(trial.name, config, trial.folder.as_deref(), &context.state()?, processes).await);
     }
     let Some(mut client) = context.running().await? else { bail!("the supervisor stopped during the check") };
-    match client.ask(Command::Check { server: trial.name.into(), folder: trial.folder.clone() }).await {
+    let (server, folder) = (trial.name.into(), trial.folder.clone());
+    match client.ask(Command::Check { server, config: context.config_path()?, folder }).await {
         Ok(Reply::Done(lines)) => Ok(Ok(lines.join("; "))),
         Ok(_) => Err(super::wrong_reply()),
         Err(failure) if failure.misuse => Err(failure.into()),
@@ -115,7 +118,22 @@ async fn attempt(context: &Context, trial: &Trial<'_>, own: Option<&Processes>) 
     }
 }
 
-fn remedy(trial: &Trial, problem: &str) -> String {
-    let _ = (trial, problem);
-    String::new()
+/// What to try next, by the words in a failure and whether it is a process's. The first that fits is taken.
+/// A failure that fits none, such as a missing program or variable, states its own remedy.
+const REMEDIES: &[(&str, Option<bool>, &str)] = &[
+    ("no handshake within", Some(true), "If its first start downloads something, raise start_timeout. If it serves HTTP rather than stdio, give it a `url`."),
+    ("no handshake within", Some(false), "Check the `url` and any proxy or firewall on the way, or raise start_timeout."),
+    ("exited with", Some(true), "Run its command by hand. If it works there it lacks a variable or a folder: set `env`, `inherit_env` or `cwd`."),
+    ("killed by", Some(true), "Run its command by hand, and look in the system's log for a lack of memory."),
+    ("certificate", None, "If the host has a private CA, add that to this system's store or name it in SSL_CERT_FILE."),
+    ("HTTP 404", None, "Check the path of the `url` (often /mcp or /sse)."),
+    ("HTTP 403", None, "The server refuses this account: check its `headers`, and what the credential may do."),
+    ("connect", Some(false), "Check the host and port of the `url`, and that the server is running."),
+];
+
+fn remedy(server: &Server, problem: &str) -> Option<&'static str> {
+    let cause = problem.split("; stderr: ").next().unwrap_or(problem);
+    let is_process = server.launch.command.is_some();
+    let fitting = REMEDIES.iter().find(|(words, of_process, _)| cause.contains(words) && of_process.is_none_or(|wanted| wanted == is_process));
+    fitting.map(|(_, _, remedy)| *remedy)
 }

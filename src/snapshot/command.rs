@@ -22,8 +22,8 @@ pub enum Command {
     Reload,
     Stop,
     Upgrade { wait: Duration },
-    /// Starts a throwaway copy of a server from the config file as it is now, in the supervisor's environment.
-    Check { server: Text, folder: Option<std::path::PathBuf> },
+    /// Starts a throwaway copy of a server as `config` now describes it, in the supervisor's environment.
+    Check { server: Text, config: std::path::PathBuf, folder: Option<std::path::PathBuf> },
     Logs { target: InstanceKey, after: Option<u64> },
     Events(EventQuery),
     Detail { target: InstanceKey },

@@ -42,7 +42,7 @@ fn an_applied_entry_works_with_no_shell_and_undo_needs_nothing() {
     let mut client = lab.program(applied["my db"]["command"].as_str().unwrap());
     client.args(applied["my db"]["args"].as_array().unwrap().iter().map(|word| word.as_str().unwrap()));
     client.env_clear().current_dir(lab.path("dotfiles"));
-    let seen = Agent::new(Bridge::spawn(client), Legacy).opened().whoami();
+    let seen = Agent::new(Bridge::spawn(&mut client), Legacy).opened().whoami();
     assert_eq!((&seen["env"]["PASSWORD"], &seen["cwd"]), (&json!("correct-horse"), &json!(lab.path("dotfiles"))));
     assert_eq!(seen["env"]["PATH"], std::env::var("PATH").unwrap());
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 
@@ -9,7 +10,8 @@ use super::{say, short};
 use crate::cli::check::{self, Trial};
 use crate::cli::{Context, block_on};
 use crate::import::{self, Applied, Bridge, Finding, Ledger, OurConfig, Plan};
-use crate::snapshot::Command;
+use crate::control::Client;
+use crate::snapshot::{Command, InstanceKey};
 
 pub fn run(plan: &Plan, ours: &OurConfig, named: bool, context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
     say("")?;
@@ -72,15 +74,21 @@ fn prove<'a>(
         return Ok(Vec::new());
     }
     block_on(async {
-        if let Some(mut client) = context.running().await? {
-            if !check::is_supervised(context, &ours.path).await? {
-                bail!("the running supervisor reads another config, so no client was changed; name it with --config");
-            }
+        if let Some(mut client) = check::own_supervisor(context).await? {
             client.ask(Command::Reload).await.context("the running supervisor did not reload, so no client was changed")?;
+            confirm_loaded(&mut client, trials.keys()).await?;
             say("The running supervisor has reloaded its config.")?;
         }
-        check::try_all(context, &trials.into_values().collect::<Vec<_>>()).await
+        check::try_all(context, &ours.settings, &trials.into_values().collect::<Vec<_>>()).await
     })
+}
+
+async fn confirm_loaded(client: &mut Client, servers: impl Iterator<Item = &&Arc<str>>) -> anyhow::Result<()> {
+    for server in servers {
+        let known = client.ask(Command::Logs { target: InstanceKey::shared(&***server), after: None }).await;
+        known.context("no client was changed, since the running supervisor reads another config; name that with --config")?;
+    }
+    Ok(())
 }
 
 fn report(applied: &Applied) -> anyhow::Result<()> {
@@ -102,8 +110,9 @@ fn bridge(context: &Context) -> anyhow::Result<Bridge> {
         ("--config", context.config_path()?, ".config/mcpwarden/config.toml"),
         ("--state-dir", context.state()?.path().to_owned(), ".local/state/mcpwarden"),
     ];
-    let mut options = Vec::new();
-    for (flag, path, _) in places.iter().filter(|(_, path, usual)| *path != home.join(usual)) {
+    // With no folder named, `connect` would prefer the host's supervisor to starting ours.
+    let (mut options, host_has_one) = (Vec::new(), !context.agent_socket()?.ours);
+    for (flag, path, _) in places.iter().filter(|(_, path, usual)| host_has_one || *path != home.join(usual)) {
         options.extend([(*flag).to_owned(), text(path)?]);
     }
     Ok(Bridge { program: text(&program)?, options })
