@@ -92,7 +92,9 @@ pub async fn try_all<'a>(context: &Context, config: &Config, trials: &[Trial<'a>
             Ok(found) => output::line(format_args!("  ok      {:width$}  {}", trial.name, Text::new(found)))?,
             Err(problem) => {
                 output::line(format_args!("  FAILED  {:width$}  {}", trial.name, Text::new(&problem)))?;
-                output::lines(remedy(trial.server, &problem).map(|remedy| format!("          {:width$}  {remedy}", "")))?;
+                output::lines(
+                    remedy(trial.server, &problem).map(|remedy| format!("          {:width$}  {remedy}", "")),
+                )?;
                 failed.push(trial.name);
             }
         }
@@ -104,7 +106,12 @@ pub async fn try_all<'a>(context: &Context, config: &Config, trials: &[Trial<'a>
 }
 
 /// The inner result is the server's; the outer one says that it could not be tried at all.
-async fn attempt(context: &Context, config: &Config, trial: &Trial<'_>, own: Option<&Processes>) -> anyhow::Result<Result<String, String>> {
+async fn attempt(
+    context: &Context,
+    config: &Config,
+    trial: &Trial<'_>,
+    own: Option<&Processes>,
+) -> anyhow::Result<Result<String, String>> {
     if let Some(processes) = own {
         return Ok(supervisor::trial(trial.name, config, trial.folder.as_deref(), &context.state()?, processes).await);
     }
@@ -121,9 +128,21 @@ async fn attempt(context: &Context, config: &Config, trial: &Trial<'_>, own: Opt
 /// What to try next, by the words in a failure and whether it is a process's. The first that fits is taken.
 /// A failure that fits none, such as a missing program or variable, states its own remedy.
 const REMEDIES: &[(&str, Option<bool>, &str)] = &[
-    ("no handshake within", Some(true), "If its first start downloads something, raise start_timeout. If it serves HTTP rather than stdio, give it a `url`."),
-    ("no handshake within", Some(false), "Check the `url` and any proxy or firewall on the way, or raise start_timeout."),
-    ("exited with", Some(true), "Run its command by hand. If it works there it lacks a variable or a folder: set `env`, `inherit_env` or `cwd`."),
+    (
+        "no handshake within",
+        Some(true),
+        "If its first start downloads something, raise start_timeout. If it serves HTTP rather than stdio, give it a `url`.",
+    ),
+    (
+        "no handshake within",
+        Some(false),
+        "Check the `url` and any proxy or firewall on the way, or raise start_timeout.",
+    ),
+    (
+        "exited with",
+        Some(true),
+        "Run its command by hand. If it works there it lacks a variable or a folder: set `env`, `inherit_env` or `cwd`.",
+    ),
     ("killed by", Some(true), "Run its command by hand, and look in the system's log for a lack of memory."),
     ("certificate", None, "If the host has a private CA, add that to this system's store or name it in SSL_CERT_FILE."),
     ("HTTP 404", None, "Check the path of the `url` (often /mcp or /sse)."),
@@ -134,6 +153,8 @@ const REMEDIES: &[(&str, Option<bool>, &str)] = &[
 fn remedy(server: &Server, problem: &str) -> Option<&'static str> {
     let cause = problem.split("; stderr: ").next().unwrap_or(problem);
     let is_process = server.launch.command.is_some();
-    let fitting = REMEDIES.iter().find(|(words, of_process, _)| cause.contains(words) && of_process.is_none_or(|wanted| wanted == is_process));
+    let fitting = REMEDIES
+        .iter()
+        .find(|(words, of_process, _)| cause.contains(words) && of_process.is_none_or(|wanted| wanted == is_process));
     fitting.map(|(_, _, remedy)| *remedy)
 }

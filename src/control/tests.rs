@@ -152,8 +152,14 @@ async fn each_role_reaches_the_supervisor_with_its_own_commands_only() {
     let mut stage = Stage::new();
     let logs = Command::Logs { target: InstanceKey::shared("db"), after: None };
     let upgrade = Command::Upgrade { wait: Duration::ZERO };
-    let commands =
-        [Command::Calls, logs, trip(), Command::Reload, upgrade, Command::Check { server: "db".into(), folder: None }];
+    let commands = [
+        Command::Calls,
+        logs,
+        trip(),
+        Command::Reload,
+        upgrade,
+        Command::Check { server: "db".into(), config: "config.toml".into(), folder: None },
+    ];
     let cases = [(VIEWER, false, 1), (OWNER, true, 2), (OPERATOR, true, 2), (OPERATOR, false, 3), (OWNER, false, 6)];
     for (peer, read_only, allowed) in cases {
         let mut visit = stage.visit(peer, read_only).await;

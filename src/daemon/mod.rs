@@ -103,7 +103,7 @@ fn load_config(path: &std::path::Path) -> Result<Config, Failure> {
 impl Daemon {
     async fn run(self, requests: mpsc::Receiver<Request>, mut signals: Signals) {
         let (own, mut own_requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
-        tokio::spawn(route(requests, own, self.supervisor.clone(), self.config_path.clone()));
+        tokio::spawn(route(requests, own, self.supervisor.clone()));
         let (why, asker) = loop {
             let request = tokio::select! {
                 Some(request) = own_requests.recv() => request,
@@ -173,12 +173,7 @@ impl Daemon {
 }
 
 /// Commands about the whole process are taken one at a time. All others run beside them, and beside each other.
-async fn route(
-    mut requests: mpsc::Receiver<Request>,
-    own: mpsc::Sender<Request>,
-    supervisor: supervisor::Handle,
-    config_path: PathBuf,
-) {
+async fn route(mut requests: mpsc::Receiver<Request>, own: mpsc::Sender<Request>, supervisor: supervisor::Handle) {
     while let Some(request) = requests.recv().await {
         if matches!(request.command, Command::Reload | Command::Stop | Command::Upgrade { .. }) {
             if let Err(refused) = own.try_send(request) {
@@ -186,10 +181,10 @@ async fn route(
             }
             continue;
         }
-        let (supervisor, config_path) = (supervisor.clone(), config_path.clone());
+        let supervisor = supervisor.clone();
         tokio::spawn(async move {
             let answer = match request.command {
-                Command::Check { server, folder } => check(&supervisor, config_path, &server, folder).await,
+                Command::Check { server, config, folder } => check(&supervisor, config, &server, folder).await,
                 command => supervisor.execute(command, request.by).await,
             };
             let _ = request.reply.send(answer);

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
+use super::disk;
 use super::entry::{KIND, is_launch_key};
 use super::ledger::{Change, Ledger};
 use super::source::{self, Source};
 use super::syntax::Members;
-use super::disk;
 
 pub const SAME_MODE: u32 = 0o7777;
 
@@ -42,7 +42,9 @@ impl Bridge {
         let kinds = KIND.iter().filter(|key| entry.get(**key).is_some_and(Value::is_string));
         bridged.extend(kinds.map(|key| ((*key).to_owned(), json!("stdio"))));
         let launch = match entry.get("command") {
-            _ if source.client.id == "opencode" => json!({"type": "local", "command": ([vec![&*self.program], args].concat())}),
+            _ if source.client.id == "opencode" => {
+                json!({"type": "local", "command": ([vec![&*self.program], args].concat())})
+            }
             Some(Value::Object(_)) => json!({"command": {"path": self.program, "args": args}}),
             _ => json!({"command": self.program, "args": args}),
         };
@@ -51,7 +53,12 @@ impl Bridge {
     }
 }
 
-pub fn apply(source: &Source, redirects: Vec<Redirect>, bridge: &Bridge, ledger: &mut Ledger) -> anyhow::Result<Applied> {
+pub fn apply(
+    source: &Source,
+    redirects: Vec<Redirect>,
+    bridge: &Bridge,
+    ledger: &mut Ledger,
+) -> anyhow::Result<Applied> {
     // Trying the servers took a while, in which the client may have written its file.
     let original = source::read(&source.path, source.document.syntax)?;
     let (mut document, mut applied, mut edits) = (original.clone(), Applied::default(), Vec::new());
@@ -60,7 +67,9 @@ pub fn apply(source: &Source, redirects: Vec<Redirect>, bridge: &Bridge, ledger:
     redirects.sort_by_cached_key(|redirect| std::cmp::Reverse(original.line_of(redirect.keys)));
     for redirect in redirects {
         let name = redirect.keys.last().cloned().unwrap_or_default();
-        let Some(before) = original.table(redirect.keys).filter(|now| Some(*now) == source.document.table(redirect.keys)) else {
+        let Some(before) =
+            original.table(redirect.keys).filter(|now| Some(*now) == source.document.table(redirect.keys))
+        else {
             applied.refused.push((name, "it was changed during the import"));
             continue;
         };

@@ -120,7 +120,11 @@ pub static CLIENTS: &[Client] = &[
         id: "codex",
         name: "Codex",
         syntax: Syntax::Toml,
-        files: &[(Home, ".codex/config.toml"), (Variable("CODEX_HOME"), "config.toml"), (Project, ".codex/config.toml")],
+        files: &[
+            (Home, ".codex/config.toml"),
+            (Variable("CODEX_HOME"), "config.toml"),
+            (Project, ".codex/config.toml"),
+        ],
         sections: &[&["mcp_servers"]],
         call_timeout: Duration::from_secs(300),
         ..USUAL
@@ -200,7 +204,10 @@ impl Client {
     pub fn by_content(syntax: Syntax, document: &Value) -> Option<&'static Self> {
         let fitting = CLIENTS.iter().filter(|client| client.syntax == syntax && !client.entries(document).is_empty());
         let is_told = |client: &&Self| {
-            client.entries(document).iter().any(|(_, entry)| client.telltales.iter().any(|key| entry.get(key).is_some()))
+            client
+                .entries(document)
+                .iter()
+                .any(|(_, entry)| client.telltales.iter().any(|key| entry.get(key).is_some()))
         };
         fitting.clone().find(is_told).or(fitting.clone().next())
     }

@@ -22,7 +22,8 @@ pub fn split(command: &str, folder: &Path) -> Result<Vec<String>, String> {
         return Ok(vec![command.to_owned()]);
     }
     let words = shlex::split(command).unwrap_or_default();
-    let needs_shell = |program: &str| program.contains('=') || words.iter().any(|word| SHELL_OPERATORS.contains(&&**word));
+    let needs_shell =
+        |program: &str| program.contains('=') || words.iter().any(|word| SHELL_OPERATORS.contains(&&**word));
     match words.first() {
         Some(program) if needs_shell(program) => {
             Err(r#"its command needs a shell; write it as command "sh" with args ["-c", "..."]"#.into())
@@ -35,9 +36,12 @@ pub fn split(command: &str, folder: &Path) -> Result<Vec<String>, String> {
 }
 
 pub fn runs_mcpwarden(words: &[String]) -> bool {
-    let is_this_file = |word: &str| Path::new(word).canonicalize().is_ok_and(|path| std::env::current_exe().is_ok_and(|us| us == path));
+    let is_this_file = |word: &str| {
+        Path::new(word).canonicalize().is_ok_and(|path| std::env::current_exe().is_ok_and(|us| us == path))
+    };
     let is_us = |word: &String| base_name(word) == "mcpwarden" || is_this_file(word);
-    let mut wrapped = words.iter().flat_map(|word| word.split_whitespace()).skip_while(|word| base_name(word) != "mcpwarden");
+    let mut wrapped =
+        words.iter().flat_map(|word| word.split_whitespace()).skip_while(|word| base_name(word) != "mcpwarden");
     words.first().is_some_and(is_us) || wrapped.any(|word| word == "connect")
 }
 

@@ -9,8 +9,8 @@ use super::command;
 use super::source::Source;
 use super::syntax::Members;
 use super::variables::Speller;
-use crate::config::template::{escape, is_variable_name};
 use crate::config::is_passed_on;
+use crate::config::template::{escape, is_variable_name};
 
 const ENV: &[&str] = &["env", "environment"];
 const URL: &[&str] = &["httpUrl", "serverUrl", "url"];
@@ -82,13 +82,16 @@ impl<'a> Reader<'a> {
         if command::runs_mcpwarden(&words) {
             return Ok(Reading::Mcpwarden);
         }
-        if let Some(key) = INDISPENSABLE.iter().find(|key| self.members.get(**key).is_some_and(|value| value != false)) {
+        if let Some(key) = INDISPENSABLE.iter().find(|key| self.members.get(**key).is_some_and(|value| value != false))
+        {
             return Err(format!("mcpwarden has nothing like its `{key}`"));
         }
         let kind = self.text(KIND)?.unwrap_or_default();
         let is_remote = self.get(URL).is_some() && (words.is_empty() || !["", "stdio", "local"].contains(&&*kind));
         let mut identity = if is_remote { self.remote()? } else { self.process(words)? };
-        identity.retain(|_, value| !value.is_null() && *value != Value::Array(Vec::new()) && *value != Value::Object(Members::new()));
+        identity.retain(|_, value| {
+            !value.is_null() && *value != Value::Array(Vec::new()) && *value != Value::Object(Members::new())
+        });
         identity.extend(self.filters()?);
         Ok(Reading::Server(Draft {
             identity,
@@ -103,7 +106,9 @@ impl<'a> Reader<'a> {
     fn command_line(&self) -> Result<Vec<String>, String> {
         let mut words = match self.get(&["command", "path"]) {
             None => return Ok(Vec::new()),
-            Some((_, Value::Array(_))) => self.list(&["command"])?.iter().map(|word| self.speller.respell(word)).collect(),
+            Some((_, Value::Array(_))) => {
+                self.list(&["command"])?.iter().map(|word| self.speller.respell(word)).collect()
+            }
             Some((key, _)) => {
                 let command = self.template(&[key])?.unwrap_or_default();
                 command::split(command.trim(), self.project.or(self.source.path.parent()).unwrap_or(Path::new("/")))
@@ -129,7 +134,8 @@ impl<'a> Reader<'a> {
             env.entry(name).or_insert(reference.into());
         }
         let cwd = self.template(&["cwd"])?.map(|cwd| self.anchored(cwd));
-        let program = if cwd.is_none() && program.contains('/') { self.anchored(program.clone()) } else { program.clone() };
+        let program =
+            if cwd.is_none() && program.contains('/') { self.anchored(program.clone()) } else { program.clone() };
         let env_file = self.template(&["envFile"])?.map(|path| self.anchored(path));
         Ok(members([
             ("command", program.into()),
@@ -165,7 +171,9 @@ impl<'a> Reader<'a> {
         let client = self.source.client;
         let number = self.text(&["timeout"])?.and_then(|text| text.parse::<f64>().ok());
         if let Some(number) = number.filter(|number| self.source.guessed && *number <= LONGEST_AMBIGUOUS_TIMEOUT) {
-            return Err(format!("its timeout of {number} may be seconds or milliseconds; say whose file it is with --client"));
+            return Err(format!(
+                "its timeout of {number} may be seconds or milliseconds; say whose file it is with --client"
+            ));
         }
         let written = self.duration(CALL_TIMEOUTS)?.or(self.duration(&[("timeout", client.timeout_unit)])?);
         Ok(written.unwrap_or(client.call_timeout))
@@ -230,7 +238,8 @@ impl<'a> Reader<'a> {
         let Some((key, value)) = self.get(keys) else { return Ok(Members::new()) };
         let wrong = || format!("its `{key}` is not a table of strings");
         let set = value.as_object().ok_or_else(wrong)?.iter().filter(|(_, value)| !value.is_null());
-        set.map(|(name, value)| Ok((name.clone(), self.speller.respell(&scalar(value).ok_or_else(wrong)?)?.into()))).collect()
+        set.map(|(name, value)| Ok((name.clone(), self.speller.respell(&scalar(value).ok_or_else(wrong)?)?.into())))
+            .collect()
     }
 }
 

@@ -45,9 +45,16 @@ impl Ledger {
         let folder = state.join("imports");
         let lock = disk::create_private_folder(&folder).and_then(|()| File::open(&folder));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock));
-        let mut ledger = Self { _lock: lock.with_context(|| format!("cannot use {}", folder.display()))?, folder, changes: Vec::new() };
+        let mut ledger = Self {
+            _lock: lock.with_context(|| format!("cannot use {}", folder.display()))?,
+            folder,
+            changes: Vec::new(),
+        };
         if ledger.path().exists() {
-            let unreadable = format!("cannot read {}; the backups beside it are your clients' files as they were", ledger.path().display());
+            let unreadable = format!(
+                "cannot read {}; the backups beside it are your clients' files as they were",
+                ledger.path().display()
+            );
             ledger.changes = read(&ledger.path()).context(unreadable)?;
         }
         Ok(ledger)

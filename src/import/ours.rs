@@ -121,7 +121,8 @@ pub fn env_file(server: &str) -> String {
 
 pub fn block(name: &str, Addition { draft, origin }: &Addition) -> String {
     let identity = IDENTITY_KEYS.iter().map(|key| (*key, draft.identity.get(*key).cloned()));
-    let is_private = draft.identity.contains_key("command") || json!(draft.identity).to_string().contains("${workspace}");
+    let is_private =
+        draft.identity.contains_key("command") || json!(draft.identity).to_string().contains("${workspace}");
     let settings = [
         ("transport", draft.sse.then(|| json!("sse"))),
         ("scope", is_private.then(|| json!("client"))),
@@ -141,6 +142,8 @@ fn line(key: &str, value: &Value) -> String {
 fn duration(duration: Duration) -> Value {
     let milliseconds = duration.as_millis();
     let units = [(3_600_000, "h"), (60_000, "m"), (1000, "s")];
-    let exact = units.into_iter().find(|(size, unit)| milliseconds.is_multiple_of(*size) && (milliseconds > *size || *unit == "s"));
+    let exact = units
+        .into_iter()
+        .find(|(size, unit)| milliseconds.is_multiple_of(*size) && (milliseconds > *size || *unit == "s"));
     exact.map_or(format!("{milliseconds}ms"), |(size, unit)| format!("{}{unit}", milliseconds / size)).into()
 }

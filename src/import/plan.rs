@@ -29,7 +29,11 @@ pub struct Finding<'a> {
 #[derive(Debug)]
 pub enum Fate {
     /// `server` is its name in our config; `is_new` if this entry brought it there.
-    Imported { server: String, is_new: bool, draft: Draft },
+    Imported {
+        server: String,
+        is_new: bool,
+        draft: Draft,
+    },
     Mcpwarden,
     Skipped(String),
 }
@@ -91,19 +95,24 @@ impl<'a> Plan<'a> {
 
     fn place(&mut self, draft: Draft, wish: &str, source: &Source, ours: &OurConfig) -> Fate {
         let wish = valid_name(wish);
-        let equals = ours.servers().filter(|(name, table)| identity(name, table) == draft.identity).map(|(name, _)| name);
+        let equals =
+            ours.servers().filter(|(name, table)| identity(name, table) == draft.identity).map(|(name, _)| name);
         if let Some(server) = equals.min_by_key(|name| **name != wish) {
             return Fate::Imported { server: server.clone(), is_new: false, draft };
         }
-        if let Some((server, added)) = self.additions.iter_mut().find(|(_, added)| added.draft.identity == draft.identity) {
+        if let Some((server, added)) =
+            self.additions.iter_mut().find(|(_, added)| added.draft.identity == draft.identity)
+        {
             // One server now stands for both entries, so it must do whatever either did.
             added.draft.enabled |= draft.enabled;
             added.draft.call_timeout = added.draft.call_timeout.max(draft.call_timeout);
             added.draft.start_timeout = added.draft.start_timeout.zip(draft.start_timeout).map(|(a, b)| a.max(b));
             return Fate::Imported { server: server.clone(), is_new: false, draft };
         }
-        let addition = Addition { draft: draft.clone(), origin: format!("{} ({})", source.client.name, source.path.display()) };
-        if let Err(ConfigError::Wrong { mistakes, .. }) = config::parse(&ours::block(&wish, &addition), Path::new("/")) {
+        let addition =
+            Addition { draft: draft.clone(), origin: format!("{} ({})", source.client.name, source.path.display()) };
+        if let Err(ConfigError::Wrong { mistakes, .. }) = config::parse(&ours::block(&wish, &addition), Path::new("/"))
+        {
             let problems = mistakes.iter().map(|mistake| format!("{}: {}", mistake.key, mistake.problem));
             return Fate::Skipped(problems.collect::<Vec<_>>().join("; "));
         }
@@ -113,7 +122,8 @@ impl<'a> Plan<'a> {
     }
 
     fn free_name(&self, wish: String, client: &str, ours: &OurConfig) -> String {
-        let is_free = |name: &String| !self.additions.contains_key(name) && !ours.settings.servers.contains_key(&**name);
+        let is_free =
+            |name: &String| !self.additions.contains_key(name) && !ours.settings.servers.contains_key(&**name);
         let numbered = (2..).map(|number| format!("{wish}-{client}-{number}"));
         [wish.clone(), format!("{wish}-{client}")].into_iter().chain(numbered).find(is_free).unwrap_or_default()
     }

@@ -19,7 +19,10 @@ pub fn needs(server: &str, launch: &Launch) -> BTreeSet<String> {
     let saved = config::read_env_file(&launch.base.join(ours::env_file(server))).unwrap_or_default();
     let is_saved = |name: &str| launch.env_file.is_some() && saved.contains_key(name);
     let names = launch.variables().map(|(name, _)| name);
-    names.filter(|name| *name != WORKSPACE && !config::is_passed_on(name) && !is_saved(name)).map(String::from).collect()
+    names
+        .filter(|name| *name != WORKSPACE && !config::is_passed_on(name) && !is_saved(name))
+        .map(String::from)
+        .collect()
 }
 
 /// The value that the client would find now.

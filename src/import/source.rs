@@ -68,7 +68,8 @@ impl Source {
             return Ok(());
         }
         let entries = self.client.entries(&self.document.value);
-        let matters = |keys: &[String]| entries.iter().any(|(entry, _)| entry.starts_with(keys) || keys.starts_with(entry));
+        let matters =
+            |keys: &[String]| entries.iter().any(|(entry, _)| entry.starts_with(keys) || keys.starts_with(entry));
         match repeated_keys(self.document.body()).into_iter().find(|(keys, _)| matters(keys)) {
             None => Ok(()),
             Some((keys, line)) => Err(Unreadable(format!(

@@ -100,7 +100,9 @@ fn every_clients_sample_becomes_the_expected_servers() {
     assert_eq!(clients, CLIENTS.iter().map(|client| client.id).collect::<Vec<_>>());
 
     let skipped = home.import(&places, false);
-    assert!(matches!(&skipped[..], [input, extension] if input.contains("${input:key}") && extension.contains("extension")));
+    assert!(
+        matches!(&skipped[..], [input, extension] if input.contains("${input:key}") && extension.contains("extension"))
+    );
     assert_eq!(home.read("ours.toml").replace(home.0.path().to_str().unwrap(), "~"), sample("imported.toml"));
 }
 
@@ -141,7 +143,10 @@ fn apply_replaces_only_the_launch_keys() {
         json!({"command": us, "args": ["connect", "weather"], "transportType": "stdio",
                "autoApprove": ["forecast"], "disabled": false, "timeout": 300})
     );
-    assert_eq!(applied("opencode.jsonc").1["mcp"]["status"], json!({"type": "local", "command": [us, "connect", "status"]}));
+    assert_eq!(
+        applied("opencode.jsonc").1["mcp"]["status"],
+        json!({"type": "local", "command": [us, "connect", "status"]})
+    );
     assert_eq!(applied("zed.jsonc").1["context_servers"]["older"]["command"]["path"], us);
     assert_eq!(applied("claude-desktop.json").1["mcpServers"]["@acme/notes"]["args"][1], "acme-notes");
     let comments = [
@@ -183,7 +188,10 @@ fn undo_follows_a_rename_and_leaves_what_the_user_replaced_or_tuned() {
     home.write(".mcp.json", &json!({"renamed": applied["a"], "b": {"command": "new"}, "c": applied["c"]}).to_string());
     home.write("ours.toml", &(home.read("ours.toml") + "pinned = true\n"));
     home.undo(".mcp.json");
-    assert_eq!(home.value(".mcp.json"), json!({"renamed": {"command": "a"}, "b": {"command": "new"}, "c": {"command": "c"}}));
+    assert_eq!(
+        home.value(".mcp.json"),
+        json!({"renamed": {"command": "a"}, "b": {"command": "new"}, "c": {"command": "c"}})
+    );
     assert_eq!(home.servers().as_object().unwrap().keys().collect::<Vec<_>>(), ["b", "c"]);
 }
 
@@ -233,7 +241,8 @@ fn an_entry_that_cannot_be_carried_over_is_named_with_the_cause() {
         (json!("text"), "not a table"),
     ];
     for (entry, cause) in cases {
-        let home = Home::with(&[("a.json", &json!({"mcpServers": {"bad": entry, "good": {"command": "y"}}}).to_string())]);
+        let home =
+            Home::with(&[("a.json", &json!({"mcpServers": {"bad": entry, "good": {"command": "y"}}}).to_string())]);
         let skipped = home.import(&["a.json"], false);
         assert!(matches!(&skipped[..], [one] if one.starts_with("bad: ") && one.contains(cause)), "{skipped:?}");
         assert_eq!(home.servers().as_object().unwrap().len(), 1);

@@ -61,7 +61,9 @@ impl Speller<'_> {
         if let Some((inner, after)) = text.strip_prefix("${").and_then(split_at_close) {
             return Ok(self.braced(inner)?.map(|ours| (ours, after)));
         }
-        if let Some((inner, after)) = text.strip_prefix('{').filter(|_| self.has(Form::Undollared)).and_then(split_at_close) {
+        if let Some((inner, after)) =
+            text.strip_prefix('{').filter(|_| self.has(Form::Undollared)).and_then(split_at_close)
+        {
             return Ok(environment(inner).or_else(|| self.file(inner)).map(|ours| (ours, after)));
         }
         let bare = text.strip_prefix('$').filter(|_| self.has(Form::Bare)).map(split_name);
@@ -74,7 +76,9 @@ impl Speller<'_> {
                 return Ok(Some((*ours).to_owned()));
             }
             if EDITOR_ONLY.iter().any(|beginning| inner.starts_with(beginning)) {
-                return Err(format!("only the editor can supply ${{{inner}}}; use ${{env:NAME}} there, and import again"));
+                return Err(format!(
+                    "only the editor can supply ${{{inner}}}; use ${{env:NAME}} there, and import again"
+                ));
             }
         }
         let name = inner.split_once(":-").map_or(inner, |(name, _)| name);

@@ -10,7 +10,11 @@ fn a_wrong_or_unguarded_config_exits_2_and_starts_nothing() {
     let db = lab.mock("db", Legacy);
     let wrong = [
         (db.entry("call_timout = '5s'"), 0o600, "config.toml:5: servers.db.call_timout: unknown key; did you mean"),
-        (db.entry("[fleet]\nmax_memory = '0.0001%'") + &lab.mock("b", Legacy).entry("[defaults]\npinned = true"), 0o600, "pinned (b, db)"),
+        (
+            db.entry("[fleet]\nmax_memory = '0.0001%'") + &lab.mock("b", Legacy).entry("[defaults]\npinned = true"),
+            0o600,
+            "pinned (b, db)",
+        ),
         (db.entry(""), 0o666, "chmod go-w"),
     ];
     for (config, mode, message) in wrong {
@@ -45,7 +49,17 @@ fn each_server_is_tried_and_each_failure_has_its_cause_and_a_remedy() {
     );
     let run = lab.run(&["check"]);
     assert!(run.code == Some(1) && run.stderr.contains("5 of 6 servers failed"), "{run:?}");
-    let causes = ["ok      good", "status 3", "bad key [redacted]", "by hand", "start_timeout", "NO_SUCH", "`url`", "PATH", "no token"];
+    let causes = [
+        "ok      good",
+        "status 3",
+        "bad key [redacted]",
+        "by hand",
+        "start_timeout",
+        "NO_SUCH",
+        "`url`",
+        "PATH",
+        "no token",
+    ];
     assert!(causes.iter().all(|cause| run.stdout.contains(cause)), "{}", run.stdout);
     assert!(off.pids().is_empty() && good.running().is_empty() && hung.running().is_empty());
 

@@ -34,7 +34,10 @@ fn an_applied_entry_works_with_no_shell_and_undo_needs_nothing() {
     let said = Run::of(lab.command(&["import", "--apply", "--save-env"]).env("DB_PASSWORD", "correct-horse")).ok();
     assert!(said.contains("my-db: DB_PASSWORD") && said.contains("gone, since it failed its check"), "{said}");
     assert!(!(said + &lab.read("config.toml")).contains("correct-horse"));
-    assert_eq!(["config.toml", "env/my-db.env", "dotfiles/cursor.json"].map(|file| mode(&lab, file)), [0o600, 0o600, 0o644]);
+    assert_eq!(
+        ["config.toml", "env/my-db.env", "dotfiles/cursor.json"].map(|file| mode(&lab, file)),
+        [0o600, 0o600, 0o644]
+    );
     assert!(mock.running().is_empty());
 
     let applied = servers(&lab, "dotfiles/cursor.json");
@@ -94,7 +97,10 @@ fn a_failed_import_changes_nothing() {
 
     lab.write("config.toml", "[fleet]\nmax_servers = 0\n");
     assert_eq!(lab.run(&["import", "--apply", "--client", "cursor"]).code, Some(2));
-    assert_eq!((lab.read("config.toml"), lab.read(".cursor/mcp.json")), ("[fleet]\nmax_servers = 0\n".into(), good.into()));
+    assert_eq!(
+        (lab.read("config.toml"), lab.read(".cursor/mcp.json")),
+        ("[fleet]\nmax_servers = 0\n".into(), good.into())
+    );
 }
 
 #[test]

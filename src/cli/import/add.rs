@@ -48,7 +48,8 @@ fn needs<'a>(plan: &'a Plan, ours: &OurConfig) -> Vec<Needs<'a>> {
     let servers = plan.findings.iter().filter_map(|finding| Some((finding.server()?, finding.source)));
     let needs = servers.filter(|(server, _)| seen.insert(*server)).filter_map(|(server, source)| {
         let names = shell::needs(server, &ours.settings.servers.get(server)?.launch);
-        let set: BTreeMap<_, _> = names.iter().filter_map(|name| Some((name.clone(), shell::value(name, source)?))).collect();
+        let set: BTreeMap<_, _> =
+            names.iter().filter_map(|name| Some((name.clone(), shell::value(name, source)?))).collect();
         let unset = names.iter().filter(|name| !set.contains_key(*name)).cloned().collect();
         (!names.is_empty()).then_some(Needs { server, set, unset, saved_in: None })
     });

@@ -52,7 +52,9 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     if args.apply {
         point::run(&plan, &ours, !args.files.is_empty(), context, &mut ledger)
     } else if plan.findings.iter().any(|finding| finding.server().is_some()) {
-        say("\nYour clients are unchanged. Add --apply to point them at mcpwarden; a running supervisor needs a `reload`.")
+        say(
+            "\nYour clients are unchanged. Add --apply to point them at mcpwarden; a running supervisor needs a `reload`.",
+        )
     } else {
         Ok(())
     }
@@ -60,7 +62,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
 
 fn sources(args: &Args) -> anyhow::Result<Vec<Source>> {
     let xdg = Xdg::new().context("this account has no home folder; set HOME")?;
-    let folders = Folders { home: xdg.home_dir().into(), settings: xdg.config_dir(), current: std::env::current_dir()? };
+    let folders =
+        Folders { home: xdg.home_dir().into(), settings: xdg.config_dir(), current: std::env::current_dir()? };
     let client = args.client.as_deref().and_then(Client::by_id);
     let sources = match &args.files[..] {
         [] => Source::discover(client, &folders),

@@ -2,15 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::Arc;
 
 use anyhow::{Context as _, bail};
 
 use super::{say, short};
 use crate::cli::check::{self, Trial};
 use crate::cli::{Context, block_on};
-use crate::import::{self, Applied, Bridge, Finding, Ledger, OurConfig, Plan};
 use crate::control::Client;
+use crate::import::{self, Applied, Bridge, Finding, Ledger, OurConfig, Plan};
 use crate::snapshot::{Command, InstanceKey};
 
 pub fn run(plan: &Plan, ours: &OurConfig, named: bool, context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
@@ -66,27 +65,35 @@ fn prove<'a>(
 ) -> anyhow::Result<Vec<&'a str>> {
     let mut trials = BTreeMap::new();
     for finding in findings {
-        let Some((name, server)) = finding.server().and_then(|name| ours.settings.servers.get_key_value(name)) else { continue };
+        let Some((name, server)) = finding.server().and_then(|name| ours.settings.servers.get_key_value(name)) else {
+            continue;
+        };
         let folder = finding.project.clone().or_else(|| std::env::current_dir().ok());
         trials.entry(name).or_insert(Trial { name, server, folder });
     }
+    let trials: Vec<_> = trials.into_values().collect();
     if trials.is_empty() {
         return Ok(Vec::new());
     }
     block_on(async {
         if let Some(mut client) = check::own_supervisor(context).await? {
-            client.ask(Command::Reload).await.context("the running supervisor did not reload, so no client was changed")?;
-            confirm_loaded(&mut client, trials.keys()).await?;
+            client
+                .ask(Command::Reload)
+                .await
+                .context("the running supervisor did not reload, so no client was changed")?;
+            confirm_loaded(&mut client, &trials).await?;
             say("The running supervisor has reloaded its config.")?;
         }
-        check::try_all(context, &ours.settings, &trials.into_values().collect::<Vec<_>>()).await
+        check::try_all(context, &ours.settings, &trials).await
     })
 }
 
-async fn confirm_loaded(client: &mut Client, servers: impl Iterator<Item = &&Arc<str>>) -> anyhow::Result<()> {
-    for server in servers {
-        let known = client.ask(Command::Logs { target: InstanceKey::shared(&***server), after: None }).await;
-        known.context("no client was changed, since the running supervisor reads another config; name that with --config")?;
+async fn confirm_loaded(client: &mut Client, trials: &[Trial<'_>]) -> anyhow::Result<()> {
+    for trial in trials {
+        let known = client.ask(Command::Logs { target: InstanceKey::shared(trial.name), after: None }).await;
+        known.context(
+            "no client was changed, since the running supervisor reads another config; name that with --config",
+        )?;
     }
     Ok(())
 }
@@ -99,7 +106,8 @@ fn report(applied: &Applied) -> anyhow::Result<()> {
 }
 
 fn bridge(context: &Context) -> anyhow::Result<Bridge> {
-    let text = |path: &Path| path.to_str().map(String::from).with_context(|| format!("{} is not UTF-8", path.display()));
+    let text =
+        |path: &Path| path.to_str().map(String::from).with_context(|| format!("{} is not UTF-8", path.display()));
     let running = std::env::current_exe()?;
     // A link on the PATH outlives the versioned file that it points to.
     let is_us = |path: &Path| path.is_absolute() && path.canonicalize().is_ok_and(|real| real == running);

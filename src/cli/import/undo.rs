@@ -10,7 +10,9 @@ use crate::cli::Context;
 use crate::import::{self, Change, Ledger, OurConfig};
 
 pub fn run(named: &[PathBuf], context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
-    let is_wanted = |file: &PathBuf| named.is_empty() || named.iter().any(|named| named.canonicalize().is_ok_and(|named| named == *file));
+    let is_wanted = |file: &PathBuf| {
+        named.is_empty() || named.iter().any(|named| named.canonicalize().is_ok_and(|named| named == *file))
+    };
     let files: BTreeSet<_> = ledger.changes.iter().map(|change| change.file.clone()).filter(is_wanted).collect();
     if files.is_empty() {
         return say(format!("Nothing to undo: {} has no record of such an import.", short(context.state()?.path())));

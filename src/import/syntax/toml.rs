@@ -14,14 +14,17 @@ pub fn read(text: &str) -> Result<Value, SyntaxError> {
     })
 }
 
-/// From a table's header to the last value in it or in its own tables.
+/// From a table's header to the last value in it or in its own tables, with that value's comment.
 pub fn span(text: &str, keys: &[String]) -> Option<Range<usize>> {
     let document = Document::parse(text).ok()?;
-    extent(keys.iter().try_fold(document.as_item(), |parent, key| parent.get(key))?)
+    let span = extent(keys.iter().try_fold(document.as_item(), |parent, key| parent.get(key))?)?;
+    let comment = text.get(span.end..)?.lines().next().filter(|rest| rest.trim_start().starts_with('#'));
+    Some(span.start..span.end + comment.map_or(0, str::len))
 }
 
 fn extent(item: &Item) -> Option<Range<usize>> {
-    let children = item.as_table_like().into_iter().flat_map(|table| table.iter()).filter_map(|(_, child)| extent(child));
+    let children =
+        item.as_table_like().into_iter().flat_map(|table| table.iter()).filter_map(|(_, child)| extent(child));
     item.span().into_iter().chain(children).reduce(|a, b| a.start.min(b.start)..a.end.max(b.end))
 }
 

@@ -69,7 +69,8 @@ pub fn edit(text: &str, keys: &[String], present: &Members, wanted: &Members) ->
     };
     let indent = " ".repeat(members.first().map_or(entry.indent + 2, |member| member.indent));
     let stays = |member: &Block| wanted.get(member.key).is_some_and(|value| present.get(member.key) == Some(value));
-    let kept: Members = wanted.clone().into_iter().filter(|(key, _)| members.iter().any(|m| m.key == key && stays(m))).collect();
+    let kept: Members =
+        wanted.clone().into_iter().filter(|(key, _)| members.iter().any(|m| m.key == key && stays(m))).collect();
     for (key, value) in changed(&kept, wanted) {
         lines += &format!("\n{indent}{key}: {value}");
     }
