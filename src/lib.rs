@@ -38,3 +38,5 @@ pub mod stats;
 pub mod store;
 
 pub mod import;
+
+pub mod relay;

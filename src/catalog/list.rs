@@ -81,7 +81,8 @@ impl List {
     /// Also says what was left out, and why.
     pub fn new(server: &str, listing: Listing) -> (Self, Vec<String>) {
         let Listing { kind, terms, items } = listing;
-        let mut list = Self { kind, terms, items: Vec::new(), by_key: HashMap::default(), by_alias: HashMap::default() };
+        let mut list =
+            Self { kind, terms, items: Vec::new(), by_key: HashMap::default(), by_alias: HashMap::default() };
         let complaints = items.iter().filter_map(|raw| list.add(server, raw.as_bytes()).err()).collect();
         (list, complaints)
     }
@@ -113,7 +114,9 @@ impl List {
         self.by_key.insert(item.key.clone(), item.clone());
         self.items.push(item.clone());
         match (kind.is_named(), fits_fleet, &item.alias) {
-            (true, false, _) => Err(format!("{} is left out of /mcp: its input schema is no object schema", item.label)),
+            (true, false, _) => {
+                Err(format!("{} is left out of /mcp: its input schema is no object schema", item.label))
+            }
             (true, true, None) => Err(format!("{} is left out of /mcp: its name there is taken", item.label)),
             _ => Ok(()),
         }

@@ -41,6 +41,8 @@ impl Catalogs {
             serde_json::to_vec(&Stored { version: VERSION, handshake: entry.handshake.clone(), lists }).ok()
         };
         let servers = std::mem::take(&mut state.unsaved).into_iter();
-        servers.map(|server| (server.to_string(), state.entries.get(&InstanceKey::shared(server)).and_then(encode))).collect()
+        servers
+            .map(|server| (server.to_string(), state.entries.get(&InstanceKey::shared(server)).and_then(encode)))
+            .collect()
     }
 }

@@ -37,8 +37,15 @@ pub fn of_fleet(agent: Era) -> Vec<u8> {
 /// For a server that has never been reached.
 pub const OF_UNSEEN_SERVER: &str = r#"{"tools":{"listChanged":true}}"#;
 
-/// For a legacy server that agents share. Roots would let one of them move what the others see.
-pub const OF_ANY_AGENT: &str = r#"{"elicitation":{"form":{},"url":{}},"sampling":{"tools":{}}}"#;
+/// For a legacy server whose callers may differ in what they can do.
+pub fn of_unknown_agent(is_private: bool) -> serde_json::Value {
+    let mut capabilities = serde_json::json!({"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}});
+    // On a shared server, one agent's roots would move what the others see.
+    if is_private {
+        capabilities["roots"] = serde_json::json!({});
+    }
+    capabilities
+}
 
 /// The eras' tasks do not mix, and we carry none that an agent hosts.
 pub fn without_tasks(capabilities: Object) -> Object {

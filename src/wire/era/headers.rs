@@ -77,7 +77,8 @@ impl Mark {
         let mut marks = Vec::new();
         if memchr::memmem::find(schema, MARK.as_bytes()).is_some() {
             // Parsing also bounds the depth of the walk.
-            let schema = serde_json::from_slice(schema).map_err(|_| "its schema cannot be searched for header marks")?;
+            let schema =
+                serde_json::from_slice(schema).map_err(|_| "its schema cannot be searched for header marks")?;
             collect(&schema, Some(&[]), &mut marks)?;
         }
         Ok(marks)

@@ -1,0 +1,358 @@
+//! An admitted call, from its permit to its outcome.
+
+use std::future::poll_fn;
+use std::pin::pin;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use http::HeaderMap;
+use parking_lot::Mutex;
+
+use super::bridge::{self, Crossing};
+use super::instance::{Instance, Users};
+use super::intake::Request;
+use super::notices;
+use super::outcome::Failure;
+use super::questions::Question;
+use super::route::{self, Route};
+use crate::clock;
+use crate::snapshot::{Moment, Text};
+use crate::supervisor::{Call, CallKind, Lease, Permit, Verdict};
+use crate::upstream::{self, Link, LinkError, Replies};
+use crate::wire::era::translate::{self, Client};
+use crate::wire::era::{Method, headers};
+use crate::wire::object::Object;
+use crate::wire::{Edit, Era, Field, Message, json};
+
+pub struct Flight {
+    replies: Option<Replies>,
+    pub request: Arc<Request>,
+    pub route: Route,
+    /// The id, and progress token, that the server knows it by.
+    pub id: u64,
+    pub crossing: Option<Box<Crossing>>,
+    /// A reply that came while its agent was away with a question.
+    early_reply: Option<Message>,
+    admitted: Moment,
+    is_paused: bool,
+    seated: Seated,
+    permit: Permit,
+}
+
+/// A call as its instance sees it, when a server says something that names no call.
+pub struct Seat {
+    request: Mutex<Arc<Request>>,
+    pub makes_task: bool,
+    pauses: AtomicUsize,
+    /// For a modern agent, which can be asked only in a result.
+    questions: Mutex<Vec<Question>>,
+}
+
+struct Seated {
+    seat: Arc<Seat>,
+    instance: Arc<Instance>,
+}
+
+/// Stops a call's timeout for as long as it lives.
+pub struct Pause(Weak<Seat>);
+
+pub enum Step {
+    Reply(Message),
+    Question(Question),
+    Mishap(Mishap),
+}
+
+pub enum Mishap {
+    Link(LinkError),
+    Other(Failure),
+}
+
+impl From<Failure> for Mishap {
+    fn from(failure: Failure) -> Self {
+        Self::Other(failure)
+    }
+}
+
+impl Flight {
+    pub async fn admit(
+        request: Arc<Request>,
+        mut route: Route,
+        instance: Arc<Instance>,
+        kind: CallKind,
+    ) -> Result<Self, Failure> {
+        check_marks(&request, &route)?;
+        let name = request.message.text(Field::Name).filter(|_| request.method == Method::CallTool);
+        let tool = name.as_ref().map(|name| route.item.as_ref().map_or_else(|| Text::new(name), |it| it.label.clone()));
+        let (key, place) = (route.target.key.clone(), route.target.place.clone());
+        let call = Call {
+            instance: key,
+            place,
+            agent: request.agent_name.clone(),
+            method: request.method_label(),
+            tool,
+            kind,
+        };
+        let permit = request.hub().supervisor.admit(call).await?;
+        // The server may have been started, and have listed its tools, just now.
+        if let Some(name) = name.filter(|_| route.item.is_none()) {
+            route.item = route::tool(&request.agent, &route.target, &name);
+            check_marks(&request, &route)?;
+        }
+        let (seated, admitted) = (Seated::take(&request, &route, instance), clock::now());
+        let (replies, crossing, early_reply) = (None, None, None);
+        Ok(Self { replies, request, route, id: 0, crossing, early_reply, admitted, is_paused: false, seated, permit })
+    }
+
+    pub fn link(&self) -> &Link {
+        self.permit.link()
+    }
+
+    pub fn instance(&self) -> &Arc<Instance> {
+        &self.seated.instance
+    }
+
+    pub fn seat(&self) -> &Arc<Seat> {
+        &self.seated.seat
+    }
+
+    pub fn server(&self) -> &Text {
+        &self.route.target.key.server
+    }
+
+    pub fn lease(&self, limit: Duration) -> Lease {
+        self.permit.lease(limit)
+    }
+
+    pub fn max_call_time(&self) -> Duration {
+        let settings = &self.route.target.settings;
+        let tool = self.route.item.as_ref().and_then(|tool| settings.tools.get(tool.key.as_ref()));
+        tool.and_then(|tool| tool.max_call_time).unwrap_or(settings.max_call_time)
+    }
+
+    pub fn time_left(&self) -> Duration {
+        self.admitted + self.max_call_time() - clock::now()
+    }
+
+    /// Sends the agent's request, under an id of the link's.
+    pub fn send(&mut self, amend: impl FnOnce(&mut Edit)) -> Result<(), Failure> {
+        let (request, link, id) = (&self.request, self.link(), self.link().next_id());
+        let mut edit = request.message.edit();
+        edit.set_number(Field::Id, id);
+        if request.message.get(Field::MetaProgressToken).is_some() {
+            edit.set_number(Field::MetaProgressToken, id);
+        }
+        match (&self.route.subject, request.method.subject()) {
+            (Some(subject), Some(field)) => drop(edit.set(field, json::quote(subject))),
+            (Some(subject), None) => drop(edit.set(Field::Ref, route::renamed_reference(request, subject))),
+            (None, _) => {}
+        }
+        if request.era != link.era() {
+            bridge::translate_request(self, &mut edit)?;
+        }
+        amend(&mut edit);
+        let headers =
+            if link.era() == Era::Modern && link.carries_headers() { self.headers() } else { HeaderMap::new() };
+        let replies =
+            link.call(upstream::Request { id, payload: edit.finish(), method: request.message.method(), headers });
+        (self.replies, self.id) = (Some(replies), id);
+        Ok(())
+    }
+
+    /// Sends a request about a task that the server made of this call.
+    pub fn send_about_task(&mut self, method: Method, task: &str, params: Object, client: Client) {
+        self.replies = Some(about_task(self.link(), method, task, params, client));
+    }
+
+    fn headers(&self) -> HeaderMap {
+        let (request, mut all) = (&self.request, self.request.param_headers.clone().unwrap_or_default());
+        let written = request.method.subject().and_then(|field| request.message.text(field));
+        let subject = written.as_deref().map(|written| self.route.subject.as_deref().unwrap_or(written));
+        all.extend(subject.and_then(headers::encode).map(|name| (headers::NAME, name)));
+        let arguments = request.message.get(Field::Arguments).unwrap_or_default();
+        for mark in self.route.item.iter().flat_map(|tool| &tool.marks) {
+            mark.value(arguments).map(|value| all.insert(&mark.header, value));
+        }
+        all
+    }
+
+    pub async fn step(&mut self) -> Step {
+        poll_fn(|context| match self.poll_reply(context) {
+            Poll::Ready(reply) => Poll::Ready(reply.map_or_else(Step::Mishap, Step::Reply)),
+            Poll::Pending => self.seat().questions.lock().pop().map_or(Poll::Pending, |q| Step::Question(q).into()),
+        })
+        .await
+    }
+
+    pub async fn reply(&mut self) -> Result<Message, Mishap> {
+        poll_fn(|context| self.poll_reply(context)).await
+    }
+
+    /// Waits for something else, unless the call is interrupted first.
+    pub async fn during<T>(&mut self, other: impl Future<Output = T>) -> Result<T, Mishap> {
+        let mut other = pin!(other);
+        poll_fn(|context| match other.as_mut().poll(context) {
+            Poll::Ready(value) => Poll::Ready(Ok(value)),
+            Poll::Pending => self.poll_interrupted(context).map(Err),
+        })
+        .await
+    }
+
+    /// Keeps the call alive while no request of its agent's waits for it. Only a mishap ends this.
+    pub async fn idle(&mut self) -> Mishap {
+        if self.early_reply.is_none() {
+            match self.reply().await {
+                Ok(reply) => self.early_reply = Some(reply),
+                Err(mishap) => return mishap,
+            }
+            self.seated.leave();
+        }
+        poll_fn(|context| self.poll_interrupted(context)).await
+    }
+
+    pub fn has_early_reply(&self) -> bool {
+        self.early_reply.is_some()
+    }
+
+    /// From now on the call answers to this request.
+    pub fn adopt(&mut self, retry: Arc<Request>) {
+        *self.seat().request.lock() = retry.clone();
+        self.request = retry;
+    }
+
+    fn poll_reply(&mut self, context: &mut Context) -> Poll<Result<Message, Mishap>> {
+        if let Some(reply) = self.early_reply.take() {
+            return Poll::Ready(Ok(reply));
+        }
+        while let Some(Poll::Ready(next)) = self.replies.as_mut().map(|replies| replies.poll_next(context)) {
+            match next {
+                Ok(message) if !message.is_reply() => self.pass_on(message),
+                ending => {
+                    self.replies = None;
+                    return Poll::Ready(ending.map_err(Mishap::Link));
+                }
+            }
+        }
+        self.poll_interrupted(context).map(Err)
+    }
+
+    fn poll_interrupted(&mut self, context: &mut Context) -> Poll<Mishap> {
+        let is_paused = self.seat().pauses.load(Ordering::Relaxed) > 0;
+        if std::mem::replace(&mut self.is_paused, is_paused) != is_paused {
+            self.permit.asking(is_paused);
+        }
+        self.permit.poll_interrupted(context).map(|refusal| Mishap::Other(refusal.into()))
+    }
+
+    fn pass_on(&mut self, message: Message) {
+        if message.method() != "notifications/progress" || message.integer(Field::ProgressToken) != Some(self.id) {
+            return notices::hear(self.request.hub(), self.instance(), self.link(), message, Some(self.seat()));
+        }
+        self.permit.progress();
+        self.instance().count_notification(&self.request.hub().supervisor);
+        if let Some(token) = self.request.message.get(Field::MetaProgressToken) {
+            self.request.mailbox.offer(message.edit().set(Field::ProgressToken, token).finish());
+        }
+    }
+
+    pub fn settle(self, verdict: Verdict) {
+        self.permit.answered(verdict);
+    }
+
+    pub async fn abort(self, mishap: Mishap) -> Failure {
+        match mishap {
+            Mishap::Link(error) => self.permit.failed(error).await.into(),
+            Mishap::Other(failure) => failure,
+        }
+    }
+}
+
+pub fn about_task(link: &Link, method: Method, task: &str, params: Object, client: Client) -> Replies {
+    let (id, method) = (link.next_id(), method.name());
+    let payload = translate::request(link.era(), id, method, params.with_text(Field::TaskId.key(), task), client);
+    let name = headers::encode(task).filter(|_| link.era() == Era::Modern);
+    link.call(upstream::Request {
+        id,
+        payload,
+        method,
+        headers: name.map(|name| (headers::NAME, name)).into_iter().collect(),
+    })
+}
+
+fn check_marks(request: &Request, route: &Route) -> Result<(), Failure> {
+    let (Some(sent), Some(tool)) = (&request.param_headers, &route.item) else { return Ok(()) };
+    let arguments = request.message.get(Field::Arguments).unwrap_or_default();
+    Ok(tool.marks.iter().try_for_each(|mark| mark.check(sent, arguments))?)
+}
+
+impl Seat {
+    pub fn request(&self) -> Arc<Request> {
+        self.request.lock().clone()
+    }
+
+    pub fn pause(self: &Arc<Self>) -> Pause {
+        self.pauses.fetch_add(1, Ordering::Relaxed);
+        self.request().mailbox.wake();
+        Pause(Arc::downgrade(self))
+    }
+
+    /// The question's pause wakes the call.
+    pub fn hold(&self, question: Question) {
+        self.questions.lock().push(question);
+    }
+
+    pub fn held_questions(&self) -> usize {
+        self.questions.lock().len()
+    }
+
+    pub fn take_questions(&self) -> Vec<Question> {
+        std::mem::take(&mut self.questions.lock())
+    }
+}
+
+impl Pause {
+    /// Whether its call is this one, or has ended.
+    pub fn ends_with(&self, seat: &Arc<Seat>) -> bool {
+        self.0.upgrade().is_none_or(|own| Arc::ptr_eq(&own, seat))
+    }
+}
+
+impl Drop for Pause {
+    fn drop(&mut self) {
+        if let Some(seat) = self.0.upgrade() {
+            seat.pauses.fetch_sub(1, Ordering::Relaxed);
+            seat.request().mailbox.wake();
+        }
+    }
+}
+
+impl Seated {
+    fn take(request: &Arc<Request>, route: &Route, instance: Arc<Instance>) -> Self {
+        let makes_task = request.message.get(Field::Task).is_some() || route.item.iter().any(|tool| tool.needs_task);
+        let (pauses, questions) = Default::default();
+        let seat = Arc::new(Seat { request: Mutex::new(request.clone()), makes_task, pauses, questions });
+        let mut state = instance.state.lock();
+        state.seats.push(seat.clone());
+        match &state.users {
+            Users::Nobody => state.users = Users::One(request.caller.clone()),
+            Users::One(caller) if *caller != request.caller => state.users = Users::Several,
+            _ => {}
+        }
+        drop(state);
+        Self { seat, instance }
+    }
+
+    fn leave(&self) {
+        self.instance.state.lock().seats.retain(|seat| !Arc::ptr_eq(seat, &self.seat));
+    }
+}
+
+impl Drop for Seated {
+    fn drop(&mut self) {
+        self.leave();
+        if self.seat.pauses.load(Ordering::Relaxed) > 0 {
+            self.seat.request().hub().questions.call_ended(&self.seat);
+        }
+    }
+}
