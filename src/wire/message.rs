@@ -251,6 +251,10 @@ fn identify(quoted: &[u8], parent: Parent, lookalikes: Lookalikes) -> Result<Opt
     if let Some(field) = parent.find(|key| key.as_bytes() == raw) {
         return Ok(Some(field));
     }
+    let is_plain = raw.iter().all(|&byte| byte.is_ascii() && byte != b'\\');
+    if is_plain && parent.find(|key| key.as_bytes().eq_ignore_ascii_case(raw)).is_none() {
+        return Ok(None);
+    }
     let Some(decoded) = json::string(quoted) else { return Ok(None) };
     let folded = decoded.chars().take_while(|&c| c != '\0').map(fold_case);
     match parent.find(|key| key.len() <= decoded.len() && key.chars().map(fold_case).eq(folded.clone())) {

@@ -17,7 +17,7 @@ pub struct Scanner<'a> {
 }
 
 pub fn is_space(byte: u8) -> bool {
-    matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+    byte <= b' ' && matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
 }
 
 impl<'a> Scanner<'a> {
@@ -34,7 +34,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Skips white space and shows the byte that follows it.
-    #[inline]
+    #[inline(always)]
     pub fn peek(&mut self) -> Option<u8> {
         loop {
             match self.current() {
@@ -44,14 +44,17 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn accept(&mut self, token: u8) -> bool {
-        let found = self.peek() == Some(token);
-        self.at += usize::from(found);
-        found
+        // Most JSON has no white space, and a predicted branch does not make the next read wait for this one.
+        if self.current() != Some(token) && self.peek() != Some(token) {
+            return false;
+        }
+        self.at += 1;
+        true
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn expect(&mut self, token: u8) -> Scanned<()> {
         self.accept(token).then_some(()).ok_or(SyntaxError(self.at))
     }
@@ -61,7 +64,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// Passes a member's key and colon, and gives the key with its quotes.
-    #[inline]
+    #[inline(always)]
     pub fn key(&mut self) -> Scanned<&'a [u8]> {
         self.expect(b'"')?;
         let start = self.at - 1;
@@ -74,31 +77,34 @@ impl<'a> Scanner<'a> {
     /// Passes one whole value.
     pub fn value(&mut self) -> Scanned<Range<usize>> {
         self.peek();
-        let start = self.at;
+        // On a copy that no call can see, with every step inlined, the position stays in a register.
+        let mut local = self.clone();
         let mut open = Nesting::default();
-        loop {
-            if self.accept(b'{') {
-                if !self.accept(b'}') {
-                    open.push(Container::Object);
-                    self.key()?;
-                    continue;
-                }
-            } else if self.accept(b'[') {
-                if !self.accept(b']') {
-                    open.push(Container::Array);
-                    continue;
-                }
-            } else {
-                self.scalar()?;
-            }
-            if !self.advance_to_sibling(&mut open)? {
-                return Ok(start..self.at);
-            }
+        while local.descend(&mut open)? || local.advance_to_sibling(&mut open)? {}
+        Ok(std::mem::replace(&mut self.at, local.at)..local.at)
+    }
+
+    /// Passes the start of a value. True if that opened a container, whose first value is now due.
+    #[inline(always)]
+    fn descend(&mut self, open: &mut Nesting) -> Scanned<bool> {
+        let (container, closer) = match self.peek() {
+            Some(b'{') => (Container::Object, b'}'),
+            Some(b'[') => (Container::Array, b']'),
+            _ => return self.scalar().map(|()| false),
+        };
+        self.at += 1;
+        if self.accept(closer) {
+            return Ok(false);
         }
+        open.push(container);
+        if container == Container::Object {
+            self.key()?;
+        }
+        Ok(true)
     }
 
     /// Closes containers until another value is due. False when the outermost one has closed.
-    #[inline]
+    #[inline(always)]
     fn advance_to_sibling(&mut self, open: &mut Nesting) -> Scanned<bool> {
         while let Some(container) = open.innermost() {
             match (container, self.accept(b',')) {
@@ -112,7 +118,7 @@ impl<'a> Scanner<'a> {
         Ok(false)
     }
 
-    #[inline]
+    #[inline(always)]
     fn scalar(&mut self) -> Scanned<()> {
         match self.current() {
             Some(b'"') => {
@@ -126,11 +132,12 @@ impl<'a> Scanner<'a> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn literal(&mut self, word: &[u8]) -> Scanned<()> {
         self.rest().starts_with(word).then(|| self.at += word.len()).ok_or(SyntaxError(self.at))
     }
 
+    #[inline(always)]
     fn number(&mut self) -> Scanned<()> {
         self.take(|byte| byte == b'-');
         if !self.take(|byte| byte == b'0') {
@@ -146,13 +153,13 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn digits(&mut self) -> Scanned<()> {
         let count = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
         (count > 0).then(|| self.at += count).ok_or(SyntaxError(self.at))
     }
 
-    #[inline]
+    #[inline(always)]
     fn string_body(&mut self) -> Scanned<()> {
         loop {
             self.at += plain_run(self.rest());
@@ -167,28 +174,29 @@ impl<'a> Scanner<'a> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, wanted: impl Fn(u8) -> bool) -> bool {
         let found = self.current().is_some_and(wanted);
         self.at += usize::from(found);
         found
     }
 
-    #[inline]
+    #[inline(always)]
     fn current(&self) -> Option<u8> {
         self.text.get(self.at).copied()
     }
 
-    #[inline]
+    #[inline(always)]
     fn rest(&self) -> &'a [u8] {
         self.text.get(self.at..).unwrap_or_default()
     }
 }
 
+const BLOCK: usize = 64;
+
 /// How many bytes come before the first quote, backslash or control character.
-#[inline]
+#[inline(always)]
 fn plain_run(text: &[u8]) -> usize {
-    const BLOCK: usize = 64;
     let mut rest = text;
     while let Some((word, after)) = rest.split_first_chunk() {
         let passed = text.len() - rest.len();
@@ -197,22 +205,26 @@ fn plain_run(text: &[u8]) -> usize {
             marks => return passed + marks.trailing_zeros() as usize / 8,
         }
         if passed == BLOCK {
-            // A long run. With no branch inside a block, the compiler checks it with vector instructions.
-            let is_plain = |block: &[u8; BLOCK]| !block.iter().fold(false, |seen, &byte| seen | is_special(byte));
-            let blocks = rest.as_chunks().0.iter().take_while(|block| is_plain(block)).count();
-            rest = rest.get(blocks * BLOCK..).unwrap_or_default();
+            rest = after_plain_blocks(rest);
         }
     }
     text.len() - rest.len() + rest.iter().take_while(|&&byte| !is_special(byte)).count()
 }
 
-#[inline]
+/// With no branch inside a block, the compiler checks it with vector instructions.
+#[inline(never)]
+fn after_plain_blocks(text: &[u8]) -> &[u8] {
+    let is_plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |seen, &byte| seen | is_special(byte));
+    text.get(text.as_chunks().0.iter().take_while(is_plain).count() * BLOCK..).unwrap_or_default()
+}
+
+#[inline(always)]
 fn is_special(byte: u8) -> bool {
     (byte == b'"') | (byte == b'\\') | (byte < b' ')
 }
 
 /// `is_special` for eight bytes at once. Only the lowest mark is exact, since a borrow can set those above it.
-#[inline]
+#[inline(always)]
 fn special_bytes(word: u64) -> u64 {
     const EACH: u64 = u64::MAX / 255;
     let below = |word: u64, bound: u8| word.wrapping_sub(EACH * u64::from(bound)) & !word;
@@ -235,7 +247,7 @@ struct Nesting {
 }
 
 impl Nesting {
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, container: Container) {
         if self.depth.is_multiple_of(64) {
             self.outer.push(self.inner);
@@ -244,7 +256,7 @@ impl Nesting {
         self.depth += 1;
     }
 
-    #[inline]
+    #[inline(always)]
     fn pop(&mut self) {
         self.depth -= 1;
         self.inner >>= 1;
@@ -253,7 +265,7 @@ impl Nesting {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn innermost(&self) -> Option<Container> {
         (self.depth > 0).then_some(if self.inner & 1 == 1 { Container::Object } else { Container::Array })
     }
