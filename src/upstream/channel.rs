@@ -17,7 +17,7 @@ use super::remote::{EventSource, Streamable, WebSocket};
 use super::stdio::Stdio;
 use super::{Fault, LinkError, LinkEvent, Options, Replies, Request, Sink};
 use crate::snapshot::Moment;
-use crate::wire::{Era, Handshake, Message, Payload};
+use crate::wire::{Era, Handshake, Payload};
 
 pub enum Carrier {
     Stdio(Arc<Stdio>),
@@ -51,8 +51,8 @@ pub struct State {
 }
 
 pub enum Phase {
-    /// Nobody has the link yet, so what the server says unasked is kept for later.
-    Opening(Vec<Message>),
+    /// A failure now is what `Link::open` returns, and is no event.
+    Opening,
     Open,
     Ended(LinkError),
 }
@@ -63,7 +63,7 @@ impl Channel {
         let state = State {
             calls: Calls::default(),
             outbox: Outbox::default(),
-            phase: Phase::Opening(Vec::new()),
+            phase: Phase::Opening,
             handshake: Arc::new(Handshake { era: Era::Legacy, version: String::new(), result: Bytes::new() }),
             ping: PingSupport::Unknown,
             last_heard: None,
@@ -105,25 +105,12 @@ impl Channel {
         self.runtime.spawn(self.ended.clone().run_until_cancelled_owned(work)).abort_handle()
     }
 
-    /// Starts to report to the sink, once the caller of `Link::open` has had its turn.
-    pub fn announce(self: &Arc<Self>) -> Result<(), LinkError> {
-        if let Phase::Ended(cause) = &self.state.lock().phase {
+    pub fn finish_opening(&self) -> Result<(), LinkError> {
+        let mut state = self.state.lock();
+        if let Phase::Ended(cause) = &state.phase {
             return Err(cause.clone());
         }
-        let channel = self.clone();
-        self.runtime.spawn(async move {
-            let mut state = channel.state.lock();
-            let events = match std::mem::replace(&mut state.phase, Phase::Open) {
-                Phase::Opening(early) => early.into_iter().map(LinkEvent::Message).collect(),
-                Phase::Open => Vec::new(),
-                Phase::Ended(cause) => {
-                    state.phase = Phase::Ended(cause.clone());
-                    Vec::from_iter((cause != closed_by_us()).then_some(LinkEvent::Closed(cause)))
-                }
-            };
-            drop(state);
-            events.into_iter().for_each(&*channel.sink);
-        });
+        state.phase = Phase::Open;
         Ok(())
     }
 
@@ -218,7 +205,7 @@ impl Channel {
     }
 
     pub fn close(&self) {
-        self.end(closed_by_us());
+        self.end(Fault::Lost.before_delivery("the link to the server was closed"));
     }
 
     fn end(&self, cause: LinkError) {
@@ -238,8 +225,4 @@ impl Channel {
             Carrier::EventSource(_) | Carrier::WebSocket(_) => {}
         }
     }
-}
-
-fn closed_by_us() -> LinkError {
-    Fault::Lost.before_delivery("the link to the server was closed")
 }

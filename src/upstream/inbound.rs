@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 
-use super::channel::{Channel, Phase};
+use super::channel::Channel;
 use super::{Fault, LinkError, LinkEvent};
 use crate::clock;
 use crate::snapshot::Moment;
@@ -15,25 +15,34 @@ use crate::wire::{self, Field, Frame, Kind, Malformed, Message, Remains, json};
 
 /// A larger message is scanned on another thread.
 const INLINE_SCAN_BYTES: usize = 1 << 20;
-/// Messages kept from before the handshake's end. Later ones are dropped.
-const MAX_EARLY_MESSAGES: usize = 64;
-/// Noise and violations past this many in a second are counted, and not reported one by one.
+/// Lines of noise past this many in a second are skipped.
 pub const MAX_STRAYS_A_SECOND: u32 = 1000;
 const MAX_NOISE_BYTES: usize = 16 << 10;
+/// Violations end up in the history, so those that follow one within this time are only noise.
+const VIOLATION_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Strays {
     second_began: Moment,
     count: u32,
+    last_violation: Option<Moment>,
 }
 
 impl Strays {
     fn count(&mut self, now: Moment) -> u32 {
         if now - self.second_began >= Duration::from_secs(1) {
-            *self = Self { second_began: now, count: 0 };
+            (self.second_began, self.count) = (now, 0);
         }
         self.count = self.count.saturating_add(1);
         self.count
+    }
+
+    fn admits_violation(&mut self, now: Moment) -> bool {
+        let is_due = self.last_violation.is_none_or(|last| now - last >= VIOLATION_INTERVAL);
+        if is_due {
+            self.last_violation = Some(now);
+        }
+        is_due
     }
 
     pub fn is_flood(&self) -> bool {
@@ -73,7 +82,7 @@ impl Channel {
         // A server that could not read a request cannot name it, but on HTTP it is known all the same.
         let id = named.or(origin.filter(|_| reply.kind() == Kind::Error));
         if !id.is_some_and(|id| self.conclude(id, Ok(reply.clone()))) {
-            self.stray(|| LinkEvent::Violation(format!("the server answered no request of ours: {}", excerpt(&reply))));
+            self.violation(format!("the server answered no request of ours: {}", excerpt(&reply)));
         }
     }
 
@@ -108,11 +117,8 @@ impl Channel {
             Some(call) => call.offer(message).err().filter(|message| message.kind() == Kind::Request),
             None => Some(message),
         };
-        let Some(message) = unowned else { return };
-        if let Phase::Opening(early) = &mut state.phase {
-            early.extend((early.len() < MAX_EARLY_MESSAGES).then_some(message));
-        } else {
-            drop(state);
+        drop(state);
+        if let Some(message) = unowned {
             self.emit(LinkEvent::Message(message));
         }
     }
@@ -122,13 +128,13 @@ impl Channel {
             let error = Fault::Unparsable.after_delivery(format!("the server's message is unusable: {malformed}"));
             self.refuse(&malformed.remains, error);
         }
-        self.stray(|| LinkEvent::Noise(Bytes::copy_from_slice(&bytes[..bytes.len().min(MAX_NOISE_BYTES)])));
+        self.noise(bytes);
     }
 
     fn refuse_oversized(self: &Arc<Self>, remains: &Remains) {
         let error = self.too_large();
         if !self.refuse(remains, error.clone()) {
-            self.stray(|| LinkEvent::Violation(error.detail));
+            self.violation(error.detail);
         }
     }
 
@@ -149,10 +155,15 @@ impl Channel {
         Fault::TooLarge.after_delivery(format!("the server sent a message larger than max_message ({limit})"))
     }
 
-    fn stray(&self, event: impl FnOnce() -> LinkEvent) {
+    fn violation(&self, what: String) {
+        let is_admitted = self.state.lock().strays.admits_violation(clock::now());
+        if is_admitted { self.emit(LinkEvent::Violation(what)) } else { self.noise(what.as_bytes()) }
+    }
+
+    fn noise(&self, line: &[u8]) {
         let count = self.state.lock().strays.count(clock::now());
         if count <= MAX_STRAYS_A_SECOND {
-            self.emit(event());
+            self.emit(LinkEvent::Noise(Bytes::copy_from_slice(&line[..line.len().min(MAX_NOISE_BYTES)])));
         } else if count == MAX_STRAYS_A_SECOND + 1 {
             self.emit(LinkEvent::Noise(Bytes::from_static(b"[too much stray output: skipping it for a second]")));
         }

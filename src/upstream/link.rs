@@ -57,7 +57,7 @@ impl Link {
             }
             Target::Remote { url, credentials } => Box::pin(Self::open_remote(url, credentials, options, sink)).await?,
         };
-        link.channel().announce()?;
+        link.channel().finish_opening()?;
         Ok(link)
     }
 
@@ -232,7 +232,7 @@ impl Link {
             state.outbox.push(None, saved.unwritten.into());
         }
         saved.abandoned.into_iter().for_each(|id| channel.send_cancellation(id));
-        channel.announce().map_err(io::Error::other)?;
+        channel.finish_opening().map_err(io::Error::other)?;
         stdio.start(channel);
         Ok(link)
     }

@@ -50,7 +50,7 @@ pub struct Options {
     pub capabilities: serde_json::Value,
 }
 
-/// Called in order of arrival, from the link's own tasks, and never from inside a method of `Link` or `Replies`.
+/// Called in order of arrival, perhaps before `Link::open` returns, and only ever from the link's own tasks.
 pub type Sink = Arc<dyn Fn(LinkEvent) + Send + Sync>;
 
 #[derive(Debug)]

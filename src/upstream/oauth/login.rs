@@ -123,7 +123,7 @@ fn parameter(url: &Url, name: &str) -> Option<String> {
 async fn challenge(server: &Url) -> anyhow::Result<Option<String>> {
     let request = client::for_url(server)?.post(server.clone()).timeout(CHALLENGE_TIMEOUT);
     let request = request.header(ACCEPT, "application/json, text/event-stream");
-    let response = request.json(&json!({"jsonrpc": "2.0", "id": 0, "method": "ping"})).send().await;
+    let response = request.json(&json!({"jsonrpc": "2.0", "id": 0, "method": "tools/list"})).send().await;
     let response = response.context("cannot reach the server")?;
     let header = response.headers().get(WWW_AUTHENTICATE).and_then(|value| value.to_str().ok());
     Ok((response.status() == http::StatusCode::UNAUTHORIZED).then(|| header.unwrap_or_default().to_owned()))

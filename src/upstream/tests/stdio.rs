@@ -119,11 +119,13 @@ async fn an_oversized_or_broken_reply_fails_only_its_own_call() {
 #[tokio::test]
 async fn pings_are_answered_and_strays_are_reported() {
     let (_link, mut server, mut events) = linked().await;
-    server.say("Ready!\n{\"jsonrpc\":\"2.0\",\"id\":999,\"result\":{}}").await;
+    let unsolicited = reply_to(&json!({"id": 999}), json!({}));
+    server.say(format!("Ready!\n{unsolicited}\n{unsolicited}")).await;
     server.say(json!({"jsonrpc": "2.0", "id": "p", "method": "ping"})).await;
     assert_eq!(server.read().await, json!({"jsonrpc": "2.0", "id": "p", "result": {}}));
     assert!(matches!(events.try_recv(), Ok(LinkEvent::Noise(line)) if line == "Ready!"));
     assert!(matches!(events.try_recv(), Ok(LinkEvent::Violation(what)) if what.contains("999")));
+    assert!(matches!(events.try_recv(), Ok(LinkEvent::Noise(_))));
 }
 
 #[tokio::test]
