@@ -1,0 +1,64 @@
+//! `mcpwarden connect`: an MCP server on stdio that is really the gateway, reached through the agents' socket.
+
+mod bridge;
+mod dial;
+mod ledger;
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+
+use self::bridge::Bridge;
+use self::dial::Dialer;
+use super::Context;
+use crate::gateway::hello::{Hello, VERSION};
+use crate::snapshot::Text;
+use crate::{config, paths};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The server to offer, under its own tool names [default: all of them, as NAME__tool]
+    #[arg(value_name = "NAME")]
+    server: Option<String>,
+
+    /// What to call this agent in the console and in metrics [default: the name in its client info]
+    #[arg(long = "as", value_name = "AGENT")]
+    name: Option<String>,
+}
+
+pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
+    let socket = context.agent_socket()?;
+    // The hello is JSON, which cannot carry a path that is not UTF-8.
+    let folder = std::env::current_dir().ok().filter(|folder| folder.to_str().is_some());
+    let workspace = folder.as_deref().map(repository_root);
+    let hello = Hello { version: VERSION, server: args.server, name: args.name.map(Text::new), workspace, folder };
+    let dialer = Dialer::new(socket.path.clone(), &hello)?;
+
+    let stream = match paths::connect(&socket.path) {
+        Err(error) if paths::nobody_listens(&error) && socket.ours => {
+            autostart(context)?;
+            paths::connect(&socket.path)
+        }
+        connected => connected,
+    };
+    let stream = stream.with_context(|| format!("no supervisor answers at {}", socket.path.display()))?;
+    let link = dialer.greet(stream)?;
+    let bridge = Arc::new(Bridge::new(dialer, hello.server.as_deref().unwrap_or("mcpwarden").into()));
+    bridge.adopt(link)?;
+    Ok(bridge.carry(io::stdin().lock())?)
+}
+
+fn autostart(context: &Context) -> anyhow::Result<()> {
+    if !config::inspect(&context.config_path()?)?.gateway.autostart {
+        bail!("no supervisor is running, and [gateway] autostart is off; start one with `mcpwarden serve --detach`");
+    }
+    context.ensure_supervisor()
+}
+
+/// The top of the repository or worktree that holds the folder, else the folder itself.
+fn repository_root(folder: &Path) -> PathBuf {
+    let is_root = |folder: &&Path| [".git", ".jj", ".hg"].iter().any(|marker| folder.join(marker).exists());
+    folder.ancestors().find(is_root).unwrap_or(folder).into()
+}

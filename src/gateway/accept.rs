@@ -1,0 +1,121 @@
+//! The gateway's one standing task: it lets connections in, refuses them when there is no room, and sweeps.
+
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use rustix::event::{EventfdFlags, eventfd};
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, SendFlags, recv, send};
+use tokio::time::MissedTickBehavior;
+
+use super::connections::Connection;
+use super::hello::Welcome;
+use super::listeners::Address;
+use super::{Shared, http, limits, socket};
+use crate::clock;
+use crate::snapshot::{Event, EventKind, Moment};
+
+const SWEEP: Duration = Duration::from_secs(5);
+/// After an error that would only repeat at once.
+const PAUSE: Duration = Duration::from_millis(20);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
+
+pub async fn run(shared: Arc<Shared>) {
+    let mut configs = shared.supervisor.reconfigured();
+    let mut sweeps = tokio::time::interval(SWEEP);
+    sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut acceptor = Acceptor { shared: shared.clone(), spare: spare_descriptor(), next_warning: Moment::ZERO };
+    loop {
+        tokio::select! {
+            arrival = arrival(&shared) => match arrival {
+                Ok((socket, address)) => acceptor.admit(socket, &address).await,
+                Err(error) => acceptor.recover(&error).await,
+            },
+            Ok(()) = configs.changed() => {
+                let configured = shared.listeners.lock().configure(&shared.supervisor.config().gateway);
+                if let Err(error) = configured {
+                    shared.supervisor.record(Event::new(EventKind::Warning, error.to_string()));
+                }
+            }
+            _ = sweeps.tick() => {
+                shared.connections.sweep(clock::now());
+                shared.sessions.sweep(clock::now());
+            }
+        }
+    }
+}
+
+async fn arrival(shared: &Shared) -> io::Result<(OwnedFd, Address)> {
+    poll_fn(|cx| match shared.connections.is_open(cx.waker()) {
+        true => shared.listeners.lock().poll_accept(cx),
+        false => Poll::Pending,
+    })
+    .await
+}
+
+fn spare_descriptor() -> Option<OwnedFd> {
+    eventfd(0, EventfdFlags::CLOEXEC).ok()
+}
+
+struct Acceptor {
+    shared: Arc<Shared>,
+    /// Given up for a moment when descriptors run out, so that a newcomer can still be told.
+    spare: Option<OwnedFd>,
+    next_warning: Moment,
+}
+
+impl Acceptor {
+    async fn admit(&mut self, socket: OwnedFd, address: &Address) {
+        let limit = limits::connections();
+        let full = self.shared.connections.live() >= limit;
+        if full && !self.shared.connections.close_most_silent() {
+            let cause = if limit < limits::CONNECTIONS { ", a third of its limit on open files (ulimit -n)" } else { "" };
+            let why = format!("mcpwarden is at its limit of {limit} connections{cause}; try again later");
+            return self.refuse(socket, address, why);
+        }
+        let connection = match address {
+            Address::Tcp(local) => http::Connection::new(socket, !local.ip().is_loopback()).map(Connection::Http),
+            Address::Unix { .. } => socket::Connection::new(socket).map(Connection::Socket),
+        };
+        if let Ok(connection) = connection {
+            connection.serve(&self.shared);
+        }
+        if full {
+            // Lets the closed one give up its descriptor, and the newcomer speak before it can be thought silent.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    async fn recover(&mut self, error: &io::Error) {
+        if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) {
+            self.spare = None;
+            if let Some(Ok((socket, address))) = arrival(&self.shared).now_or_never() {
+                let limit = limits::descriptors();
+                let why = format!("mcpwarden is at its limit of {limit} open files; raise it (ulimit -n, LimitNOFILE)");
+                self.refuse(socket, &address, why);
+                self.shared.connections.close_most_silent();
+            }
+            self.spare = spare_descriptor();
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+
+    fn refuse(&mut self, socket: OwnedFd, address: &Address, why: String) {
+        if clock::now() >= self.next_warning {
+            self.next_warning = clock::now() + BETWEEN_WARNINGS;
+            self.shared.supervisor.record(Event::new(EventKind::Warning, format!("an agent was refused: {why}")));
+        }
+        let refusal = match address {
+            Address::Tcp(_) => http::unavailable(why),
+            Address::Unix { .. } => Welcome::refusing(why).to_line(),
+        };
+        send(&socket, refusal.as_bytes(), SendFlags::NOSIGNAL).ok();
+        // Closing on unread bytes would reset the connection, and the refusal with it.
+        recv(&socket, &mut [0; 16 << 10], RecvFlags::empty()).ok();
+    }
+}

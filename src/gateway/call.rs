@@ -1,0 +1,139 @@
+//! What an agent sent, be it one message or a batch, and the stream of what it gets back.
+
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::Bytes;
+use futures_util::stream::SelectAll;
+use futures_util::{Stream, StreamExt};
+use http::{HeaderMap, StatusCode};
+
+use super::limits;
+use super::problem::Problem;
+use crate::relay::{Exchange, Outgoing, Peer};
+use crate::wire::{self, Kind, Message, Payload, Remains};
+
+pub enum Submission {
+    One(Message),
+    Batch(Vec<Bytes>),
+}
+
+impl Submission {
+    pub fn parse(bytes: Bytes) -> Result<Self, Problem> {
+        match wire::batch(&bytes) {
+            Some(elements) => Ok(Self::Batch(elements.take(limits::CALLS + 1).collect())),
+            None => Ok(Self::One(Message::parse(bytes.clone())?)),
+        }
+    }
+
+    pub fn message(&self) -> Option<&Message> {
+        match self {
+            Self::One(message) => Some(message),
+            Self::Batch(_) => None,
+        }
+    }
+
+    /// At most how many calls it begins.
+    pub fn calls(&self) -> usize {
+        match self {
+            Self::One(message) => usize::from(message.kind() == Kind::Request),
+            Self::Batch(elements) => elements.len(),
+        }
+    }
+
+    pub fn request_id(&self) -> Option<&[u8]> {
+        self.message().filter(|message| !message.is_reply()).and_then(Message::id)
+    }
+
+    /// Hands it to an agent's peer, which has `in_flight` calls already. `None` if no reply is due.
+    pub fn submit(self, peer: &Peer, in_flight: usize, headers: Option<&HeaderMap>) -> Result<Option<Call>, Problem> {
+        let invalid = |message| Err(Problem::new(StatusCode::BAD_REQUEST, message));
+        if self.calls() > limits::CALLS.saturating_sub(in_flight) {
+            return Err(Problem::too_many_calls().answering(self.request_id()));
+        }
+        match self {
+            Self::One(message) => Ok(peer.receive(message, headers).map(Call::One)),
+            Self::Batch(_) if !peer.takes_batches() => invalid("only revision 2025-03-26 has batches; send one message"),
+            Self::Batch(elements) if elements.is_empty() => invalid("the batch is empty"),
+            Self::Batch(elements) => Ok(Batch::begin(elements, peer, headers).map(Box::new).map(Call::Batch)),
+        }
+    }
+}
+
+/// Interim messages, then a reply unless the agent cancelled. Dropping it cancels.
+pub enum Call {
+    One(Exchange),
+    Batch(Box<Batch>),
+}
+
+impl Call {
+    pub fn is_subscription(&self) -> bool {
+        matches!(self, Self::One(exchange) if exchange.is_subscription())
+    }
+}
+
+impl Stream for Call {
+    type Item = Outgoing;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Outgoing>> {
+        match self.get_mut() {
+            Self::One(exchange) => Exchange::poll_next(exchange, cx),
+            Self::Batch(batch) => batch.poll_next(cx),
+        }
+    }
+}
+
+/// Passes interim messages on as they come, and gathers the replies into one array.
+#[derive(Default)]
+pub struct Batch {
+    calls: SelectAll<Call>,
+    replies: Payload,
+}
+
+impl Batch {
+    fn begin(elements: Vec<Bytes>, peer: &Peer, headers: Option<&HeaderMap>) -> Option<Self> {
+        let mut batch = Self::default();
+        for element in elements {
+            match Message::parse(element) {
+                Ok(message) if message.method() == "initialize" => {
+                    let problem = Problem::new(StatusCode::BAD_REQUEST, "initialize may not be part of a batch");
+                    batch.gather(problem.answering(message.id()).into());
+                }
+                Ok(message) => batch.calls.extend(peer.receive(message, headers).map(Call::One)),
+                Err(malformed) => batch.gather(Problem::from(malformed).into()),
+            }
+        }
+        (!batch.calls.is_empty() || !batch.replies.is_empty()).then_some(batch)
+    }
+
+    fn gather(&mut self, reply: Payload) {
+        self.replies.push(Bytes::from_static(if self.replies.is_empty() { b"[" } else { b"," }));
+        self.replies.append(reply);
+    }
+
+    fn poll_next(&mut self, cx: &mut Context) -> Poll<Option<Outgoing>> {
+        loop {
+            match ready!(self.calls.poll_next_unpin(cx)) {
+                Some(Outgoing::Reply(reply, _)) => self.gather(reply),
+                Some(interim) => return Poll::Ready(Some(interim)),
+                None if self.replies.is_empty() => return Poll::Ready(None),
+                None => {
+                    self.replies.push(Bytes::from_static(b"]"));
+                    return Poll::Ready(Some(Outgoing::Reply(std::mem::take(&mut self.replies), StatusCode::OK)));
+                }
+            }
+        }
+    }
+}
+
+/// What to send an agent that has `backlog` bytes still to read. One that lags loses notifications, and never a
+/// question or a reply. Its calls go on meanwhile: if they waited, they would time out and count against the server.
+pub fn deliverable(outgoing: Outgoing, backlog: usize) -> Option<Payload> {
+    match outgoing {
+        Outgoing::Interim(payload) if backlog > limits::BACKLOG_BYTES => {
+            let bytes = payload.into_bytes();
+            Remains::of(&bytes).id.map(|_| bytes.into())
+        }
+        Outgoing::Interim(payload) | Outgoing::Reply(payload, _) => Some(payload),
+    }
+}

@@ -1,0 +1,282 @@
+//! Every open connection: what it is doing, which must go, and the shelf on which they wait for an upgrade.
+//!
+//! A parked connection's task ends, and leaves the connection here as plain data. So resuming after a failed
+//! upgrade and restoring after a successful one are the same thing.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use futures_util::task::AtomicWaker;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::task::AbortHandle;
+
+use super::{Shared, http, limits, socket};
+use crate::clock;
+use crate::handover::Descriptors;
+use crate::relay::Relay;
+use crate::snapshot::Moment;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
+pub enum Stage {
+    #[default]
+    Open,
+    /// No new call begins.
+    Parked,
+    /// Notification streams end too.
+    Leaving,
+    /// As `Leaving`, but nothing will be saved.
+    Stopping,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Phase {
+    /// It has yet to send a whole request head, or hello.
+    New,
+    Idle,
+    Receiving,
+    Answering,
+    /// The reply is complete, but not yet all written.
+    Flushing,
+    /// It waits for notifications, or is a `connect` between calls. That may last for ever.
+    Listening,
+    Closing,
+}
+
+#[derive(Clone, Copy)]
+pub struct Activity {
+    pub phase: Phase,
+    pub since: Moment,
+    /// Since when it has read none of what we have for it.
+    pub unread_since: Option<Moment>,
+}
+
+impl Activity {
+    /// If it is we who wait for the client: since when, and for how long we will.
+    fn silence(&self) -> Option<(Moment, Duration)> {
+        match self.phase {
+            Phase::New | Phase::Receiving | Phase::Closing => Some((self.since, limits::SILENCE)),
+            Phase::Idle => Some((self.since, limits::IDLE_CONNECTION)),
+            Phase::Answering | Phase::Flushing | Phase::Listening => Some((self.unread_since?, limits::SILENCE)),
+        }
+    }
+}
+
+/// What a connection's task shows of itself. One sweep reads them all, so that no call needs a timer.
+pub struct Status {
+    pub activity: Mutex<Activity>,
+    waker: AtomicWaker,
+}
+
+impl Status {
+    fn new() -> Self {
+        let activity = Activity { phase: Phase::New, since: clock::now(), unread_since: None };
+        Self { activity: Mutex::new(activity), waker: AtomicWaker::new() }
+    }
+
+    pub fn phase(&self) -> Phase {
+        self.activity.lock().phase
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        let mut activity = self.activity.lock();
+        (activity.phase, activity.since) = (phase, clock::now());
+    }
+
+    /// The task is woken when the stage changes, and at each sweep while it is answering.
+    pub fn wake_me(&self, cx: &Context) {
+        self.waker.register(cx.waker());
+    }
+}
+
+pub enum Connection {
+    Http(http::Connection),
+    Socket(Box<socket::Connection>),
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum SavedConnection {
+    Http(http::SavedConnection),
+    Socket(Box<socket::SavedConnection>),
+}
+
+impl Connection {
+    pub fn serve(self, shared: &Arc<Shared>) {
+        let status = Arc::new(Status::new());
+        let mut table = shared.connections.table.lock();
+        table.last_key += 1;
+        let seat = Seat { shared: shared.clone(), key: table.last_key };
+        let (key, shown) = (seat.key, status.clone());
+        let task = tokio::spawn(async move {
+            let parked = match self {
+                Self::Http(connection) => connection.run(&seat.shared, shown).await.map(Self::Http),
+                Self::Socket(connection) => connection.run(&seat.shared, &shown).await.map(Self::Socket),
+            };
+            seat.shared.connections.table.lock().shelf.extend(parked);
+        });
+        table.live.insert(key, Live { status, task: task.abort_handle() });
+    }
+
+    fn save(&self, descriptors: &mut Descriptors) -> io::Result<SavedConnection> {
+        match self {
+            Self::Http(connection) => connection.save(descriptors).map(SavedConnection::Http),
+            Self::Socket(connection) => connection.save(descriptors).map(Box::new).map(SavedConnection::Socket),
+        }
+    }
+
+    pub fn restore(saved: SavedConnection, descriptors: &mut Descriptors, relay: &Relay) -> io::Result<Self> {
+        Ok(match saved {
+            SavedConnection::Http(saved) => Self::Http(http::Connection::restore(saved, descriptors)?),
+            SavedConnection::Socket(saved) => Self::Socket(socket::Connection::restore(*saved, descriptors, relay)?),
+        })
+    }
+}
+
+struct Seat {
+    shared: Arc<Shared>,
+    key: u64,
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.shared.connections.table.lock().live.remove(&self.key);
+    }
+}
+
+#[derive(Default)]
+pub struct Connections {
+    stage: Mutex<Stage>,
+    table: Mutex<Table>,
+    acceptor: AtomicWaker,
+}
+
+#[derive(Default)]
+struct Table {
+    live: HashMap<u64, Live>,
+    shelf: Vec<Connection>,
+    last_key: u64,
+}
+
+struct Live {
+    status: Arc<Status>,
+    task: AbortHandle,
+}
+
+impl Connections {
+    pub fn stage(&self) -> Stage {
+        *self.stage.lock()
+    }
+
+    /// Whether to accept. The waker is woken when that changes.
+    pub fn is_open(&self, acceptor: &Waker) -> bool {
+        self.acceptor.register(acceptor);
+        self.stage() == Stage::Open
+    }
+
+    pub fn enter(&self, stage: Stage) {
+        *self.stage.lock() = stage;
+        self.acceptor.wake();
+        self.table.lock().live.values().for_each(|live| live.status.waker.wake());
+    }
+
+    /// Gives back what was shelved, to be served again.
+    pub fn reopen(&self) -> Vec<Connection> {
+        self.enter(Stage::Open);
+        std::mem::take(&mut self.table.lock().shelf)
+    }
+
+    pub fn close(&self) {
+        let Table { live, .. } = std::mem::take(&mut *self.table.lock());
+        live.values().for_each(|live| live.task.abort());
+    }
+
+    pub fn live(&self) -> usize {
+        self.table.lock().live.len()
+    }
+
+    pub fn any_at_work(&self) -> bool {
+        let at_work = |live: &Live| matches!(live.status.phase(), Phase::Receiving | Phase::Answering | Phase::Flushing);
+        self.table.lock().live.values().any(at_work)
+    }
+
+    /// Closes the connection that has kept us waiting the longest, if any has.
+    pub fn close_most_silent(&self) -> bool {
+        let mut table = self.table.lock();
+        let silent = table.live.iter().filter_map(|(&key, live)| Some((live.status.activity.lock().silence()?.0, key)));
+        let victim = silent.min().and_then(|(_, key)| table.live.remove(&key));
+        victim.map(|victim| victim.task.abort()).is_some()
+    }
+
+    pub fn sweep(&self, now: Moment) {
+        for live in self.table.lock().live.values() {
+            let activity = *live.status.activity.lock();
+            if activity.silence().is_some_and(|(since, patience)| now - since >= patience) {
+                live.task.abort();
+            } else if activity.phase == Phase::Answering {
+                live.status.waker.wake();
+            }
+        }
+    }
+
+    pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Vec<SavedConnection>> {
+        self.table.lock().shelf.iter().map(|connection| connection.save(descriptors)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn seat(connections: &Connections, phase: Phase, since: u64, unread_since: Option<u64>) -> AbortHandle {
+        let at = |seconds| Moment::ZERO + Duration::from_secs(seconds);
+        let status = Arc::new(Status::new());
+        *status.activity.lock() = Activity { phase, since: at(since), unread_since: unread_since.map(at) };
+        let task = tokio::spawn(std::future::pending::<()>()).abort_handle();
+        let mut table = connections.table.lock();
+        let key = table.live.len() as u64;
+        table.live.insert(key, Live { status, task: task.clone() });
+        task
+    }
+
+    async fn closed<const N: usize>(tasks: &[AbortHandle; N]) -> [bool; N] {
+        tokio::task::yield_now().await;
+        tasks.each_ref().map(AbortHandle::is_finished)
+    }
+
+    #[tokio::test]
+    async fn a_silent_client_is_closed_at_its_deadline_and_one_that_waits_for_us_never() {
+        let connections = Connections::default();
+        let tasks = [
+            seat(&connections, Phase::New, 0, None),
+            seat(&connections, Phase::Receiving, 0, None),
+            seat(&connections, Phase::Flushing, 0, Some(0)),
+            seat(&connections, Phase::Idle, 0, None),
+            seat(&connections, Phase::Answering, 0, None),
+            seat(&connections, Phase::Listening, 0, None),
+        ];
+        connections.sweep(Moment::ZERO + limits::SILENCE - Duration::from_nanos(1));
+        assert_eq!(closed(&tasks).await, [false; 6]);
+        connections.sweep(Moment::ZERO + limits::SILENCE);
+        assert_eq!(closed(&tasks).await, [true, true, true, false, false, false]);
+        connections.sweep(Moment::ZERO + limits::IDLE_CONNECTION);
+        assert_eq!(closed(&tasks).await, [true, true, true, true, false, false]);
+    }
+
+    #[tokio::test]
+    async fn room_is_made_from_the_longest_silent_and_never_from_a_call() {
+        let connections = Connections::default();
+        let tasks = [
+            seat(&connections, Phase::Answering, 0, None),
+            seat(&connections, Phase::New, 9, None),
+            seat(&connections, Phase::Listening, 0, Some(5)),
+        ];
+        assert!(connections.close_most_silent());
+        assert_eq!(closed(&tasks).await, [false, false, true]);
+        assert!(connections.close_most_silent());
+        assert!(!connections.close_most_silent());
+        assert_eq!(closed(&tasks).await, [false, true, true]);
+    }
+}

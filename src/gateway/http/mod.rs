@@ -1,0 +1,119 @@
+//! One HTTP connection, which hyper drives until it closes or is parked between two requests.
+
+mod events;
+mod guard;
+mod mcp;
+mod request;
+mod response;
+mod routes;
+mod sessions;
+mod stream;
+
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use http::Uri;
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+
+pub use self::request::Uploads;
+pub use self::response::unavailable;
+pub use self::sessions::{SavedSession, Sessions};
+use self::stream::Stream;
+use super::connections::{Phase, Stage, Status};
+use super::{Shared, limits};
+use crate::handover::{Descriptors, Slot};
+use crate::relay::Peer;
+use crate::wire::saved_bytes;
+
+/// How long we discard what a client still sends, since closing on it would reset the connection and lose our reply.
+const LINGER: Duration = Duration::from_secs(2);
+
+pub struct Connection {
+    socket: TcpStream,
+    /// The beginning of its next request.
+    unparsed: Bytes,
+    /// It came in on an address that other hosts can reach.
+    exposed: bool,
+    /// It has been answered before, and so may stay idle for longer.
+    known: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedConnection {
+    socket: Slot,
+    #[serde(with = "saved_bytes")]
+    unparsed: Bytes,
+    exposed: bool,
+    known: bool,
+}
+
+/// What the requests of one connection share.
+struct Client {
+    shared: Arc<Shared>,
+    status: Arc<Status>,
+    exposed: bool,
+    /// The peer of its last request outside a session, which the next is likely to need again.
+    stateless: Mutex<Option<(Uri, Peer)>>,
+}
+
+impl Connection {
+    pub fn new(socket: OwnedFd, exposed: bool) -> io::Result<Self> {
+        Ok(Self { socket: TcpStream::from_std(socket.into())?, unparsed: Bytes::new(), exposed, known: false })
+    }
+
+    /// Gives itself back if it was parked.
+    pub(super) async fn run(self, shared: &Arc<Shared>, status: Arc<Status>) -> Option<Self> {
+        status.enter(if self.known { Phase::Idle } else { Phase::New });
+        let exposed = self.exposed;
+        let client = Client { shared: shared.clone(), status: status.clone(), exposed, stateless: Mutex::default() };
+        let client = Arc::new(client);
+        let service = service_fn(move |request| routes::respond(client.clone(), request).map(Ok::<_, Infallible>));
+        let mut connection = http1::Builder::new()
+            .max_header_size(limits::HEADER_BYTES)
+            .header_read_timeout(None)
+            .auto_date_header(false)
+            .serve_connection(TokioIo::new(Stream::new(self.socket, self.unparsed, status.clone())), service);
+
+        let may_park = || shared.connections.stage() != Stage::Open && matches!(status.phase(), Phase::New | Phase::Idle);
+        let parked = poll_fn(|cx| {
+            status.wake_me(cx);
+            if !may_park() && connection.poll_unpin(cx).is_ready() {
+                return Poll::Ready(false);
+            }
+            if may_park() { Poll::Ready(true) } else { Poll::Pending }
+        })
+        .await;
+
+        let http1::Parts { io, read_buf, .. } = connection.into_parts();
+        let (mut socket, unread) = io.into_inner().into_parts();
+        if parked {
+            let unparsed = [read_buf, unread].concat().into();
+            return Some(Self { socket, unparsed, exposed, known: status.phase() == Phase::Idle });
+        }
+        status.enter(Phase::Closing);
+        tokio::time::timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await.ok();
+        None
+    }
+
+    pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<SavedConnection> {
+        let socket = descriptors.keep(&self.socket)?;
+        Ok(SavedConnection { socket, unparsed: self.unparsed.clone(), exposed: self.exposed, known: self.known })
+    }
+
+    pub fn restore(saved: SavedConnection, descriptors: &mut Descriptors) -> io::Result<Self> {
+        let fresh = Self::new(descriptors.take(saved.socket)?, saved.exposed)?;
+        Ok(Self { unparsed: saved.unparsed, known: saved.known, ..fresh })
+    }
+}

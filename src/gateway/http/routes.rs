@@ -1,0 +1,77 @@
+//! From a request to the code that answers it.
+
+use std::sync::Arc;
+
+use http::header::CONNECTION;
+use http::{HeaderValue, Method, Request, StatusCode};
+use hyper::body::{Body as _, Incoming};
+
+use super::response::{self, Body, Response};
+use super::{Client, guard, mcp};
+use crate::gateway::connections::Phase;
+use crate::gateway::problem::Problem;
+use crate::observe;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Route<'a> {
+    /// One server, or the whole fleet.
+    Mcp(Option<&'a str>),
+    Metrics,
+    Health,
+}
+
+impl<'a> Route<'a> {
+    fn of(path: &'a str) -> Option<Self> {
+        match path.strip_suffix('/').unwrap_or(path) {
+            "/mcp" => Some(Self::Mcp(None)),
+            "/metrics" => Some(Self::Metrics),
+            "/healthz" => Some(Self::Health),
+            other => other.strip_prefix("/mcp/").map(|server| Self::Mcp(Some(server))),
+        }
+    }
+}
+
+/// The phase changes at once, and not when the future is first polled, so that no park can come between.
+pub fn respond(client: Arc<Client>, request: Request<Incoming>) -> impl Future<Output = http::Response<Body>> {
+    client.status.enter(if request.body().is_end_stream() { Phase::Answering } else { Phase::Receiving });
+    async move {
+        let mut response = route(&client, request).await.unwrap_or_else(response::refusal);
+        if client.status.phase() == Phase::Receiving {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
+        response.map(|content| Body { content, status: client.status.clone() })
+    }
+}
+
+async fn route(client: &Client, request: Request<Incoming>) -> Result<Response, Problem> {
+    let (head, body) = request.into_parts();
+    let (uri, headers, shared) = (&head.uri, head.headers, &client.shared);
+    let route = Route::of(uri.path());
+    guard::check_source(&headers, client.exposed)?;
+    let max_message = {
+        let config = shared.supervisor.config();
+        if route != Some(Route::Health) {
+            guard::check_token(&headers, config.gateway.token.as_deref(), client.exposed)?;
+        }
+        config.gateway.max_message
+    };
+    let unknown = || Problem::new(StatusCode::NOT_FOUND, "the routes are /mcp, /mcp/NAME, /metrics and /healthz");
+    match (route.ok_or_else(unknown)?, head.method) {
+        (Route::Mcp(server), Method::POST) => {
+            let body = shared.uploads.read(body, max_message, &client.status).await?;
+            client.status.enter(Phase::Answering);
+            mcp::post(client, server, uri, headers, body).await
+        }
+        (Route::Mcp(server), Method::GET) if headers.contains_key(&mcp::SESSION) => mcp::listen(client, server, &headers),
+        (Route::Mcp(server), Method::DELETE) if headers.contains_key(&mcp::SESSION) => mcp::end(client, server, &headers),
+        (Route::Mcp(_), _) => Ok(response::wrong_method("POST", "POST a message; GET and DELETE need a session")),
+        (Route::Metrics, Method::GET | Method::HEAD) => {
+            let metrics = observe::metrics(&shared.supervisor.snapshot(), &shared.supervisor.totals());
+            Ok(response::whole(StatusCode::OK, observe::METRICS_CONTENT_TYPE, metrics.into(), headers))
+        }
+        (Route::Health, Method::GET | Method::HEAD) => {
+            Ok(response::whole(StatusCode::OK, "text/plain", "ok\n".to_owned().into(), headers))
+        }
+        (Route::Metrics | Route::Health, _) => Ok(response::wrong_method("GET, HEAD", "this route can only be read")),
+    }
+}

@@ -1,0 +1,139 @@
+//! The sockets on which agents arrive, kept in step with the config.
+
+use std::io;
+use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
+use std::path::PathBuf;
+use std::task::{Context, Poll, ready};
+
+use rustix::net::{SocketFlags, accept_with};
+use serde::{Deserialize, Serialize};
+use tokio::io::unix::AsyncFd;
+use tokio::net::TcpSocket;
+
+use crate::handover::{Descriptors, Slot};
+use crate::{config, paths};
+
+/// Room for all who arrive during an upgrade. The kernel may allow less.
+const BACKLOG: u32 = 4096;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Address {
+    Tcp(SocketAddr),
+    /// Anyone may open a shared one, and is then judged by their credentials, so that a refusal can say why.
+    Unix { path: PathBuf, shared: bool },
+}
+
+impl Address {
+    fn bind(&self) -> io::Result<OwnedFd> {
+        match self {
+            Self::Unix { path, shared } => Ok(paths::bind(path, if *shared { 0o666 } else { 0o600 }, None)?.into()),
+            Self::Tcp(address) => bind_tcp(*address).map_err(|error| {
+                io::Error::new(error.kind(), format!("cannot listen on {address}: {error}; change [gateway] listen"))
+            }),
+        }
+    }
+}
+
+fn bind_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.set_reuseaddr(true)?;
+    // Accepted sockets inherit these.
+    socket.set_nodelay(true)?;
+    socket.set_keepalive(true)?;
+    socket.bind(address)?;
+    Ok(socket.listen(BACKLOG)?.into_std()?.into())
+}
+
+struct Listener {
+    address: Address,
+    socket: AsyncFd<OwnedFd>,
+}
+
+impl Listener {
+    fn new(address: Address, socket: OwnedFd) -> io::Result<Self> {
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        Ok(Self { address, socket: AsyncFd::new(socket)? })
+    }
+
+    fn poll_accept(&self, cx: &mut Context) -> Poll<io::Result<OwnedFd>> {
+        let accept = |socket: &AsyncFd<_>| Ok(accept_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?);
+        loop {
+            if let Ok(accepted) = ready!(self.socket.poll_read_ready(cx))?.try_io(accept) {
+                return Poll::Ready(accepted);
+            }
+        }
+    }
+}
+
+impl Drop for Listener {
+    fn drop(&mut self) {
+        if let Address::Unix { path, .. } = &self.address {
+            std::fs::remove_file(path).ok();
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SavedListener {
+    address: Address,
+    socket: Slot,
+}
+
+pub struct Listeners {
+    own_socket: PathBuf,
+    open: Vec<Listener>,
+}
+
+impl Listeners {
+    pub fn new(own_socket: PathBuf) -> Self {
+        Self { own_socket, open: Vec::new() }
+    }
+
+    /// Closes what is no longer wanted, and opens all that it can of what is.
+    pub fn configure(&mut self, config: &config::Gateway) -> io::Result<()> {
+        let named = config.socket.clone().filter(|path| *path != self.own_socket);
+        let mut wanted = Vec::from_iter(config.listen.map(Address::Tcp));
+        wanted.extend(named.map(|path| Address::Unix { path, shared: config.users.is_some() }));
+        wanted.push(Address::Unix { path: self.own_socket.clone(), shared: false });
+
+        self.open.retain(|listener| wanted.contains(&listener.address));
+        wanted.retain(|address| self.open.iter().all(|listener| listener.address != *address));
+        let mut outcome = Ok(());
+        for address in wanted {
+            let opened = address.bind().and_then(|socket| Listener::new(address, socket));
+            outcome = outcome.and(opened.map(|listener| self.open.push(listener)));
+        }
+        outcome
+    }
+
+    pub fn poll_accept(&mut self, cx: &mut Context) -> Poll<io::Result<(OwnedFd, Address)>> {
+        for index in 0..self.open.len() {
+            if let Poll::Ready(accepted) = self.open[index].poll_accept(cx) {
+                let address = self.open[index].address.clone();
+                // It goes to the back, so that a flood on one starves no other.
+                self.open[index..].rotate_left(1);
+                return Poll::Ready(accepted.map(|socket| (socket, address)));
+            }
+        }
+        Poll::Pending
+    }
+
+    pub fn close(&mut self) {
+        self.open.clear();
+    }
+
+    pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Vec<SavedListener>> {
+        let save = |Listener { address, socket }: &_| {
+            Ok(SavedListener { address: address.clone(), socket: descriptors.keep(socket)? })
+        };
+        self.open.iter().map(save).collect()
+    }
+
+    pub fn restore(&mut self, saved: Vec<SavedListener>, descriptors: &mut Descriptors) -> io::Result<()> {
+        for SavedListener { address, socket } in saved {
+            self.open.push(Listener::new(address, descriptors.take(socket)?)?);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,49 @@
+//! Who may use the agents' socket, and as which peer.
+
+use tokio::net::unix::UCred;
+
+use crate::gateway::Shared;
+use crate::gateway::hello::{Hello, VERSION};
+use crate::paths;
+use crate::relay::{Peer, PeerInfo, PeerKind};
+use crate::snapshot::Text;
+use crate::wire::{Frame, json};
+
+/// Our own account and root may always connect, and others if they are in the group `users`.
+pub async fn authorise(caller: UCred, users: Option<String>) -> Result<(), String> {
+    if is_owner(caller) || caller.uid() == 0 {
+        return Ok(());
+    }
+    let judge = move || match users {
+        Some(group) if paths::in_group(caller.uid(), caller.gid(), &group) => Ok(()),
+        Some(group) => Err(format!("{} may not connect: join the group {group}", paths::account(caller.uid()))),
+        None => Err("this supervisor serves only its own account; its owner can set [gateway] users".into()),
+    };
+    tokio::task::spawn_blocking(judge).await.map_err(|error| error.to_string())?
+}
+
+fn is_owner(caller: UCred) -> bool {
+    caller.uid() == rustix::process::geteuid().as_raw()
+}
+
+pub fn greet(frame: Frame, caller: UCred, shared: &Shared) -> Result<Peer, String> {
+    let not_a_hello = || "this socket is for `mcpwarden connect`, which opens with a hello".to_owned();
+    let Frame::Whole(line) = frame else { return Err(not_a_hello()) };
+    let version: u32 = json::member(&line, "mcpwarden").and_then(json::integer).ok_or_else(not_a_hello)?;
+    if version != VERSION {
+        return Err(format!(
+            "`connect` speaks version {version} and the supervisor version {VERSION}; \
+             use the supervisor's own binary, or run `mcpwarden upgrade`"
+        ));
+    }
+    let hello: Hello = serde_json::from_slice(&line).map_err(|_| not_a_hello())?;
+    let info = PeerInfo {
+        server: hello.server.map(Text::new),
+        name: hello.name,
+        workspace: hello.workspace,
+        // Servers run as us, so another account does not get to choose where.
+        folder: hello.folder.filter(|_| is_owner(caller)),
+        kind: PeerKind::Connect,
+    };
+    shared.relay.peer(info).map_err(|rejection| rejection.message)
+}
