@@ -4,3 +4,7 @@ pub mod harness;
 
 mod check;
 mod import;
+mod connect;
+mod gateway;
+mod gateway_limits;
+mod gateway_upgrade;

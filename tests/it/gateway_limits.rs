@@ -1,0 +1,140 @@
+//! Past each of the gateway's limits comes a refusal, and no client can spoil it for the others.
+
+use mcpwarden::gateway::limits;
+
+use crate::harness::*;
+
+const DESCRIPTORS: usize = 120;
+const CONNECTIONS: usize = DESCRIPTORS / 3;
+
+fn serve_with_few_descriptors(lab: &Lab, config: &str) -> Warden {
+    lab.configure(config);
+    let mut serve = lab.program("sh");
+    serve.arg("-c").arg(format!("ulimit -n {DESCRIPTORS} && exec \"$0\" serve")).arg(&lab.binary);
+    Warden::start(lab, serve)
+}
+
+#[test]
+fn an_oversized_request_is_refused_by_name_and_reaches_no_server() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&format!("max_message = '1MiB'\n{}", db.entry("")));
+    let (mut http, mut stdio) = (warden.agent("/mcp/db", Legacy), warden.connect(&["db"], Legacy));
+    let text = "x".repeat(2 << 20);
+
+    let reply = http.call("echo", json!({"text": text}));
+    assert!(reply.status == 413 && reply.raw.contains("max_message"), "{reply:?}");
+    let reply = stdio.call("echo", json!({"text": text}));
+    assert!(reply.message["id"] == stdio.id && reply.raw.contains("max_message"), "{reply:?}");
+
+    let mut chunked = Connection::open(lab.port).unwrap();
+    let head = "POST /mcp/db HTTP/1.1\r\nhost: localhost\r\ntransfer-encoding: chunked";
+    chunked.write(&format!("{head}\r\n\r\n{:x}\r\n{text}\r\n", text.len())).unwrap();
+    assert_eq!(chunked.response().unwrap().status, 413);
+
+    assert!(db.calls().is_empty());
+    let fitting = &text[..900_000];
+    assert!(http.echo(fitting) == fitting && stdio.echo(fitting) == fitting);
+}
+
+#[test]
+fn oversized_headers_are_refused() {
+    let warden = Lab::new().serve("");
+    let status = |bytes| Connection::once(warden.lab.port, "GET", "/healthz", &[("x", &"x".repeat(bytes))], "").status;
+    assert_eq!([status(limits::HEADER_BYTES - 1000), status(limits::HEADER_BYTES)], [200, 431]);
+}
+
+#[test]
+fn unfinished_uploads_are_bounded_together_and_spare_small_calls() {
+    let lab = Lab::new();
+    let warden = lab.serve(&format!("max_message = '1MiB'\n{}", lab.mock("db", Legacy).entry("")));
+    let unfinished = || {
+        let mut connection = Connection::open(lab.port).unwrap();
+        let request = connection.format("POST", "/mcp/db", &[], &" ".repeat(1 << 20));
+        connection.write(&request[..request.len() - 1]).unwrap();
+        connection
+    };
+    let mut uploads: Vec<_> = (0..limits::UPLOADS).map(|_| unfinished()).collect();
+    let large = || warden.agent("/mcp/db", Modern).call("echo", json!({"text": "x".repeat(900_000)}));
+    eventually("a large request is refused", || {
+        uploads.push(unfinished());
+        large().status == 503
+    });
+    assert_eq!(warden.agent("/mcp/db", Legacy).echo("hi"), "hi");
+    drop(uploads);
+    eventually("large requests pass again", || large().ok());
+}
+
+#[test]
+fn calls_past_an_agents_limit_are_refused_at_once() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&format!("[fleet]\nqueue_timeout = '5m'\n{}", db.entry("max_in_flight = 1")));
+    let mut agent = warden.connect(&["db"], Legacy);
+    for _ in 0..limits::CALLS {
+        agent.begin_call("hang", json!({}));
+    }
+    let reply = agent.call("hang", json!({}));
+    assert!(reply.message["id"] == agent.id && reply.raw.contains("1024 calls"), "{reply:?}");
+
+    agent.notify("notifications/cancelled", json!({"requestId": agent.id - 1}));
+    assert!(agent.request("ping", json!({})).ok());
+}
+
+#[test]
+fn silent_clients_lock_nobody_out() {
+    let lab = Lab::new();
+    let warden = serve_with_few_descriptors(&lab, &lab.mock("db", Legacy).entry(""));
+    let openings = ["", "POST /mcp/db HTT", "POST /mcp/db HTTP/1.1\r\nhost: localhost\r\ncontent-length: 9\r\n\r\n{"];
+    let open = |opening| {
+        let mut connection = Connection::open(lab.port).unwrap();
+        connection.write(opening).unwrap();
+        connection
+    };
+    let _silent: Vec<_> = openings.into_iter().cycle().take(2 * DESCRIPTORS).map(open).collect();
+    assert_eq!(warden.agent("/mcp/db", Legacy).echo("hi"), "hi");
+    assert_eq!(warden.connect(&["db"], Modern).echo("hi"), "hi");
+    warden.expect("db", json!({"state": "ready"}));
+}
+
+#[test]
+fn when_every_connection_is_at_work_a_newcomer_is_told_the_limit_and_operators_are_answered() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = serve_with_few_descriptors(&lab, &db.entry(""));
+    let mut busy: Vec<_> = (0..CONNECTIONS).map(|_| warden.agent("/mcp/db", Modern)).collect();
+    for agent in &mut busy {
+        agent.begin_call("wait", json!({"gate": "go"}));
+    }
+    db.expect("tools/call", CONNECTIONS);
+
+    let (refusal, limit) = (Connection::open(lab.port).unwrap().response().unwrap(), format!("{CONNECTIONS} connections"));
+    assert!(refusal.status == 503 && refusal.body.contains(&limit), "{refusal:?}");
+    assert!(lab.run(&["connect", "db"]).stderr.contains(&limit));
+    warden.expect_event(json!({"kind": "warning"}));
+
+    lab.write("go", "");
+    assert!(busy.iter_mut().all(|agent| agent.finish().ok()));
+    assert_eq!(warden.agent("/mcp/db", Modern).echo("hi"), "hi");
+}
+
+#[test]
+fn an_agent_that_stops_reading_stalls_nobody_and_still_gets_its_replies() {
+    fn check<T: Transport>(warden: &Warden, db: &Mock, mut deaf: Agent<T>) {
+        let (calls, flood) = (db.calls().len(), 300);
+        let arguments = json!({"steps": flood, "text": "x".repeat(100_000)});
+        deaf.begin("tools/call", json!({"name": "sleep", "arguments": arguments, "_meta": {"progressToken": 1}}));
+        db.expect("tools/call", calls + 1);
+        assert_eq!(warden.agent("/mcp/db", Legacy).echo("hi"), "hi");
+        eventually("both calls have ended", || warden.command(&["calls", "--json"]).matches("sleep").count() == 0);
+        warden.expect("db", json!({"in_flight": 0, "breaker": {"state": "closed"}}));
+
+        let reply = deaf.finish();
+        assert!(reply.ok() && reply.before.len() < flood, "{} came before {reply:?}", reply.before.len());
+    }
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&db.entry("breaker = { failures = 1 }"));
+    check(&warden, &db, warden.agent("/mcp/db", Legacy));
+    check(&warden, &db, warden.connect(&["db"], Legacy));
+}
