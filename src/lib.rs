@@ -11,7 +11,11 @@ pub mod config;
 
 pub mod console;
 
+pub mod daemon;
+
 pub mod demo;
+
+pub mod gateway;
 
 pub mod control;
 

@@ -38,8 +38,15 @@ pub struct Client {
 
 enum Wire {
     /// `head` is the request line and the headers that never change.
-    Http { stream: BufReader<TcpStream>, head: String },
-    Stdio { stdin: ChildStdin, stdout: BufReader<ChildStdout>, _child: Child },
+    Http {
+        stream: BufReader<TcpStream>,
+        head: String,
+    },
+    Stdio {
+        stdin: ChildStdin,
+        stdout: BufReader<ChildStdout>,
+        _child: Child,
+    },
 }
 
 impl Client {

@@ -175,7 +175,9 @@ impl Processes {
     }
 
     pub fn pss(&self) -> Result<u64> {
-        self.sum(|process| Ok(process.smaps_rollup()?.memory_map_rollup.iter().map(|map| map.extension.map["Pss"]).sum()))
+        self.sum(|process| {
+            Ok(process.smaps_rollup()?.memory_map_rollup.iter().map(|map| map.extension.map["Pss"]).sum())
+        })
     }
 
     pub fn peak_rss(&self) -> Result<u64> {

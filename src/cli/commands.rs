@@ -7,7 +7,7 @@ use clap::{Parser, Subcommand};
 use super::actions::{self, Drain, Reset, Stopping, Trip};
 use super::name::Name;
 use super::output::Format;
-use super::pending::daemon;
+use crate::daemon;
 use super::{Context, activity, attach, block_on, check, connect, detach, events};
 use super::{import, lifecycle, login, logs, manual, report, status};
 use crate::snapshot::{self, Failure};
@@ -61,7 +61,7 @@ enum Local {
     #[command(hide = true)]
     Watchdog,
     #[command(hide = true)]
-    Resume,
+    Resume { descriptor: i32 },
     #[command(hide = true)]
     VerifyHandover,
     #[command(hide = true)]
@@ -147,7 +147,7 @@ impl Local {
             Self::Man => manual::man_page(),
             Self::Bridge => block_on(attach::bridge(context)),
             Self::Watchdog => crate::process::watchdog_main(),
-            Self::Resume => detach::keep_log_bounded().and_then(|()| daemon::resume()),
+            Self::Resume { descriptor } => detach::keep_log_bounded().and_then(|()| daemon::resume(descriptor)),
             Self::VerifyHandover => daemon::verify_handover(),
             Self::DemoServer { arguments } => demo::server_main(arguments),
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 
 use super::actions::print_done;
-use super::pending::daemon;
+use crate::daemon;
 use super::{Context, detach, output};
 use crate::config::{self, Config};
 use crate::control::{self, Purpose};

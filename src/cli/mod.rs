@@ -16,7 +16,6 @@ mod logs;
 mod manual;
 mod name;
 pub mod output;
-mod pending;
 mod report;
 mod schema;
 mod status;

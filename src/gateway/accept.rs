@@ -2,7 +2,7 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -15,7 +15,7 @@ use tokio::time::MissedTickBehavior;
 
 use super::connections::Connection;
 use super::hello::Welcome;
-use super::listeners::Address;
+use super::listeners::Arrival;
 use super::{Shared, http, limits, socket};
 use crate::clock;
 use crate::snapshot::{Event, EventKind, Moment};
@@ -33,7 +33,7 @@ pub async fn run(shared: Arc<Shared>) {
     loop {
         tokio::select! {
             arrival = arrival(&shared) => match arrival {
-                Ok((socket, address)) => acceptor.admit(socket, &address).await,
+                Ok(arrival) => acceptor.admit(arrival).await,
                 Err(error) => acceptor.recover(&error).await,
             },
             Ok(()) = configs.changed() => {
@@ -50,7 +50,7 @@ pub async fn run(shared: Arc<Shared>) {
     }
 }
 
-async fn arrival(shared: &Shared) -> io::Result<(OwnedFd, Address)> {
+async fn arrival(shared: &Shared) -> io::Result<Arrival> {
     poll_fn(|cx| match shared.connections.is_open(cx.waker()) {
         true => shared.listeners.lock().poll_accept(cx),
         false => Poll::Pending,
@@ -70,21 +70,20 @@ struct Acceptor {
 }
 
 impl Acceptor {
-    async fn admit(&mut self, socket: OwnedFd, address: &Address) {
+    async fn admit(&mut self, arrival: Arrival) {
         let limit = limits::connections();
         let full = self.shared.connections.live() >= limit;
         if full && !self.shared.connections.close_most_silent() {
-            let cause = if limit < limits::CONNECTIONS { ", a third of its limit on open files (ulimit -n)" } else { "" };
+            let cause =
+                if limit < limits::CONNECTIONS { ", a third of its limit on open files (ulimit -n)" } else { "" };
             let why = format!("mcpwarden is at its limit of {limit} connections{cause}; try again later");
-            return self.refuse(socket, address, why);
+            return self.refuse(arrival, why);
         }
-        let connection = match address {
-            Address::Tcp(local) => http::Connection::new(socket, !local.ip().is_loopback()).map(Connection::Http),
-            Address::Unix { .. } => socket::Connection::new(socket).map(Connection::Socket),
+        let connection = match arrival {
+            Arrival::Http { socket, exposed } => Connection::Http(http::Connection::new(socket, exposed)),
+            Arrival::Socket(stream) => Connection::Socket(socket::Connection::new(stream)),
         };
-        if let Ok(connection) = connection {
-            connection.serve(&self.shared);
-        }
+        connection.serve(&self.shared);
         if full {
             // Lets the closed one give up its descriptor, and the newcomer speak before it can be thought silent.
             tokio::task::yield_now().await;
@@ -94,10 +93,10 @@ impl Acceptor {
     async fn recover(&mut self, error: &io::Error) {
         if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) {
             self.spare = None;
-            if let Some(Ok((socket, address))) = arrival(&self.shared).now_or_never() {
+            if let Some(Ok(newcomer)) = arrival(&self.shared).now_or_never() {
                 let limit = limits::descriptors();
                 let why = format!("mcpwarden is at its limit of {limit} open files; raise it (ulimit -n, LimitNOFILE)");
-                self.refuse(socket, &address, why);
+                self.refuse(newcomer, why);
                 self.shared.connections.close_most_silent();
             }
             self.spare = spare_descriptor();
@@ -105,17 +104,17 @@ impl Acceptor {
         tokio::time::sleep(PAUSE).await;
     }
 
-    fn refuse(&mut self, socket: OwnedFd, address: &Address, why: String) {
+    fn refuse(&mut self, arrival: Arrival, why: String) {
         if clock::now() >= self.next_warning {
             self.next_warning = clock::now() + BETWEEN_WARNINGS;
             self.shared.supervisor.record(Event::new(EventKind::Warning, format!("an agent was refused: {why}")));
         }
-        let refusal = match address {
-            Address::Tcp(_) => http::unavailable(why),
-            Address::Unix { .. } => Welcome::refusing(why).to_line(),
+        let (socket, refusal) = match &arrival {
+            Arrival::Http { socket, .. } => (socket.as_fd(), http::unavailable(why)),
+            Arrival::Socket(stream) => (stream.as_fd(), Welcome::refusing(why).to_line()),
         };
-        send(&socket, refusal.as_bytes(), SendFlags::NOSIGNAL).ok();
+        send(socket, refusal.as_bytes(), SendFlags::NOSIGNAL).ok();
         // Closing on unread bytes would reset the connection, and the refusal with it.
-        recv(&socket, &mut [0; 16 << 10], RecvFlags::empty()).ok();
+        recv(socket, &mut [0; 16 << 10], RecvFlags::empty()).ok();
     }
 }

@@ -53,7 +53,9 @@ impl Submission {
         }
         match self {
             Self::One(message) => Ok(peer.receive(message, headers).map(Call::One)),
-            Self::Batch(_) if !peer.takes_batches() => invalid("only revision 2025-03-26 has batches; send one message"),
+            Self::Batch(_) if !peer.takes_batches() => {
+                invalid("only revision 2025-03-26 has batches; send one message")
+            }
             Self::Batch(elements) if elements.is_empty() => invalid("the batch is empty"),
             Self::Batch(elements) => Ok(Batch::begin(elements, peer, headers).map(Box::new).map(Call::Batch)),
         }

@@ -198,7 +198,8 @@ impl Connections {
     }
 
     pub fn any_at_work(&self) -> bool {
-        let at_work = |live: &Live| matches!(live.status.phase(), Phase::Receiving | Phase::Answering | Phase::Flushing);
+        let at_work =
+            |live: &Live| matches!(live.status.phase(), Phase::Receiving | Phase::Answering | Phase::Flushing);
         self.table.lock().live.values().any(at_work)
     }
 

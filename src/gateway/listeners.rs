@@ -4,12 +4,11 @@ use std::io;
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll};
 
-use rustix::net::{SocketFlags, accept_with};
+use futures_util::future::Either;
 use serde::{Deserialize, Serialize};
-use tokio::io::unix::AsyncFd;
-use tokio::net::TcpSocket;
+use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 
 use crate::handover::{Descriptors, Slot};
 use crate::{config, paths};
@@ -18,10 +17,13 @@ use crate::{config, paths};
 const BACKLOG: u32 = 4096;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Address {
+enum Address {
     Tcp(SocketAddr),
     /// Anyone may open a shared one, and is then judged by their credentials, so that a refusal can say why.
-    Unix { path: PathBuf, shared: bool },
+    Unix {
+        path: PathBuf,
+        shared: bool,
+    },
 }
 
 impl Address {
@@ -45,24 +47,44 @@ fn bind_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
     Ok(socket.listen(BACKLOG)?.into_std()?.into())
 }
 
+pub enum Arrival {
+    /// `exposed` if other hosts can reach the address that it came to.
+    Http {
+        socket: TcpStream,
+        exposed: bool,
+    },
+    Socket(UnixStream),
+}
+
 struct Listener {
     address: Address,
-    socket: AsyncFd<OwnedFd>,
+    socket: Either<TcpListener, UnixListener>,
 }
 
 impl Listener {
     fn new(address: Address, socket: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&socket, true)?;
-        Ok(Self { address, socket: AsyncFd::new(socket)? })
+        let socket = match address {
+            Address::Tcp(_) => Either::Left(TcpListener::from_std(socket.into())?),
+            Address::Unix { .. } => Either::Right(UnixListener::from_std(socket.into())?),
+        };
+        Ok(Self { address, socket })
     }
 
-    fn poll_accept(&self, cx: &mut Context) -> Poll<io::Result<OwnedFd>> {
-        let accept = |socket: &AsyncFd<_>| Ok(accept_with(socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK)?);
-        loop {
-            if let Ok(accepted) = ready!(self.socket.poll_read_ready(cx))?.try_io(accept) {
-                return Poll::Ready(accepted);
-            }
+    fn poll_accept(&self, cx: &mut Context) -> Poll<io::Result<Arrival>> {
+        let exposed = matches!(self.address, Address::Tcp(address) if !address.ip().is_loopback());
+        match &self.socket {
+            Either::Left(tcp) => tcp.poll_accept(cx).map_ok(|(socket, _)| Arrival::Http { socket, exposed }),
+            Either::Right(unix) => unix.poll_accept(cx).map_ok(|(socket, _)| Arrival::Socket(socket)),
         }
+    }
+
+    fn save(&self, descriptors: &mut Descriptors) -> io::Result<SavedListener> {
+        let socket = match &self.socket {
+            Either::Left(tcp) => descriptors.keep(tcp)?,
+            Either::Right(unix) => descriptors.keep(unix)?,
+        };
+        Ok(SavedListener { address: self.address.clone(), socket })
     }
 }
 
@@ -107,13 +129,12 @@ impl Listeners {
         outcome
     }
 
-    pub fn poll_accept(&mut self, cx: &mut Context) -> Poll<io::Result<(OwnedFd, Address)>> {
+    pub fn poll_accept(&mut self, cx: &mut Context) -> Poll<io::Result<Arrival>> {
         for index in 0..self.open.len() {
             if let Poll::Ready(accepted) = self.open[index].poll_accept(cx) {
-                let address = self.open[index].address.clone();
                 // It goes to the back, so that a flood on one starves no other.
                 self.open[index..].rotate_left(1);
-                return Poll::Ready(accepted.map(|socket| (socket, address)));
+                return Poll::Ready(accepted);
             }
         }
         Poll::Pending
@@ -124,10 +145,7 @@ impl Listeners {
     }
 
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Vec<SavedListener>> {
-        let save = |Listener { address, socket }: &_| {
-            Ok(SavedListener { address: address.clone(), socket: descriptors.keep(socket)? })
-        };
-        self.open.iter().map(save).collect()
+        self.open.iter().map(|listener| listener.save(descriptors)).collect()
     }
 
     pub fn restore(&mut self, saved: Vec<SavedListener>, descriptors: &mut Descriptors) -> io::Result<()> {

@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinHandle;
 
 use self::connections::{Connection, Connections, SavedConnection, Stage};
 use self::http::{SavedSession, Sessions, Uploads};
@@ -33,7 +33,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 pub struct Gateway {
     shared: Arc<Shared>,
-    _acceptor: AbortOnDropHandle<()>,
+    acceptor: JoinHandle<()>,
 }
 
 struct Shared {
@@ -83,7 +83,7 @@ impl Gateway {
             uploads: Uploads::default(),
         });
         connections.into_iter().for_each(|connection| connection.serve(&shared));
-        Ok(Self { _acceptor: AbortOnDropHandle::new(tokio::spawn(accept::run(shared.clone()))), shared })
+        Ok(Self { acceptor: tokio::spawn(accept::run(shared.clone())), shared })
     }
 
     /// Lets no new call begin until the result is dropped. New calls wait, and none is refused.
@@ -105,6 +105,13 @@ impl Gateway {
     pub async fn shutdown(self) {
         self.shared.listeners.lock().close();
         tokio::time::timeout(FAREWELL, self.shared.wind_down(Stage::Stopping)).await.ok();
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.acceptor.abort();
+        self.shared.listeners.lock().close();
         self.shared.connections.close();
     }
 }

@@ -72,7 +72,8 @@ fn a_reply_is_json_unless_something_comes_before_it() {
     for era in ERAS {
         let mut agent = warden.agent("/mcp/db", era);
         let plain = agent.compose("tools/call", json!({"name": "sleep"})).to_string();
-        let tracked = agent.compose("tools/call", json!({"name": "sleep", "_meta": {"progressToken": "t"}})).to_string();
+        let tracked =
+            agent.compose("tools/call", json!({"name": "sleep", "_meta": {"progressToken": "t"}})).to_string();
         assert!(!agent.transport.aside("POST", &plain).unwrap().0.is_stream());
 
         let reply = agent.send(&tracked);

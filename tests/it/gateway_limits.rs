@@ -108,7 +108,8 @@ fn when_every_connection_is_at_work_a_newcomer_is_told_the_limit_and_operators_a
     }
     db.expect("tools/call", CONNECTIONS);
 
-    let (refusal, limit) = (Connection::open(lab.port).unwrap().response().unwrap(), format!("{CONNECTIONS} connections"));
+    let (refusal, limit) =
+        (Connection::open(lab.port).unwrap().response().unwrap(), format!("{CONNECTIONS} connections"));
     assert!(refusal.status == 503 && refusal.body.contains(&limit), "{refusal:?}");
     assert!(lab.run(&["connect", "db"]).stderr.contains(&limit));
     warden.expect_event(json!({"kind": "warning"}));

@@ -46,7 +46,9 @@ impl Ledger {
         };
         match (message.kind(), message.method()) {
             (Kind::Request, _) => return Some(Request { id: message.id()?.to_vec(), message: Some(message) }),
-            (Kind::Notification, "notifications/cancelled") => drop(self.awaited.remove(message.get(Field::RequestId)?)),
+            (Kind::Notification, "notifications/cancelled") => {
+                drop(self.awaited.remove(message.get(Field::RequestId)?))
+            }
             (Kind::Notification, "notifications/initialized") => self.stand(message),
             _ => {}
         }

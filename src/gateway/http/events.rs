@@ -70,9 +70,9 @@ impl Events {
     pub fn poll_next(&mut self, cx: &mut Context) -> Poll<Option<Payload>> {
         let text = |text: &'static str| Some(Bytes::from(text).into());
         let message = match &mut self.source {
-            Source::Call { messages, backlog } => messages.poll_recv(cx).map(|message| {
-                message.inspect(|message| _ = backlog.fetch_sub(message.len(), Ordering::Relaxed))
-            }),
+            Source::Call { messages, backlog } => messages
+                .poll_recv(cx)
+                .map(|message| message.inspect(|message| _ = backlog.fetch_sub(message.len(), Ordering::Relaxed))),
             Source::Session { notifications, shared, .. } => match notifications.poll_next(cx) {
                 Poll::Pending if shared.connections.stage() >= Stage::Leaving => {
                     self.source = Source::Ended;

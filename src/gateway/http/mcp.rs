@@ -53,7 +53,8 @@ pub async fn post(
 }
 
 pub fn listen(client: &Client, server: Option<&str>, headers: &HeaderMap) -> Result<Response, Problem> {
-    let (peer, using) = client.shared.sessions.enter(session_id(headers).unwrap_or_default(), server, Purpose::Stream)?;
+    let (peer, using) =
+        client.shared.sessions.enter(session_id(headers).unwrap_or_default(), server, Purpose::Stream)?;
     if client.status.phase() != Phase::Answering || !takes_events(headers) {
         return Err(Problem::new(StatusCode::NOT_ACCEPTABLE, "GET takes no body, and gives only text/event-stream"));
     }

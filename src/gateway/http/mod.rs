@@ -12,7 +12,6 @@ mod stream;
 use std::convert::Infallible;
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -69,8 +68,8 @@ struct Client {
 }
 
 impl Connection {
-    pub fn new(socket: OwnedFd, exposed: bool) -> io::Result<Self> {
-        Ok(Self { socket: TcpStream::from_std(socket.into())?, unparsed: Bytes::new(), exposed, known: false })
+    pub fn new(socket: TcpStream, exposed: bool) -> Self {
+        Self { socket, unparsed: Bytes::new(), exposed, known: false }
     }
 
     /// Gives itself back if it was parked.
@@ -86,7 +85,8 @@ impl Connection {
             .auto_date_header(false)
             .serve_connection(TokioIo::new(Stream::new(self.socket, self.unparsed, status.clone())), service);
 
-        let may_park = || shared.connections.stage() != Stage::Open && matches!(status.phase(), Phase::New | Phase::Idle);
+        let may_park =
+            || shared.connections.stage() != Stage::Open && matches!(status.phase(), Phase::New | Phase::Idle);
         let parked = poll_fn(|cx| {
             status.wake_me(cx);
             if !may_park() && connection.poll_unpin(cx).is_ready() {
@@ -113,7 +113,7 @@ impl Connection {
     }
 
     pub fn restore(saved: SavedConnection, descriptors: &mut Descriptors) -> io::Result<Self> {
-        let fresh = Self::new(descriptors.take(saved.socket)?, saved.exposed)?;
-        Ok(Self { unparsed: saved.unparsed, known: saved.known, ..fresh })
+        let SavedConnection { socket, unparsed, exposed, known } = saved;
+        Ok(Self { socket: TcpStream::from_std(descriptors.take(socket)?.into())?, unparsed, exposed, known })
     }
 }

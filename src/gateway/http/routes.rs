@@ -62,8 +62,12 @@ async fn route(client: &Client, request: Request<Incoming>) -> Result<Response, 
             client.status.enter(Phase::Answering);
             mcp::post(client, server, uri, headers, body).await
         }
-        (Route::Mcp(server), Method::GET) if headers.contains_key(&mcp::SESSION) => mcp::listen(client, server, &headers),
-        (Route::Mcp(server), Method::DELETE) if headers.contains_key(&mcp::SESSION) => mcp::end(client, server, &headers),
+        (Route::Mcp(server), Method::GET) if headers.contains_key(&mcp::SESSION) => {
+            mcp::listen(client, server, &headers)
+        }
+        (Route::Mcp(server), Method::DELETE) if headers.contains_key(&mcp::SESSION) => {
+            mcp::end(client, server, &headers)
+        }
         (Route::Mcp(_), _) => Ok(response::wrong_method("POST", "POST a message; GET and DELETE need a session")),
         (Route::Metrics, Method::GET | Method::HEAD) => {
             let metrics = observe::metrics(&shared.supervisor.snapshot(), &shared.supervisor.totals());

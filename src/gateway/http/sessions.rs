@@ -145,8 +145,9 @@ impl Sessions {
     }
 
     pub fn restore(saved: Vec<SavedSession>, relay: &Relay) -> Self {
-        let restore =
-            |saved: SavedSession| (saved.id, Session::new(relay.restore_peer(saved.peer), saved.server, saved.last_used));
+        let restore = |saved: SavedSession| {
+            (saved.id, Session::new(relay.restore_peer(saved.peer), saved.server, saved.last_used))
+        };
         Self(Mutex::new(saved.into_iter().map(restore).collect()))
     }
 }

@@ -7,7 +7,6 @@ use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -70,13 +69,13 @@ impl From<io::Error> for End {
 }
 
 impl Connection {
-    pub fn new(socket: OwnedFd) -> io::Result<Box<Self>> {
-        let (stream, lines) = (UnixStream::from_std(socket.into())?, LineFramer::new(limits::HEADER_BYTES));
-        Ok(Box::new(Self { stream, lines, held: VecDeque::new(), outbox: Outbox::default(), agent: None }))
+    pub fn new(stream: UnixStream) -> Box<Self> {
+        let lines = LineFramer::new(limits::HEADER_BYTES);
+        Box::new(Self { stream, lines, held: VecDeque::new(), outbox: Outbox::default(), agent: None })
     }
 
     /// Gives itself back if it was parked.
-    pub async fn run(mut self: Box<Self>, shared: &Shared, status: &Status) -> Option<Box<Self>> {
+    pub(super) async fn run(mut self: Box<Self>, shared: &Shared, status: &Status) -> Option<Box<Self>> {
         let authorised = match self.agent {
             Some(_) => Ok(()),
             None => {
@@ -161,7 +160,9 @@ impl Connection {
                 Ok(submission) if stage != Stage::Open && must_wait(&submission, &self.held) => {
                     self.held.push_back(frame);
                 }
-                parsed => parsed.and_then(|it| agent.submit(it)).unwrap_or_else(|problem| self.outbox.push_line(problem)),
+                parsed => {
+                    parsed.and_then(|it| agent.submit(it)).unwrap_or_else(|problem| self.outbox.push_line(problem))
+                }
             }
         }
     }
@@ -177,7 +178,7 @@ impl Connection {
     }
 
     pub fn restore(saved: SavedConnection, descriptors: &mut Descriptors, relay: &Relay) -> io::Result<Box<Self>> {
-        let mut connection = Self::new(descriptors.take(saved.socket)?)?;
+        let mut connection = Self::new(UnixStream::from_std(descriptors.take(saved.socket)?.into())?);
         (connection.lines, connection.held) = (saved.lines, saved.held);
         connection.outbox.push(saved.unsent.into());
         connection.agent = saved.peer.map(|peer| Agent::new(relay.restore_peer(peer)));
