@@ -36,7 +36,7 @@ use serde::{Deserialize, Serialize};
 
 pub use exchange::{Exchange, Outgoing};
 pub use intake::opens_session;
-pub use outcome::Rejection;
+pub use outcome::{Rejection, refusal_reply};
 pub use peer::{Notifications, Peer, PeerInfo, PeerKind, SavedPeer};
 
 pub use crate::wire::era::is_modern;

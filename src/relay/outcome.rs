@@ -7,7 +7,7 @@ use crate::snapshot::Refusal;
 use crate::wire::era::headers::Mismatch;
 use crate::wire::era::{self, Method, code, translate};
 use crate::wire::object::{Object, array};
-use crate::wire::{Era, Field, Payload};
+use crate::wire::{Era, Field, Message, Payload};
 
 /// The code of a refusal. It is ours, and so outside the range that JSON-RPC and MCP reserve.
 const REFUSED: i64 = -31000;
@@ -133,9 +133,10 @@ pub struct Rejection {
     pub message: String,
 }
 
-impl Rejection {
-    pub fn payload(&self, id: Option<&[u8]>) -> Payload {
-        let error = translate::error(code::INVALID_REQUEST, &self.message, None);
-        translate::reply(id.unwrap_or(b"null"), Field::Error, error)
-    }
+/// The reply to a request that reached no relay. One that was too large to keep is answered as any method is.
+pub fn refusal_reply(id: &[u8], request: Option<&Message>, refusal: &Refusal) -> Payload {
+    let agent = if request.is_some_and(era::is_modern) { Era::Modern } else { Era::Legacy };
+    let method = request.and_then(|request| Method::named(request.method(), agent)).unwrap_or(Method::Unknown);
+    let (member, body) = refusal_body(refusal, agent, method);
+    translate::reply(id, member, body)
 }

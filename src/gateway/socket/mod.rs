@@ -42,7 +42,6 @@ struct Agent {
     peer: Peer,
     notifications: Notifications,
     calls: SelectAll<Call>,
-    subscriptions: SelectAll<Call>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -208,28 +207,21 @@ fn must_wait(submission: &Submission, held: &VecDeque<Frame>) -> bool {
 
 impl Agent {
     fn new(peer: Peer) -> Self {
-        Self { notifications: peer.notifications(), peer, calls: SelectAll::new(), subscriptions: SelectAll::new() }
+        Self { notifications: peer.notifications(), peer, calls: SelectAll::new() }
     }
 
     fn submit(&mut self, submission: Submission) -> Result<(), Problem> {
-        match submission.submit(&self.peer, self.calls.len() + self.subscriptions.len(), None)? {
-            Some(call) if call.is_subscription() => self.subscriptions.push(call),
-            call => self.calls.extend(call),
-        }
+        let call = submission.submit(&self.peer, self.calls.len(), None)?;
+        self.calls.extend(call);
         Ok(())
     }
 
     fn deliver(&mut self, cx: &mut Context, outbox: &mut Outbox) {
-        // These wait in the relay's own bounded queues while the agent lags.
+        // These wait in the relay's own bounded queue while the agent lags.
         while !outbox.is_congested()
             && let Poll::Ready(Some(notification)) = self.notifications.poll_next(cx)
         {
             outbox.push_line(notification);
-        }
-        while !outbox.is_congested()
-            && let Poll::Ready(Some(outgoing)) = self.subscriptions.poll_next_unpin(cx)
-        {
-            deliverable(outgoing, 0).into_iter().for_each(|message| outbox.push_line(message));
         }
         while let Poll::Ready(Some(outgoing)) = self.calls.poll_next_unpin(cx) {
             deliverable(outgoing, outbox.len()).into_iter().for_each(|message| outbox.push_line(message));
