@@ -3,6 +3,8 @@
 pub mod harness;
 
 mod check;
+mod commands;
+mod detach;
 mod import;
 mod connect;
 mod gateway;
