@@ -194,6 +194,7 @@ impl Policy {
                 instance.note_fleet_full(cx, &refusal);
                 instance.refuse_waiters(cx, &refusal);
                 instance.rest(cx);
+                instance.doubt_known_size(cx.now);
             });
             return false;
         }

@@ -91,6 +91,14 @@ impl Instance {
         self.weight_measured().max(if self.size.settled { 0 } else { expected })
     }
 
+    /// A size that it once grew to must not keep it from starting for good.
+    pub fn doubt_known_size(&mut self, now: Moment) {
+        let last_ran = self.last_used.max(self.history.linked);
+        if last_ran.is_none_or(|at| at + self.settings.breaker.cooldown <= now) {
+            self.size.known = None;
+        }
+    }
+
     pub fn as_victim(&self, assumed: u64) -> Option<Occupant> {
         if self.settings.pinned || self.tree.is_none() || !self.alive() {
             return None;

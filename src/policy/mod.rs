@@ -19,6 +19,8 @@ mod outcomes;
 mod protocol;
 mod refusals;
 mod restart;
+#[cfg(test)]
+mod tests;
 mod view;
 mod window;
 

@@ -1,18 +1,22 @@
 //! Makes, probes and replaces one instance's link, and passes on what it says.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::task::JoinSet;
 
 use super::launch::Endpoint;
 use super::runner::Subject;
+use crate::clock;
 use crate::policy::{Report, Trouble, TroubleKind};
 use crate::snapshot::{Event, EventKind};
 use crate::upstream::{Fault, Link, LinkError, LinkEvent, Options, Sink};
 use crate::wire::Message;
 
 /// A server whose lists take longer is ready without them, and they follow.
-const LISTING_WAIT: std::time::Duration = std::time::Duration::from_secs(3);
+const LISTING_WAIT: Duration = Duration::from_secs(3);
+/// Every violation goes to the log, but a stream of them does not fill the history.
+const VIOLATION_EVENT_GAP: Duration = Duration::from_secs(10);
 const MAX_EARLY_MESSAGES: usize = 16;
 
 pub fn trouble(error: LinkError) -> Trouble {
@@ -128,10 +132,10 @@ impl Subject {
         let Some(link) = self.link() else { return };
         let rules = self.settings().keepalive;
         self.clone().spawn_for_link(async move {
-            let sent = crate::clock::now();
+            let sent = clock::now();
             let trouble = link.probe(rules.method, rules.timeout).await.err().map(trouble);
             // Whether silence is a miss is for the policy to say, since it knows if we ourselves were stalled.
-            if trouble.is_none() || crate::clock::now() - sent < rules.timeout {
+            if trouble.is_none() || clock::now() - sent < rules.timeout {
                 self.report(Report::Probed { probe: number, trouble });
             }
         });
@@ -147,12 +151,24 @@ impl Subject {
         match event {
             LinkEvent::Message(message) => self.pass_on(message),
             LinkEvent::Noise(line) => drop(self.runner(|runner| runner.log.add_line(&line))),
-            LinkEvent::Violation(what) => self.handle.record(Event::about(&self.key, EventKind::ProtocolError, what)),
+            LinkEvent::Violation(what) => self.note_violation(what),
             LinkEvent::Renewed => self.link().iter().for_each(|link| self.greet(link)),
             LinkEvent::CredentialChanged => {
                 self.handle.tell_listener(|listener| listener.credential_changed(&self.key))
             }
             LinkEvent::Closed(error) => self.closed(error, stdio),
+        }
+    }
+
+    fn note_violation(&self, what: String) {
+        let now = clock::now();
+        let is_news = self.runner(|runner| {
+            runner.log.add_line(format!("[mcpwarden] {what}").as_bytes());
+            runner.violation_noted.take_if(|noted| *noted + VIOLATION_EVENT_GAP <= now);
+            *runner.violation_noted.get_or_insert(now) == now
+        });
+        if is_news == Some(true) {
+            self.handle.record(Event::about(&self.key, EventKind::ProtocolError, what));
         }
     }
 

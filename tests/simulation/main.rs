@@ -1,0 +1,42 @@
+//! The real policy in a made-up world: random calls, faults and commands on a virtual clock, with its promises
+//! checked at every step. Then the faults stop, and everything must recover.
+//!
+//! `SEED=7` replays one run and prints its steps. `SEEDS=1000000` runs that many, on every core.
+
+mod auditor;
+mod fleet;
+mod script;
+mod world;
+
+use std::panic::catch_unwind;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+const DEFAULT_SEEDS: u64 = 500;
+
+fn number_from(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
+}
+
+#[test]
+fn the_policy_keeps_its_promises_under_random_faults() {
+    if let Some(seed) = number_from("SEED") {
+        return script::run(seed, true);
+    }
+    let seeds = number_from("SEEDS").unwrap_or(DEFAULT_SEEDS);
+    let (next, failed) = (AtomicU64::new(0), AtomicU64::new(u64::MAX));
+    let work = || {
+        loop {
+            let seed = next.fetch_add(1, Ordering::Relaxed);
+            if seed >= seeds.min(failed.load(Ordering::Relaxed)) {
+                return;
+            }
+            if catch_unwind(|| script::run(seed, false)).is_err() {
+                failed.fetch_min(seed, Ordering::Relaxed);
+            }
+        }
+    };
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
+    let seed = failed.into_inner();
+    assert!(seed == u64::MAX, "replay it with: SEED={seed} cargo test --test simulation");
+}

@@ -1,0 +1,254 @@
+//! One run: a storm, the calm in which all must recover, and a shutdown.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use mcpwarden::config::Scope;
+use mcpwarden::policy::{CallKind, Outcome, Purpose, Removal, Report, Room, Ticket, TroubleKind};
+use mcpwarden::snapshot::{BreakerState, Hold, InstanceKey, Text};
+
+use crate::auditor::Stage;
+use crate::fleet::{self, millis, pick};
+use crate::world::{Fault, World};
+
+const STORM_STEPS: usize = 60;
+const FRESH: Purpose = Purpose::Call(CallKind::Fresh);
+
+type Move = fn(&mut World, InstanceKey);
+
+/// Each with its weight.
+const MOVES: [(u32, &str, Move); 14] = [
+    (20, "call", call),
+    (5, "burst", |world, key| (0..4).for_each(|_| world.call(&key, FRESH, "a"))),
+    (3, "hang up", hang_up),
+    (2, "stir", stir),
+    (2, "lease", lease),
+    (5, "fault", fault),
+    (2, "crash or drop", crash_or_drop),
+    (2, "measure", |world, _| world.measure_soon()),
+    (1, "clock jump", |world, _| world.now = world.now + millis(&mut world.rng, 100..20_000)),
+    (4, "operate", operate),
+    (1, "agent leaves", agent_leaves),
+    (1, "reload", reload),
+    (1, "upgrade", |world, _| (world.policy.open_calls() == 0).then(|| world.hand_over()).unwrap_or_default()),
+    (1, "look", |world, _| look(world)),
+];
+
+pub fn run(seed: u64, trace: bool) {
+    let mut world = World::new(seed, trace);
+    world.note(&(&world.caps, &world.config));
+    let total: u32 = MOVES.iter().map(|(weight, ..)| weight).sum();
+    for _ in 0..STORM_STEPS {
+        let mut roll = world.rng.u32(..total);
+        let chosen = MOVES.iter().find(|(weight, ..)| roll.checked_sub(*weight).map(|rest| roll = rest).is_none());
+        let ((_, name, make), key) = (chosen.unwrap(), fleet::key(&mut world.rng, &world.config));
+        world.note(&(name, &key));
+        make(&mut world, key);
+        world.obey();
+        let pause = pick(&mut world.rng, &[1, 100, 500, 2500]);
+        let pause = millis(&mut world.rng, 0..pause);
+        world.pass(pause);
+    }
+    if world.rng.u8(..8) > 0 {
+        recover(&mut world);
+    }
+    shut_down(&mut world);
+}
+
+fn call(world: &mut World, key: InstanceKey) {
+    let others = [Purpose::Call(CallKind::FollowUp), Purpose::Call(CallKind::Blocking), Purpose::ForcedStart];
+    let purpose = match world.rng.u8(..10) {
+        0 => Purpose::Link(pick(&mut world.rng, &[Room::Free, Room::Any])),
+        1 => pick(&mut world.rng, &others),
+        _ => FRESH,
+    };
+    let tool = pick(&mut world.rng, &["a", "a", "b"]);
+    world.call(&key, purpose, tool);
+}
+
+fn some_ticket(world: &mut World) -> Option<Ticket> {
+    let mut tickets: Vec<_> = world.auditor.open.keys().copied().collect();
+    tickets.sort_unstable_by_key(|ticket| ticket.number);
+    world.rng.choice(tickets)
+}
+
+fn hang_up(world: &mut World, _: InstanceKey) {
+    if let Some(ticket) = some_ticket(world) {
+        world.settle(ticket, Outcome::Cancelled);
+    }
+}
+
+fn stir(world: &mut World, _: InstanceKey) {
+    match (some_ticket(world), world.rng.u8(..3)) {
+        (Some(ticket), 0) => world.policy.progress(world.now, ticket),
+        (Some(ticket), asking) => world.policy.asking(world.now, ticket, asking == 1),
+        (None, _) => {}
+    }
+}
+
+fn lease(world: &mut World, _: InstanceKey) {
+    let Some(call) = some_ticket(world).filter(|ticket| world.auditor.open[ticket].stage == Stage::Running) else {
+        return;
+    };
+    let (key, length) = (world.auditor.open[&call].key.clone(), millis(&mut world.rng, 0..4000));
+    let ready = world.policy.is_ready(call.instance);
+    if let Some(ticket) =
+        world.policy.lease(world.now, call.instance, World::demand(FRESH, "a"), length).filter(|_| ready)
+    {
+        world.auditor.opened(ticket, &key, Stage::Leased { until: world.now + length });
+    }
+}
+
+fn fault(world: &mut World, key: InstanceKey) {
+    use TroubleKind::*;
+    let kind =
+        pick(&mut world.rng, &[Unreachable, Lost, Broken, TooLarge, RateLimited(Duration::from_secs(2)), NeedsAuth]);
+    let faults =
+        [Fault::Missing, Fault::DiesAtStart, Fault::DiesWhenReady, Fault::Hangs, Fault::CallsHang, Fault::Leaks];
+    match world.rng.u8(..10) {
+        0 | 1 => world.faults.remove(&key.server),
+        2 => world.faults.insert(key.server, Fault::CallsFail(kind)),
+        3 => world.faults.insert(key.server, Fault::Refuses(kind)),
+        _ => world.faults.insert(key.server, pick(&mut world.rng, &faults)),
+    };
+    world.note(&world.faults);
+}
+
+fn crash_or_drop(world: &mut World, key: InstanceKey) {
+    match world.lives.get(&key).copied() {
+        Some((life, true)) if world.rng.bool() => world.report(0..1, life, &key, Report::LinkLost("dropped".into())),
+        Some((life, _)) => world.kill(life, &key, 0),
+        None => {}
+    }
+}
+
+fn operate(world: &mut World, key: InstanceKey) {
+    let (now, by, id) = (world.now, Text::from("operator"), world.policy.id(&key));
+    let errand = match world.rng.u8(..7) {
+        0 => return trip(world, key.server),
+        1 => return reset(world, &key.server),
+        2 => return cancel(world),
+        3 => id.and_then(|id| world.policy.probe(now, id, &by)),
+        _ => {
+            let (removal, force) = (pick(&mut world.rng, &[Removal::Evict, Removal::Restart]), world.rng.u8(..3) == 0);
+            world.note(&(removal, force));
+            if removal == Removal::Restart {
+                world.auditor.roused(Some(&key));
+            }
+            id.and_then(|id| world.policy.remove(now, id, removal, force, &by))
+        }
+    };
+    if let Some(ticket) = errand {
+        world.auditor.opened(ticket, &key, Stage::Errand);
+    }
+}
+
+fn trip(world: &mut World, server: Text) {
+    let ends = world.rng.bool().then(|| world.now + millis(&mut world.rng, 0..8000));
+    world.auditor.holds.insert(server.clone(), ends);
+    let (by, at) = Default::default();
+    let hold = Hold { server, tool: None, by, reason: None, at, until: None, drained: false };
+    world.policy.trip(world.now, hold, world.now, ends);
+}
+
+fn reset(world: &mut World, server: &Text) {
+    world.auditor.holds.remove(server);
+    world.policy.reset(world.now, server, None, &Text::default());
+}
+
+fn cancel(world: &mut World) {
+    let Some(ticket) = some_ticket(world) else { return };
+    if matches!(world.auditor.open[&ticket].stage, Stage::Leased { .. }) {
+        world.auditor.ended(ticket);
+    }
+    world.policy.cancel(world.now, ticket.number, &Text::default());
+}
+
+fn agent_leaves(world: &mut World, key: InstanceKey) {
+    if let Some(scope) = key.scope {
+        world.policy.agent_left(world.now, &scope);
+    }
+}
+
+fn reload(world: &mut World, key: InstanceKey) {
+    let name: Arc<str> = key.server.as_str().into();
+    let old = world.config.servers[&name].clone();
+    match world.rng.u8(..4) {
+        0 if world.config.servers.len() > 1 => drop(world.config.servers.remove(&name)),
+        1 => Arc::make_mut(world.config.servers.get_mut(&name).unwrap()).enabled ^= true,
+        2 if !world.config.servers.values().any(|server| server.pinned) => world.caps = fleet::caps(&mut world.rng),
+        _ => {
+            let mut new = fleet::server(&mut world.rng);
+            // The auditor counts trials against the number that was in force when they were admitted.
+            (new.breaker.half_open_calls, new.pinned) = (old.breaker.half_open_calls, false);
+            world.config.servers.insert(name, Arc::new(new));
+        }
+    }
+    world.note(&(&world.caps, world.config.servers.get(key.server.as_str())));
+    world.auditor.roused(None);
+    world.policy.configure(world.now, &world.config, world.caps);
+}
+
+fn look(world: &World) {
+    world.policy.rows().iter().for_each(|(_, row)| world.auditor.check_row(world.now, row));
+    assert_eq!(world.policy.fleet().running, world.auditor.trees.len());
+}
+
+fn finish_calls(world: &mut World) {
+    let end = world.now + Duration::from_secs(120);
+    while world.auditor.open.values().any(|entry| !matches!(entry.stage, Stage::Leased { .. })) {
+        assert!(world.step(end), "no answer to {:?}", world.auditor.open.keys());
+    }
+}
+
+/// No operator helps, except to lift the holds that operators placed.
+fn recover(world: &mut World) {
+    world.note(&"the faults stop");
+    world.faults.clear();
+    for server in world.auditor.holds.keys().cloned().collect::<Vec<_>>() {
+        reset(world, &server);
+    }
+    world.obey();
+    world.measure_soon();
+    finish_calls(world);
+    for (_, row) in world.policy.rows() {
+        let server = world.config.servers.get(row.key.server.as_str());
+        if server.is_some_and(|server| server.enabled && (server.scope == Scope::Shared) == row.key.scope.is_none()) {
+            serve_again(world, &row.key);
+        }
+    }
+    look(world);
+}
+
+fn serve_again(world: &mut World, key: &InstanceKey) {
+    let end = world.now + Duration::from_secs(60);
+    let closed = |world: &World| {
+        let detail = world.policy.detail(world.now, key).unwrap();
+        detail.timeline.last().is_none_or(|(_, state)| *state == BreakerState::Closed)
+    };
+    loop {
+        let before = world.successes;
+        world.call(key, FRESH, "a");
+        finish_calls(world);
+        if world.successes > before && closed(world) {
+            return;
+        }
+        assert!(world.now < end, "{key} did not recover");
+        if world.successes == before {
+            world.pass(Duration::from_secs(2));
+        }
+    }
+}
+
+fn shut_down(world: &mut World) {
+    world.note(&"shutdown");
+    world.auditor.shutting_down = true;
+    world.policy.shut_down(world.now);
+    world.obey();
+    world.pass(Duration::from_secs(2));
+    assert!(world.policy.is_at_rest() && world.auditor.trees.is_empty(), "a tree outlived the supervisor");
+    finish_calls(world);
+    look(world);
+    world.pass(Duration::from_secs(2 * 60 * 60));
+    assert_eq!(world.policy.next_deadline(), None);
+}

@@ -1,0 +1,271 @@
+//! Made-up servers that obey the policy's orders, after a delay and subject to their faults.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use mcpwarden::config::{Caps, Config, Server};
+use mcpwarden::policy::*;
+use mcpwarden::snapshot::{InstanceKey, Moment, Text};
+
+use crate::auditor::{Auditor, Stage};
+use crate::fleet::{self, NORMAL_SIZE, millis};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Fault {
+    Missing,
+    DiesAtStart,
+    DiesWhenReady,
+    Hangs,
+    CallsHang,
+    CallsFail(TroubleKind),
+    Refuses(TroubleKind),
+    Leaks,
+}
+
+#[derive(Debug)]
+enum Happening {
+    Report(Life, InstanceKey, Report),
+    Settle(Ticket, Outcome),
+    Measure,
+}
+
+pub struct World {
+    pub rng: Rng,
+    pub now: Moment,
+    pub policy: Policy,
+    pub config: Config,
+    pub caps: Caps,
+    pub auditor: Auditor,
+    pub faults: BTreeMap<Text, Fault>,
+    /// The lives that have been started and not stopped, and whether each is over a network.
+    pub lives: BTreeMap<InstanceKey, (Life, bool)>,
+    /// Calls that a healthy server has answered.
+    pub successes: u64,
+    pub trace: bool,
+    future: BTreeMap<(Moment, u64), Happening>,
+    scheduled: u64,
+}
+
+fn trouble(kind: TroubleKind) -> Trouble {
+    Trouble { kind, delivered: kind != TroubleKind::Unreachable, detail: "trouble".into() }
+}
+
+impl World {
+    pub fn new(seed: u64, trace: bool) -> Self {
+        let mut rng = Rng::with_seed(seed);
+        let caps = fleet::caps(&mut rng);
+        let config = fleet::config(&mut rng, caps);
+        let (now, policy) = (Moment::ZERO + Duration::from_secs(1000), Policy::new(seed));
+        let (auditor, faults, lives, future) = Default::default();
+        let mut world =
+            Self { rng, now, policy, config, caps, auditor, faults, lives, successes: 0, trace, future, scheduled: 0 };
+        world.policy.configure(now, &world.config, caps);
+        world.obey();
+        world
+    }
+
+    pub fn note(&self, what: &dyn std::fmt::Debug) {
+        if self.trace {
+            println!("{:>10.3} {what:?}", (self.now - Moment::ZERO).as_secs_f64());
+        }
+    }
+
+    fn settings(&self, server: &Text) -> Arc<Server> {
+        self.config.servers.get(server.as_str()).cloned().unwrap_or_default()
+    }
+
+    fn schedule(&mut self, delay: std::ops::Range<u64>, happening: Happening) {
+        self.scheduled += 1;
+        self.future.insert((self.now + millis(&mut self.rng, delay), self.scheduled), happening);
+    }
+
+    pub fn report(&mut self, delay: std::ops::Range<u64>, life: Life, key: &InstanceKey, report: Report) {
+        self.schedule(delay, Happening::Report(life, key.clone(), report));
+    }
+
+    pub fn kill(&mut self, life: Life, key: &InstanceKey, after: u64) {
+        self.report(after..after + 1, life, key, Report::Dying);
+        self.report(after + 1..after + 250, life, key, Report::Died("it died".into()));
+    }
+
+    pub fn measure_soon(&mut self) {
+        self.schedule(0..1000, Happening::Measure);
+    }
+
+    pub fn pass(&mut self, span: Duration) {
+        let end = self.now + span;
+        while self.step(end) {}
+        self.now = end;
+    }
+
+    /// Does the next thing that is due by `end`, if there is one.
+    pub fn step(&mut self, end: Moment) -> bool {
+        let (happening, deadline) = (self.future.keys().next().map(|key| key.0), self.policy.next_deadline());
+        let Some(at) = happening.into_iter().chain(deadline).min().filter(|&at| at <= end) else { return false };
+        self.now = self.now.max(at);
+        if happening == Some(at) {
+            let (_, happening) = self.future.pop_first().unwrap();
+            self.happen(happening);
+        } else {
+            self.policy.tick(self.now, |_| None);
+            assert!(self.policy.next_deadline().is_none_or(|next| next > self.now), "a deadline did not move on");
+        }
+        self.obey();
+        true
+    }
+
+    fn happen(&mut self, happening: Happening) {
+        self.note(&happening);
+        match happening {
+            Happening::Report(life, key, report) => self.deliver(life, &key, report),
+            Happening::Settle(ticket, outcome) => self.settle(ticket, outcome),
+            Happening::Measure => self.measure(),
+        }
+    }
+
+    fn deliver(&mut self, life: Life, key: &InstanceKey, report: Report) {
+        if report == Report::Gone {
+            self.auditor.gone(key);
+        } else if let (Report::Linked { .. }, true) = (&report, self.policy.is_current(life)) {
+            self.auditor.trees.entry(key.clone()).and_modify(|tree| tree.starting_since = None);
+            self.measure_soon();
+        }
+        self.policy.report(self.now, life, report);
+    }
+
+    fn measure(&mut self) {
+        let mut sizes = Vec::new();
+        for (key, (life, _)) in &self.lives {
+            let Some(tree) = self.auditor.trees.get_mut(key) else { continue };
+            let leaks = self.faults.get(&key.server) == Some(&Fault::Leaks);
+            tree.measured = if leaks { tree.measured + 2 * NORMAL_SIZE } else { NORMAL_SIZE };
+            sizes.push((*life, tree.measured));
+        }
+        self.policy.measured(self.now, sizes);
+    }
+
+    /// A ticket that the policy has ended already is reported all the same, as a slow caller would.
+    pub fn settle(&mut self, ticket: Ticket, outcome: Outcome) {
+        let was_open = self.auditor.open.contains_key(&ticket);
+        self.successes += u64::from(was_open && outcome == Outcome::Answered);
+        let settlement = self.policy.settle(self.now, ticket, outcome);
+        assert!(was_open || settlement == Settlement::Done, "{ticket:?} was answered twice");
+        if was_open && settlement != Settlement::Deferred {
+            self.auditor.ended(ticket);
+        }
+    }
+
+    pub fn demand(purpose: Purpose, tool: &str) -> Demand {
+        Demand { purpose, agent: Text::default(), method: Text::default(), tool: Some(tool.into()), connected: true }
+    }
+
+    pub fn call(&mut self, key: &InstanceKey, purpose: Purpose, tool: &str) {
+        self.auditor.roused(Some(key));
+        let admission = self.policy.admit(self.now, key, Self::demand(purpose, tool));
+        self.note(&(key, purpose, &admission));
+        match admission {
+            Admission::Admitted(ticket) | Admission::Waiting(ticket) => {
+                self.auditor.opened(ticket, key, Stage::Waiting(purpose));
+                if matches!(admission, Admission::Admitted(_)) {
+                    self.serve(ticket);
+                }
+            }
+            Admission::Refused(refusal) => assert!(!refusal.delivered && !refusal.sentence.is_empty()),
+        }
+        self.obey();
+    }
+
+    fn serve(&mut self, ticket: Ticket) {
+        let entry = self.auditor.open.get(&ticket).expect("a call was admitted after it had ended");
+        let (key, Stage::Waiting(purpose)) = (entry.key.clone(), entry.stage) else { panic!("admitted twice") };
+        if !matches!(purpose, Purpose::Call(_)) {
+            self.auditor.ended(ticket);
+            return;
+        }
+        assert!(self.lives.contains_key(&key), "a call was admitted to {key}, which is not running");
+        self.auditor.admitted(self.now, ticket, purpose, &self.settings(&key.server));
+        let outcome = match self.faults.get(&key.server) {
+            Some(Fault::Hangs | Fault::CallsHang) => return,
+            Some(&(Fault::CallsFail(kind) | Fault::Refuses(kind))) => Outcome::Failed(trouble(kind)),
+            Some(_) if self.rng.u8(..4) == 0 => Outcome::AnsweredWithError,
+            _ => Outcome::Answered,
+        };
+        self.schedule(0..900, Happening::Settle(ticket, outcome));
+    }
+
+    /// Takes all that the policy asks for.
+    pub fn obey(&mut self) {
+        while let Some(action) = self.policy.next_action() {
+            self.note(&action);
+            match action {
+                Action::Order(life, key, order) => self.carry_out(life, &key, order),
+                Action::Decide(ticket, Decision::Admit) => self.serve(ticket),
+                Action::Decide(ticket, decision) => {
+                    let was_running = self.auditor.ended(ticket).stage == Stage::Running;
+                    if let Decision::Refuse(refusal) = decision {
+                        assert_eq!(refusal.delivered, was_running, "{refusal:?}");
+                    }
+                }
+                Action::Record(event) => {
+                    let pinned = self.settings(event.server.as_ref().unwrap()).pinned;
+                    self.auditor.logged(self.now, &event, pinned);
+                }
+                Action::Forget(_, key) => self.auditor.forgotten(&key),
+                Action::HoldsChanged => {}
+            }
+        }
+    }
+
+    fn carry_out(&mut self, life: Life, key: &InstanceKey, order: Order) {
+        let (settings, fault) = (self.settings(&key.server), self.faults.get(&key.server).copied());
+        let owned = settings.launch.command.is_some();
+        self.auditor.ordered(self.now, key, order, owned, self.caps);
+        let refusal = match fault {
+            Some(Fault::Refuses(kind)) => Some(trouble(kind)),
+            _ => None,
+        };
+        match (order, fault) {
+            (Order::Resolve, Some(Fault::Missing)) => {
+                self.report(0..5, life, key, Report::StartFailed(trouble(TroubleKind::Unreachable)));
+            }
+            (Order::Resolve, _) => self.report(0..5, life, key, Report::Resolved),
+            (Order::Start | Order::Reconnect, _) => {
+                if order == Order::Start {
+                    self.lives.insert(key.clone(), (life, settings.launch.url.is_some()));
+                }
+                self.link(life, key, fault, refusal);
+            }
+            (Order::Probe(_), Some(Fault::Hangs)) | (Order::ReplaceIdleConnections, _) => {}
+            (Order::Probe(probe), _) => self.report(0..200, life, key, Report::Probed { probe, trouble: refusal }),
+            (Order::Stop, _) => {
+                self.lives.remove(key);
+                self.auditor.open.retain(|_, entry| entry.key != *key || !matches!(entry.stage, Stage::Leased { .. }));
+                self.report(0..1500, life, key, Report::Gone);
+            }
+        }
+    }
+
+    fn link(&mut self, life: Life, key: &InstanceKey, fault: Option<Fault>, refusal: Option<Trouble>) {
+        let linked = Report::Linked { transport: "any".into(), protocol: "any".into() };
+        match fault {
+            Some(Fault::Hangs) => {}
+            Some(Fault::DiesAtStart) => self.kill(life, key, 10),
+            _ => self.report(1..600, life, key, refusal.map_or(linked, Report::StartFailed)),
+        }
+        if fault == Some(Fault::DiesWhenReady) {
+            self.kill(life, key, 700);
+        }
+    }
+
+    /// As an upgrade does: the state goes through JSON, and all that was under way is dropped.
+    pub fn hand_over(&mut self) {
+        self.future.retain(|_, happening| matches!(happening, Happening::Report(_, _, Report::Died(_))));
+        self.auditor.open.clear();
+        self.policy = serde_json::from_str(&serde_json::to_string(&self.policy).unwrap()).unwrap();
+        let kept = |id| self.lives.values().any(|&(life, networked)| life.instance == id && !networked);
+        self.policy.resume(self.now, &self.config, self.caps, kept);
+        self.measure_soon();
+    }
+}
