@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::breakers::{Evidence, Passes};
-use super::instance::{Instance, Phase, QueueStage};
+use super::instance::{Instance, Phase, QueueStage, Retirement};
 use super::{Admission, CallKind, Context, Decision, Demand, Purpose, Room};
 use crate::snapshot::{BreakerState, Moment, Reason, Refusal};
 
@@ -42,6 +42,7 @@ impl Call {
 
 impl Instance {
     pub fn admit(&mut self, cx: &mut Context, demand: Demand) -> Admission {
+        self.retired.take_if(|why| *why == Retirement::Unneeded);
         self.connected |= demand.connected;
         let mut call = Call::new(cx, demand, cx.queue_timeout);
         let number = call.number;

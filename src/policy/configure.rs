@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::instance::{Instance, Phase};
+use super::instance::{Instance, Phase, Retirement};
 use super::lifecycle::{Departure, Then};
 use super::{Context, InstanceId, Order, Policy, refusals};
 use crate::config::{self, Caps, Config, Scope};
@@ -62,7 +62,7 @@ impl Policy {
             let oldest = stopped.min_by_key(|instance| instance.since).map(|instance| instance.id);
             let oldest =
                 oldest.ok_or_else(|| refuse(Reason::FleetFull, "cannot have another instance on this host"))?;
-            self.touch(oldest, |instance, _| instance.retired = true);
+            self.touch(oldest, |instance, _| instance.retired = Some(Retirement::Unneeded));
         }
         Ok(self.create(key.clone(), settings))
     }
@@ -77,7 +77,7 @@ impl Policy {
     /// Stops and forgets a scoped instance whose only user is gone.
     pub fn retire(&mut self, now: Moment, key: &InstanceKey) {
         self.visit_all(now, key, |instance, _| {
-            instance.retired = true;
+            instance.retired.get_or_insert(Retirement::Unneeded);
             instance.work.leases.clear();
             instance.depart(Departure::eviction(EvictionReason::AgentLeft, "its agent left"));
         });
@@ -110,7 +110,7 @@ impl Policy {
 impl Instance {
     fn boot(&mut self, cx: &mut Context) {
         let drained = cx.holds.covering(&self.key.server, None).is_some_and(|held| held.hold.drained);
-        if self.eager() && !drained && !cx.shutting_down {
+        if self.eager() && !drained {
             self.enqueue(cx);
         }
     }
@@ -119,11 +119,11 @@ impl Instance {
         let fits_key = |new: &&Arc<config::Server>| (new.scope == Scope::Shared) == self.key.scope.is_none();
         let new = config.servers.get(self.key.server.as_str()).filter(fits_key);
         let Some(new) = new.filter(|new| new.scope == self.settings.scope) else {
-            self.retired = true;
+            self.retired = Some(Retirement::Unconfigured);
             return self.dismiss(cx, "the config no longer has it");
         };
         let old = std::mem::replace(&mut self.settings, new.clone());
-        let returned = self.key.scope.is_none() && std::mem::take(&mut self.retired);
+        let returned = self.retired.take_if(|why| *why == Retirement::Unconfigured).is_some();
         let was_eager = old.enabled && old.start == config::Start::Eager && !returned;
         if !new.enabled {
             return self.dismiss(cx, "it is disabled in the config");

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::instance::{Instance, Phase, QueueStage};
+use super::instance::{Instance, Phase, QueueStage, Retirement};
 use super::lifecycle::Departure;
 use super::{Context, Order, Trouble};
 use crate::config::{IdleTimeout, Scope};
@@ -36,7 +36,7 @@ impl Instance {
         let calls = self.work.running.iter().map(|(&number, call)| (call.deadline, Timer::CallTimeout(number)));
         let leases = self.work.leases.iter().map(|(&number, lease)| (lease.deadline, Timer::LeaseExpiry(number)));
         let dormant = matches!(self.phase, Phase::Stopped | Phase::Failed { .. } | Phase::NeedsAuth { .. });
-        let forget = (dormant && self.key.scope.is_some() && !self.retired).then(|| self.since + FORGET_AFTER);
+        let forget = (dormant && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
         shown.chain(calls).chain(leases).chain(forget.map(|at| (at, Timer::Forget)))
     }
 
@@ -81,7 +81,7 @@ impl Instance {
         match timer {
             Timer::CallTimeout(number) => self.time_out(cx, number),
             Timer::LeaseExpiry(number) => self.end_lease(cx, number),
-            Timer::Forget => self.retired = true,
+            Timer::Forget => self.retired = Some(Retirement::Unneeded),
             Timer::Shown(step) => self.take_step(cx, step),
         }
     }

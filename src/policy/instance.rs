@@ -27,8 +27,8 @@ pub struct Instance {
     pub departure: Option<Departure>,
     /// Takes no new call, so that it will be idle and can make room. Unlike a departure, this may be called off.
     pub yielding: bool,
-    /// No longer needed or configured: it is forgotten once it has stopped.
-    pub retired: bool,
+    /// It is forgotten once it has stopped.
+    pub retired: Option<Retirement>,
     pub connected: bool,
     pub tree: Option<Tree>,
     pub size: Size,
@@ -80,6 +80,13 @@ pub enum QueueStage {
     NeedsRoom,
     /// Room is on its way: only a teardown or other starts stand before it.
     Promised,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Retirement {
+    /// Until another call asks for it.
+    Unneeded,
+    Unconfigured,
 }
 
 /// A process tree that we own, from the order to spawn it until it is gone.
@@ -143,7 +150,7 @@ impl Instance {
             generation: 0,
             departure: None,
             yielding: false,
-            retired: false,
+            retired: None,
             connected: false,
             tree: None,
             size: Size::default(),

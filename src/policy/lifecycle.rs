@@ -170,6 +170,9 @@ impl Instance {
     }
 
     pub fn enqueue(&mut self, cx: &mut Context) {
+        if self.retired.is_some() || !self.settings.enabled || cx.shutting_down {
+            return self.enter(cx, Phase::Stopped);
+        }
         let arrival = cx.next_number();
         self.generation = arrival;
         self.history.cause = None;

@@ -268,7 +268,7 @@ impl Policy {
         let result = change(instance, &mut self.cx);
         instance.advance(&mut self.cx);
         let dormant = matches!(instance.phase, Phase::Stopped | Phase::Failed { .. } | Phase::NeedsAuth { .. });
-        if instance.retired && dormant {
+        if instance.retired.is_some() && dormant {
             self.forget(id);
         } else if let Some((at, _)) =
             instance.earliest().filter(|(at, _)| instance.filed.is_none_or(|filed| *at < filed))

@@ -48,7 +48,7 @@ impl Instance {
     pub fn refuse_absent(&self, cx: &Context) -> Option<Refusal> {
         let what = match () {
             () if cx.shutting_down => "is stopping with its supervisor",
-            () if self.retired => "has been removed",
+            () if self.retired.is_some() => "has been removed",
             () if !self.settings.enabled => "is disabled in the config",
             () => return None,
         };
