@@ -17,6 +17,12 @@ static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
     if sources.any(|source| changed(&source.unwrap().path()) > changed(&program)) {
         let mut build = Command::new(env!("CARGO"));
         build.args(["build", "--quiet", "--example", "mock-server"]).args(profile.ends_with("release").then_some("-r"));
+        // Build scripts watch these, so inheriting them from `cargo test` would rebuild our dependencies.
+        for (name, _) in std::env::vars_os() {
+            if ["CARGO_PKG_", "CARGO_MANIFEST_"].iter().any(|prefix| name.to_string_lossy().starts_with(prefix)) {
+                build.env_remove(name);
+            }
+        }
         assert!(build.status().unwrap().success(), "the mock server does not build");
     }
     program
