@@ -71,7 +71,8 @@ impl<N: TryFrom<u32> + Debug + Display> Scalar for Count<N> {
     type Value = N;
 
     fn parse(entry: &Entry) -> Result<N, String> {
-        let number = entry.item().as_integer().ok_or_else(|| entry.expected("a whole number"))?;
+        let number = entry.item().as_integer().or_else(|| entry.item().as_str()?.parse().ok());
+        let number = number.ok_or_else(|| entry.expected("a whole number"))?;
         let within = u32::try_from(number).ok().filter(|number| (1..=MAX_COUNT).contains(number));
         within.and_then(|number| N::try_from(number).ok()).ok_or(format!("must be from 1 to {MAX_COUNT}, not {number}"))
     }

@@ -200,8 +200,8 @@ impl Client {
         CLIENTS.iter().find(|client| client.files.iter().any(|(_, file)| fits(file)))
     }
 
-    /// The client whose sections `document` has; among several, one whose own keys its entries use.
-    pub fn by_content(syntax: Syntax, document: &Value) -> Option<&'static Self> {
+    /// The client whose sections `document` has; among several, one whose own keys or file name it has.
+    pub fn by_content(path: &Path, syntax: Syntax, document: &Value) -> Option<&'static Self> {
         let fitting = CLIENTS.iter().filter(|client| client.syntax == syntax && !client.entries(document).is_empty());
         let is_told = |client: &&Self| {
             client
@@ -209,7 +209,10 @@ impl Client {
                 .iter()
                 .any(|(_, entry)| client.telltales.iter().any(|key| entry.get(key).is_some()))
         };
-        fitting.clone().find(is_told).or(fitting.clone().next())
+        // Any client's servers may be passed around as `mcp.json`.
+        let name = path.file_name().filter(|name| *name != "mcp.json");
+        let is_named = |client: &&Self| client.files.iter().any(|(_, file)| Path::new(file).file_name() == name);
+        fitting.clone().find(is_told).or_else(|| fitting.clone().find(is_named)).or_else(|| fitting.clone().next())
     }
 
     /// Each server in `document`, with the keys that lead to it.

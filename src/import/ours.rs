@@ -1,6 +1,7 @@
 //! Adding to our own config. New servers are appended as text, so all that was there stays as it was.
 
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -19,6 +20,9 @@ pub const IDENTITY_KEYS: &[&str] =
 
 /// Entries may hold secrets, so other accounts lose sight of a file that we add some to.
 const ALL_BUT_OTHERS: u32 = 0o770;
+
+/// Begins the comment above each server that we add.
+const ORIGIN: &str = "# From ";
 
 pub struct OurConfig {
     pub path: PathBuf,
@@ -82,6 +86,10 @@ impl OurConfig {
         Ok(())
     }
 
+    pub fn is_public(&self) -> bool {
+        self.path.metadata().is_ok_and(|file| file.mode() & 0o777 & !ALL_BUT_OTHERS != 0)
+    }
+
     pub fn save(&mut self) -> anyhow::Result<()> {
         if self.text_on_disk.as_ref() != Some(&self.document.text) {
             let unchanged = config::read_text(&self.path).ok() == self.text_on_disk;
@@ -111,8 +119,6 @@ impl OurConfig {
         Ok(())
     }
 }
-
-const ORIGIN: &str = "# From ";
 
 /// Where a server's saved variables are kept, from the config's folder.
 pub fn env_file(server: &str) -> String {

@@ -26,7 +26,7 @@ impl Source {
         let path: PathBuf = folders.current.join(path).components().collect();
         let known = client.or_else(|| Client::by_path(&path));
         let document = read(&path, known.map_or(Syntax::of(&path), |client| client.syntax))?;
-        let fitting = known.or_else(|| Client::by_content(document.syntax, &document.value));
+        let fitting = known.or_else(|| Client::by_content(&path, document.syntax, &document.value));
         match fitting.filter(|client| !client.entries(&document.value).is_empty()) {
             Some(client) => Self::new(path, client, known.is_none() && client.id == "claude-code", document, folders),
             None => Err(Unreadable(format!(

@@ -107,6 +107,24 @@ fn every_clients_sample_becomes_the_expected_servers() {
 }
 
 #[test]
+fn a_file_in_an_unusual_place_is_recognised_by_what_it_holds() {
+    for (name, id) in
+        [("windsurf.json", "windsurf"), ("codex.toml", "codex"), ("zed.jsonc", "zed"), ("cline.json", "cline")]
+    {
+        assert_eq!(
+            Home::with(&[(&name.to_uppercase(), &sample(name))]).source(&name.to_uppercase()).unwrap().client.id,
+            id
+        );
+    }
+    let plain = r#"{"mcpServers": {"x": {"command": "x"}}}"#;
+    let home = Home::with(&[("settings.json", plain), ("mcp.json", plain)]);
+    assert_eq!(
+        ["settings.json", "mcp.json"].map(|name| home.source(name).unwrap().client.id),
+        ["gemini", "claude-code"]
+    );
+}
+
+#[test]
 fn apply_and_undo_give_back_every_byte_however_the_file_was_saved() {
     for (name, place) in SAMPLES {
         let clean = sample(name);

@@ -104,10 +104,12 @@ fn a_failed_import_changes_nothing() {
 }
 
 #[test]
-fn what_import_prints_has_no_secret_and_no_escape_sequence() {
+fn import_exposes_no_secret_and_prints_no_escape_sequence() {
     let lab = Lab::new();
     let entries = json!({"a\u{1b}[2Jb": {"command": "x", "args": ["--token", "hunter22"], "env": {"K": "hunter22"}}});
     lab.write("mcp.json", json!({"mcpServers": entries}).to_string());
+    fs::set_permissions(lab.write("config.toml", ""), fs::Permissions::from_mode(0o644)).unwrap();
     let said = lab.run(&["import", "mcp.json"]).ok();
+    assert_eq!(mode(&lab, "config.toml"), 0o640);
     assert!(said.contains("--token") && !said.contains("hunter22") && !said.contains('\u{1b}'), "{said}");
 }

@@ -27,12 +27,16 @@ pub fn run(plan: &Plan, ours: &mut OurConfig, save_env: bool) -> anyhow::Result<
     for needs in needs.iter_mut().filter(|needs| save_env && !needs.set.is_empty()) {
         needs.saved_in = Some(shell::save(ours, needs.server, &needs.set)?);
     }
+    let was_public = ours.is_public();
     ours.save()?;
 
     report_findings(plan, ours)?;
     match plan.additions.len() {
         0 => say(format!("\nNo server to add to {}.", short(&ours.path)))?,
         added => say(format!("\nAdded {} to {}.", count(added, "server"), short(&ours.path)))?,
+    }
+    if was_public && !ours.is_public() {
+        say("Accounts outside its group can no longer read it, since entries often hold secrets.")?;
     }
     if path_kept {
         say("Your PATH is now in [defaults], so that they start without a shell too.")?;

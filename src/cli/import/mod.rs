@@ -69,7 +69,8 @@ fn sources(args: &Args) -> anyhow::Result<Vec<Source>> {
         [] => Source::discover(client, &folders),
         files => files.iter().map(|file| Source::named(file, client, &folders)).collect(),
     };
-    let sources = sources.map_err(|error| Failure::misuse(format!("{error}\nNothing was imported.")))?;
+    let way_round = if args.files.is_empty() { " Mend that file, or name the others." } else { "" };
+    let sources = sources.map_err(|error| Failure::misuse(format!("{error}\nNothing was imported.{way_round}")))?;
     let none = "found no client's config with servers, in your home or this project; name one: mcpwarden import FILE";
     if sources.is_empty() { Err(Failure::failed(none).into()) } else { Ok(sources) }
 }

@@ -42,7 +42,7 @@ pub struct Document {
 
 impl Syntax {
     pub fn of(path: &Path) -> Self {
-        match path.extension().and_then(|extension| extension.to_str()) {
+        match path.extension().and_then(|extension| extension.to_str()).map(str::to_lowercase).as_deref() {
             Some("toml") => Self::Toml,
             Some("yaml" | "yml") => Self::Yaml,
             _ => Self::Json,
