@@ -10,3 +10,9 @@ mod connect;
 mod gateway;
 mod gateway_limits;
 mod gateway_upgrade;
+
+mod alerts;
+
+mod history;
+
+mod trees;
