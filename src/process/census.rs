@@ -238,11 +238,13 @@ pub fn proportional_size(pid: i32) -> Option<u64> {
 /// Signals that very process, or nothing.
 pub fn signal(target: Identity, signal: Signal) {
     let Some(pid) = Pid::from_raw(target.pid) else { return };
+    let is_same = || identify(target.pid) == Some(target);
     // Opened before the check, so that the pid cannot change hands between the check and the signal.
-    let handle = pidfd_open(pid, PidfdFlags::empty());
-    if identify(target.pid) == Some(target) {
-        // Kernels before 5.3, and some sandboxes, have no such handles.
-        let _ = handle.map_or_else(|_| kill_process(pid, signal), |handle| pidfd_send_signal(handle, signal));
+    let sent =
+        pidfd_open(pid, PidfdFlags::empty()).is_ok_and(|handle| is_same() && pidfd_send_signal(handle, signal).is_ok());
+    // Kernels before 5.3 have no such handles, and we may have no descriptor to spare for one.
+    if !sent && is_same() {
+        let _ = kill_process(pid, signal);
     }
 }
 

@@ -3,8 +3,10 @@
 //! It reads notices from a socket, a line each, and acts when that closes. Both ends are always the same binary.
 
 use std::collections::BTreeMap;
+use std::ffi::{CStr, OsStr};
 use std::io::{self, BufRead, Write};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -18,6 +20,8 @@ use super::ledger::Record;
 use super::{Custody, Exit, Processes, Spec, TreeId, launch};
 use crate::handover::{Descriptors, Slot};
 
+/// Not ours, so that `pkill -9 mcpwarden` leaves it to do its job.
+const NAME: &CStr = c"warden-watchdog";
 /// A watchdog that leaves its socket full for this long is replaced.
 const STALL: Duration = Duration::from_secs(1);
 
@@ -48,7 +52,11 @@ impl Watchdog {
         let program = "/proc/self/exe".into();
         let spec = Spec { program, args: vec!["watchdog".into()], cwd: Some("/".into()), ..Spec::default() };
         let mut command = launch::command(&spec);
-        command.arg0("mcpwarden").stdin(OwnedFd::from(far_end)).stdout(Stdio::null()).stderr(Stdio::null());
+        command
+            .arg0(OsStr::from_bytes(NAME.to_bytes()))
+            .stdin(OwnedFd::from(far_end))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
         let watchdog = Self { pid: Pid::from_child(&command.spawn()?), lifeline };
         match trees.try_for_each(|tree| watchdog.tell(&Notice::Tree(Box::new(tree.clone())))) {
             Ok(()) => Ok(watchdog),
@@ -106,8 +114,7 @@ impl Watchdog {
 pub fn watchdog_main() -> anyhow::Result<()> {
     let has_lifeline = rustix::net::sockopt::socket_type(io::stdin()).is_ok();
     anyhow::ensure!(has_lifeline, "`watchdog` is only for the supervisor to run");
-    // Under another name, `killall -9 mcpwarden` leaves it to do its job.
-    let _ = rustix::thread::set_name(c"warden-watchdog");
+    let _ = rustix::thread::set_name(NAME);
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
         // SAFETY: ignoring a signal installs no code.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
