@@ -131,7 +131,8 @@ fn a_server_gets_our_first_descriptor_limit_and_none_of_our_descriptors_or_ignor
     assert!(matches!(limits, [LimitValue::Value(201..), LimitValue::Value(200)]), "{limits:?}");
     eventually("it has three descriptors", || server.fd().unwrap().count() == 3);
     let status = server.status().unwrap();
-    assert_eq!((status.sigign, status.sigblk), (0, 0));
+    // Signals 32 and 33 are the C library's own.
+    assert_eq!((status.sigign & !(0b11 << 31), status.sigblk), (0, 0));
 }
 
 #[test]
