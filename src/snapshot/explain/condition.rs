@@ -30,6 +30,7 @@ pub enum Condition {
     ToolsBlocked,
     Erroring,
     Failing,
+    Recovering,
     Starting,
     Stopping,
     Stopped,
@@ -61,6 +62,7 @@ impl Row {
             (State::Stopping, _) => Condition::Stopping,
             (State::Stopped, _) => Condition::Stopped,
             (State::Ready, _) if self.cause.is_some() => Condition::Draining,
+            (State::Ready, _) if self.failed_starts.0 > 0 => Condition::Recovering,
             (State::Ready, _) => Condition::Serving,
         }
     }
@@ -69,9 +71,8 @@ impl Row {
         use Condition::*;
         match self.condition() {
             Held | NeedsAuth | Failed | Backoff | Open | RateLimited => Health::Blocked,
-            Unresponsive | Reconnecting | Queued | Restarting | HalfOpen | ToolsBlocked | Erroring | Failing => {
-                Health::AtRisk
-            }
+            Unresponsive | Reconnecting | Queued | Restarting | HalfOpen => Health::AtRisk,
+            ToolsBlocked | Erroring | Failing | Recovering => Health::AtRisk,
             Disabled | Starting | Stopping | Stopped | Draining | Serving => Health::Healthy,
         }
     }
@@ -95,6 +96,7 @@ impl Condition {
             Self::ToolsBlocked => "some tools are blocked",
             Self::Erroring => "answering only with errors",
             Self::Failing => "calls are failing",
+            Self::Recovering => "back up after a failure",
             Self::Starting => "starting",
             Self::Stopping => "stopping",
             Self::Stopped => "stopped",

@@ -41,12 +41,21 @@ impl Explanation {
 
 pub fn explain(row: &Row, snapshot: &Snapshot, now: Moment) -> Explanation {
     let shown = if row.health() == Health::Healthy { 0 } else { EVIDENCE_LINES };
+    let evidence: Vec<_> = row.log_tail.iter().skip(row.log_tail.len().saturating_sub(shown)).cloned().collect();
     Explanation {
         headline: row.condition().headline(),
-        why: why::why(row, snapshot, now),
-        evidence: row.log_tail.iter().skip(row.log_tail.len().saturating_sub(shown)).cloned().collect(),
+        why: without_repeating(why::why(row, snapshot, now), &evidence),
+        evidence,
         impact: impact(row, now),
         next: next::next(row, snapshot, now),
+    }
+}
+
+/// An error ends with the server's last words, which need telling only once the log has moved past them.
+fn without_repeating(why: String, evidence: &[LogLine]) -> String {
+    match (why.split_once("; stderr: "), evidence.last()) {
+        (Some((error, last_words)), Some(line)) if last_words.ends_with(&stop(&line.text)) => stop(error),
+        _ => why,
     }
 }
 

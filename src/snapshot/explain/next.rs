@@ -19,6 +19,7 @@ fn bears_on(step: Step, condition: Condition) -> bool {
     match (condition, step) {
         (Condition::Held, step) => step == Step::EndHold,
         (Condition::Serving, step) => step != Step::Miss,
+        (Condition::Recovering, Step::Stable) => true,
         (Condition::Unresponsive, step) => !matches!(step, Step::Stable | Step::EvictIdle),
         (_, Step::Probe | Step::Miss | Step::Stable | Step::EvictIdle) => false,
         _ => true,
@@ -42,7 +43,7 @@ fn deed(step: Step, row: &Row) -> &'static str {
         Step::EndRateLimit => "calls are let through again",
         Step::EvictIdle => "it is evicted, if it stays idle",
         Step::QueueTimeout => "the oldest waiting call is refused",
-        Step::Stable => "its restart budget is refilled",
+        Step::Stable => "it counts as stable, and its restart budget is refilled",
     }
 }
 

@@ -59,3 +59,19 @@ fn a_server_that_answers_only_with_errors_is_at_risk() {
     };
     assert_eq!([health(9), health(10)], [Health::Healthy, Health::AtRisk]);
 }
+
+#[test]
+fn a_crash_is_a_problem_until_the_server_is_stable_and_its_last_words_are_told_once() {
+    let crashed = |newest_line: &str| Row {
+        state: State::Ready,
+        failed_starts: (1, 4),
+        last_error: Some("exited with status 3; stderr: out of disk".into()),
+        log_tail: vec![LogLine { seq: 1, at: Default::default(), text: newest_line.into() }],
+        ..Row::default()
+    };
+    for row in [crashed("out of disk"), crashed("listening again")] {
+        let lines = told(&row, at(5)).lines();
+        assert_eq!(lines.iter().filter(|(_, text)| text.contains("out of disk")).count(), 1, "{lines:?}");
+        assert_eq!([row.health(), Row { failed_starts: (0, 4), ..row }.health()], [Health::AtRisk, Health::Healthy]);
+    }
+}

@@ -32,6 +32,9 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
             count(row.traffic.errors_in_a_row, "call")
         ),
         Condition::Failing => error(&format!("{} in a row.", count(row.breaker.failures_in_a_row, "failed call"))),
+        Condition::Recovering => {
+            error(&format!("It came back {age} ago, after {} in a row.", count(failed, "failure")))
+        }
         Condition::Starting => format!("It began to start {age} ago and has not finished its handshake."),
         Condition::Stopping => cause("It is being stopped"),
         Condition::Stopped if row.cause.is_some() => cause(&format!("It stopped {age} ago")),
