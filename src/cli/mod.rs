@@ -21,6 +21,8 @@ mod schema;
 mod status;
 mod table;
 
+pub use events::describe as describe_event;
+
 use std::process::ExitCode;
 
 use clap::Parser;

@@ -7,6 +7,7 @@ mod commands;
 mod detach;
 mod import;
 mod connect;
+mod console;
 mod gateway;
 mod gateway_limits;
 mod gateway_upgrade;

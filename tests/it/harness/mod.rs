@@ -51,7 +51,7 @@ pub fn wait_for<T>(what: &str, find: impl FnMut() -> Option<T>) -> T {
     found
 }
 
-fn patiently<T>(mut find: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn patiently<T>(mut find: impl FnMut() -> Option<T>) -> Option<T> {
     let deadline = Instant::now() + PATIENCE;
     loop {
         match find() {

@@ -1,0 +1,147 @@
+//! One of the demo's servers: a real rmcp server on stdio, which has a fault while a file says so.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+use std::{fs, future, process, thread};
+
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ErrorData, Implementation, JsonObject,
+    ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+};
+use rmcp::service::RequestContext;
+use rmcp::{RoleServer, ServerHandler, ServiceExt};
+use tokio::time::sleep;
+
+use super::personas::Persona;
+use crate::snapshot::units::named_enum;
+
+/// Beside the config, where a server starts. It holds a file for each server that has a fault.
+pub const FAULTS_FOLDER: &str = "faults";
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+const LEAK_STEP_MEBIBYTES: usize = 3;
+const MAX_LEAK_STEPS: usize = 32;
+
+named_enum! {
+    Fault {
+        /// Calls never end, though pings are answered.
+        Stall = "stall",
+        /// Every call is answered with an error.
+        Reject = "reject",
+        /// It exits, and does so again at each start.
+        Crash = "crash",
+        /// This process never answers anything again.
+        Hang = "hang",
+        /// This process grows.
+        Leak = "leak",
+    }
+}
+
+pub async fn serve(persona: &'static Persona) -> anyhow::Result<()> {
+    let server = Server(persona);
+    server.crash_if_told();
+    let _held = std::hint::black_box(memory(persona.mebibytes));
+    log(format_args!("INFO  {} is up, with {} tools", persona.name, persona.tools.len()));
+    let service = server.serve(rmcp::transport::stdio()).await?;
+    tokio::spawn(server.suffer());
+    service.waiting().await?;
+    Ok(())
+}
+
+/// Not zeroes, which the kernel would not really allocate.
+fn memory(mebibytes: usize) -> Vec<u8> {
+    vec![1; mebibytes << 20]
+}
+
+fn log(line: std::fmt::Arguments) {
+    let _ = io::stderr().write_all(format!("{line}\n").as_bytes());
+}
+
+#[derive(Clone, Copy)]
+struct Server(&'static Persona);
+
+impl Server {
+    fn fault_file(self) -> PathBuf {
+        Path::new(FAULTS_FOLDER).join(self.0.name)
+    }
+
+    fn fault(self) -> Option<Fault> {
+        let word = fs::read_to_string(self.fault_file()).ok()?;
+        Fault::ALL.iter().copied().find(|fault| fault.as_str() == word)
+    }
+
+    fn crash_if_told(self) {
+        if self.fault() == Some(Fault::Crash) {
+            log(format_args!("FATAL {}", self.0.complaint));
+            process::exit(1);
+        }
+    }
+
+    /// A fault of one process is taken out of its file, so that a restart cures it.
+    async fn suffer(self) {
+        loop {
+            sleep(LOOK_EVERY).await;
+            self.crash_if_told();
+            match self.fault() {
+                Some(Fault::Hang) if fs::remove_file(self.fault_file()).is_ok() => {
+                    log(format_args!("WARN  {}", self.0.complaint));
+                    thread::sleep(Duration::MAX);
+                }
+                Some(Fault::Leak) if fs::remove_file(self.fault_file()).is_ok() => drop(tokio::spawn(leak())),
+                _ => {}
+            }
+        }
+    }
+
+    async fn work(self, tool: &str, usual_milliseconds: u64) -> CallToolResult {
+        let milliseconds = fastrand::u64(usual_milliseconds / 2..=usual_milliseconds * 3 / 2);
+        sleep(Duration::from_millis(milliseconds)).await;
+        let fault = self.fault().filter(|fault| matches!(fault, Fault::Stall | Fault::Reject));
+        let Some(fault) = fault else {
+            log(format_args!("INFO  {tool} took {milliseconds}ms"));
+            return CallToolResult::success(vec![ContentBlock::text("done")]);
+        };
+        log(format_args!("ERROR {tool}: {}", self.0.complaint));
+        match fault {
+            Fault::Stall => future::pending().await,
+            _ => CallToolResult::error(vec![ContentBlock::text(self.0.complaint)]),
+        }
+    }
+}
+
+async fn leak() {
+    log(format_args!("WARN  the cache has stopped dropping old entries"));
+    for _ in 0..MAX_LEAK_STEPS {
+        std::hint::black_box(memory(LEAK_STEP_MEBIBYTES).leak());
+        sleep(LOOK_EVERY).await;
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        let info = ServerConfig::new(ServerCapabilities::builder().enable_tools().build());
+        info.with_server_info(Implementation::new(self.0.name, env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let schema = JsonObject::from_iter([("type".into(), "object".into())]);
+        let tools =
+            self.0.tools.iter().map(|(name, _)| Tool::new(*name, "Takes a while, and does nothing.", schema.clone()));
+        Ok(ListToolsResult::with_all_items(tools.collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let tool = self.0.tools.iter().find(|(name, _)| *name == request.name);
+        let (tool, milliseconds) = tool.ok_or_else(|| ErrorData::invalid_params("no such tool", None))?;
+        let result = context.ct.run_until_cancelled(self.work(tool, *milliseconds)).await;
+        result.map(Into::into).ok_or_else(|| ErrorData::internal_error("cancelled", None))
+    }
+}
