@@ -17,3 +17,6 @@ mod alerts;
 mod history;
 
 mod trees;
+mod hosted;
+
+mod login;

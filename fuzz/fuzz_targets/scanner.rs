@@ -1,0 +1,59 @@
+#![no_main]
+
+#[allow(dead_code, unused_imports)]
+#[path = "../../src/wire/mod.rs"]
+mod wire;
+
+use bytes::Bytes;
+use serde_json::Value;
+use serde_json::value::RawValue;
+use wire::{Field, Flaw, Kind, Message, Remains};
+
+libfuzzer_sys::fuzz_target!(|text: &[u8]| {
+    let is_json = serde_json::from_slice::<&RawValue>(text).is_ok();
+    let bytes = Bytes::copy_from_slice(text);
+    assert_eq!(wire::batch(&bytes).is_some() && str::from_utf8(text).is_ok(), is_json && text.trim_ascii()[0] == b'[');
+    match Message::parse(bytes) {
+        Ok(message) => {
+            assert!(is_json);
+            check_id_is_found(&message);
+            check_edit(&message);
+        }
+        Err(malformed) => match malformed.flaw {
+            Flaw::Encoding | Flaw::Syntax(_) => assert!(!is_json),
+            Flaw::Envelope(_) => assert!(is_json),
+            Flaw::Ambiguous(_) => {}
+        },
+    }
+});
+
+/// In a longer message, the id may be past the length that the search keeps.
+fn check_id_is_found(message: &Message) {
+    if message.bytes().len() < 256 {
+        let expected = message.id().filter(|&id| id != b"null");
+        assert_eq!(Remains::of(message.bytes()).id.as_ref().map(String::as_bytes), expected);
+    }
+}
+
+fn check_edit(message: &Message) {
+    let edited = message.edit().set(Field::Id, "7").remove(Field::Name).set(Field::MetaProgressToken, "8").finish();
+    let edited = edited.one_line().into_bytes();
+    assert_eq!(Message::parse(edited.clone()).unwrap().id(), Some(&b"7"[..]));
+
+    // A tree cannot hold all that the scanner accepts, such as a lone surrogate.
+    let Ok(mut tree) = serde_json::from_slice::<Value>(message.bytes()) else { return };
+    tree["id"] = 7.into();
+    let body = match message.kind() {
+        Kind::Request | Kind::Notification => &mut tree["params"],
+        Kind::Result => &mut tree["result"],
+        Kind::Error => &mut tree["error"],
+    };
+    if body.is_object() || message.kind() != Kind::Result {
+        body.as_object_mut().map(|body| body.remove("name"));
+        if !body["_meta"].is_object() {
+            body["_meta"] = Value::Null;
+        }
+        body["_meta"]["progressToken"] = 8.into();
+    }
+    assert_eq!(serde_json::from_slice::<Value>(&edited).unwrap(), tree);
+}
