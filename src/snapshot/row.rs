@@ -73,7 +73,7 @@ pub struct Row {
     pub since: Moment,
     /// Why it is stopped, stopping, queued or draining: "evicted: idle for 10m".
     pub cause: Option<Text>,
-    /// `stdio`, `http`, `sse` or `ws`, once a link has been made.
+    /// `stdio`, `http`, `sse` or `websocket`, once a link has been made.
     pub transport: Option<Text>,
     /// The revision that the server speaks, once known.
     pub protocol: Option<Text>,

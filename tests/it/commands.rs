@@ -238,14 +238,12 @@ fn connections_that_say_nothing_do_not_lock_operators_out() {
 #[test]
 fn operators_are_answered_when_descriptors_have_run_out() {
     let lab = Lab::new();
-    let (mut warden, _db) = ready(&lab, "");
-    let descriptors = format!("/proc/{}/fd", warden.process.pid());
-    let open = || std::fs::read_dir(&descriptors).unwrap().count() as u64;
-    let limit = open() + 20;
+    let mut warden = lab.serve("");
+    let is_open = |number: &u64| std::fs::read_link(format!("/proc/{}/fd/{number}", warden.process.pid())).is_ok();
+    // Below the first free number, by more than it may have open in passing.
+    let limit = (0..).take_while(is_open).count() as u64 - 3;
     let rlimit = Rlimit { current: Some(limit), maximum: Some(limit) };
     prlimit(Some(Pid::from_child(&warden.process.0)), Resource::Nofile, rlimit).unwrap();
-    let _agents: Vec<_> = (0..60).map(|_| UnixStream::connect(lab.path("state/agents")).unwrap()).collect();
-    eventually("every descriptor is taken", || open() >= limit);
 
     for _ in 0..12 {
         assert_eq!(warden.status()["schema"], 1);

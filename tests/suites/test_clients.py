@@ -14,7 +14,7 @@ from lab import CACHE, NODE_BIN, NODE_PROJECT, PATIENCE, PROGRAMS, PYTHON_BIN, L
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("way", WAYS), pytest.mark.parametrize("mode", ERAS)]
 
 EVERYTHING = NODE_BIN / "mcp-server-everything"
-TRANSPORTS = ["stdio", "http", "sse", "ws"]
+TRANSPORTS = ["stdio", "http", "sse", "websocket"]
 GREETING = 'naïve "text"\nwith 二 lines'
 # A call for each server of the fleet, and a part of its answer.
 CALLS = {
@@ -37,7 +37,7 @@ def fleet(module_lab: Lab) -> Lab:
             "stdio": {"command": EVERYTHING},
             "http": {"url": f"http://127.0.0.1:{http}/mcp"},
             "sse": {"url": f"http://127.0.0.1:{sse}/sse"},
-            "ws": {**websocket, "url": f"ws://127.0.0.1:{ws}/"},
+            "websocket": {**websocket, "url": f"ws://127.0.0.1:{ws}/"},
             "modern": {"command": PYTHON_BIN / "mcp-server-time", "protocol": "modern"},
         },
         fleet={"max_servers": 8},

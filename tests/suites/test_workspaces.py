@@ -74,8 +74,9 @@ async def test_every_call_succeeds_and_there_is_never_a_fourth_tree(lab: Lab) ->
         (workspace / "owner.txt").write_text(workspace.name)
     files = {
         "command": "npx",
-        "args": ["--offline", "--prefix", NODE_PROJECT, "@modelcontextprotocol/server-filesystem", "${workspace}"],
+        "args": ["--offline", "@modelcontextprotocol/server-filesystem", "${workspace}"],
         "env": {"SUITE_WORKSPACE": "${workspace}", "npm_config_update_notifier": "false"},
+        "cwd": NODE_PROJECT,
         "scope": "workspace",
     }
     fleet = {"max_servers": CAP, "max_memory": "8GiB", "queue_timeout": "5m"}
