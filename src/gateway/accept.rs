@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use tokio::time::MissedTickBehavior;
 
-use super::connections::Connection;
+use super::connections::{Connection, Stage};
 use super::hello::Welcome;
 use super::listeners::Arrival;
 use super::{Shared, http, limits, socket};
@@ -29,22 +29,19 @@ pub async fn run(shared: Arc<Shared>) {
     let mut configs = shared.supervisor.reconfigured();
     let mut sweeps = tokio::time::interval(SWEEP);
     sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut acceptor = Acceptor { shared: shared.clone(), spare: spare_descriptor(), next_warning: Moment::ZERO };
+    let mut acceptor =
+        Acceptor { shared: shared.clone(), spare: spare_descriptor(), next_warning: Moment::ZERO, unbound: None };
     loop {
         tokio::select! {
             arrival = arrival(&shared) => match arrival {
                 Ok(arrival) => acceptor.admit(arrival).await,
                 Err(error) => acceptor.recover(&error).await,
             },
-            Ok(()) = configs.changed() => {
-                let configured = shared.listeners.lock().configure(&shared.supervisor.config().gateway);
-                if let Err(error) = configured {
-                    shared.supervisor.record(Event::new(EventKind::Warning, error.to_string()));
-                }
-            }
+            Ok(()) = configs.changed() => acceptor.follow_config(),
             _ = sweeps.tick() => {
                 shared.connections.sweep(clock::now());
                 shared.sessions.sweep(clock::now());
+                acceptor.follow_config();
             }
         }
     }
@@ -67,9 +64,24 @@ struct Acceptor {
     /// Given up for a moment when descriptors run out, so that a newcomer can still be told.
     spare: Option<OwnedFd>,
     next_warning: Moment,
+    /// Why an address in the config could not be listened on, as last reported.
+    unbound: Option<String>,
 }
 
 impl Acceptor {
+    /// Called at each sweep too, so that an address that was taken is tried again.
+    fn follow_config(&mut self) {
+        if self.shared.connections.stage() != Stage::Open {
+            return;
+        }
+        let configured = self.shared.listeners.lock().configure(&self.shared.supervisor.config().gateway);
+        let unbound = configured.err().map(|error| error.to_string());
+        if let Some(why) = unbound.as_deref().filter(|_| unbound != self.unbound) {
+            self.shared.supervisor.record(Event::new(EventKind::Warning, why));
+        }
+        self.unbound = unbound;
+    }
+
     async fn admit(&mut self, arrival: Arrival) {
         let limit = limits::connections();
         let full = self.shared.connections.live() >= limit;

@@ -62,7 +62,10 @@ impl Gateway {
         let mut listeners = Listeners::new(state.agent_socket());
         let (mut connections, mut sessions) = (Vec::new(), Sessions::default());
         let relay = match inherited {
-            None => Relay::new(supervisor.clone(), None),
+            None => {
+                listeners.configure(&supervisor.config().gateway)?;
+                Relay::new(supervisor.clone(), None)
+            }
             Some((saved, descriptors)) => {
                 let relay = Relay::new(supervisor.clone(), Some(saved.relay));
                 listeners.restore(saved.listeners, descriptors)?;
@@ -73,7 +76,6 @@ impl Gateway {
                 relay
             }
         };
-        listeners.configure(&supervisor.config().gateway)?;
         let shared = Arc::new(Shared {
             supervisor,
             relay,

@@ -166,3 +166,17 @@ fn a_reload_moves_the_port_and_changes_the_token() {
     assert_eq!(Connection::once(moved.port, "GET", "/metrics", &[], "").status, 401);
     assert!(Connection::open(warden.lab.port).is_err());
 }
+
+#[test]
+fn a_port_that_is_taken_at_a_reload_is_reported_survives_an_upgrade_and_is_tried_again() {
+    let (db, warden) = one_server("");
+    let mut moved = warden.lab.clone();
+    moved.port = free_port();
+    let squatter = std::net::TcpListener::bind(("127.0.0.1", moved.port)).unwrap();
+    moved.configure(&db.entry(""));
+    warden.command(&["reload"]);
+    eventually("it says why", || warden.command(&["events", "--json"]).contains("cannot listen"));
+    warden.command(&["upgrade"]);
+    drop(squatter);
+    eventually("it listens", || Connection::open(moved.port).is_ok());
+}

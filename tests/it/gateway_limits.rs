@@ -1,6 +1,7 @@
 //! Past each of the gateway's limits comes a refusal, and no client can spoil it for the others.
 
 use mcpwarden::gateway::limits;
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::harness::*;
 
@@ -117,6 +118,27 @@ fn when_every_connection_is_at_work_a_newcomer_is_told_the_limit_and_operators_a
     lab.write("go", "");
     assert!(busy.iter_mut().all(|agent| agent.finish().ok()));
     assert_eq!(warden.agent("/mcp/db", Modern).echo("hi"), "hi");
+}
+
+#[test]
+fn when_descriptors_run_out_a_newcomer_is_told_so_and_others_carry_on() {
+    let lab = Lab::new();
+    let warden = lab.serve(&lab.mock("db", Legacy).entry(""));
+    let mut agent = warden.connect(&["db"], Legacy);
+    assert_eq!(agent.echo("hi"), "hi");
+    let allow = |current| {
+        let limit = Rlimit { current, ..getrlimit(Resource::Nofile) };
+        prlimit(Some(Pid::from_child(&warden.process.0)), Resource::Nofile, limit).unwrap();
+    };
+    let is_open = |number| std::fs::read_link(format!("/proc/{}/fd/{number}", warden.process.pid())).is_ok();
+    eventually("a newcomer is refused", || {
+        allow((0..).find(|&number| !is_open(number)));
+        let response = Connection::open(lab.port).unwrap().request("GET", "/healthz", &[], "");
+        response.is_ok_and(|response| response.status == 503 && response.body.contains("open files"))
+    });
+    assert_eq!(agent.echo("still"), "still");
+    allow(getrlimit(Resource::Nofile).current);
+    assert_eq!(warden.agent("/mcp/db", Legacy).echo("again"), "again");
 }
 
 #[test]

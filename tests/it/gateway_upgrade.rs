@@ -1,5 +1,8 @@
 //! What agents hold open, and what they have half said, crosses an upgrade.
 
+use std::process::Stdio;
+use std::time::Duration;
+
 use crate::harness::*;
 
 const CHANGED: &str = "notifications/resources/updated";
@@ -18,20 +21,49 @@ fn echo<T: Transport>(agent: &mut Agent<T>) -> String {
 #[test]
 fn connections_sessions_and_half_sent_requests_survive() {
     let (db, warden) = one_server();
-    let (mut idle, mut http) = (warden.agent("/mcp/db", Legacy), warden.agent("/mcp/db", Legacy));
-    let mut stdio = warden.connect(&["db"], Legacy);
-    let (body, line) = (echo(&mut http), echo(&mut stdio) + "\n");
-    let request = http.transport.format(http.transport.connection.as_ref().unwrap(), "POST", &body);
-    http.transport.connection.as_mut().unwrap().write(&request[..30]).unwrap();
+    let (mut idle, mut stdio) = (warden.agent("/mcp/db", Legacy), warden.connect(&["db"], Legacy));
+    let line = echo(&mut stdio) + "\n";
     stdio.transport.write(&line[..30]).unwrap();
+    // Cut within the body, right before it, and within the head.
+    let halves = [20, line.len() - 1, line.len() + 20].map(|unsent| {
+        let mut agent = warden.agent("/mcp/db", Legacy);
+        let body = echo(&mut agent);
+        let mut request = agent.transport.format(agent.transport.connection.as_ref().unwrap(), "POST", &body);
+        let rest = request.split_off(request.len() - unsent);
+        agent.transport.connection.as_mut().unwrap().write(&request).unwrap();
+        (agent, rest)
+    });
     assert_eq!(idle.echo("before"), "before");
 
     warden.command(&["upgrade"]);
+    warden.command(&["upgrade"]);
 
-    http.transport.connection.as_mut().unwrap().write(&request[30..]).unwrap();
+    for (mut agent, rest) in halves {
+        agent.transport.connection.as_mut().unwrap().write(&rest).unwrap();
+        assert_eq!(agent.finish().text(), "whole");
+    }
     stdio.transport.write(&line[30..]).unwrap();
-    assert_eq!([http.finish().text(), stdio.finish().text(), &idle.echo("whole")], ["whole"; 3]);
-    assert_eq!((db.pids().len(), db.calls().len()), (1, 4));
+    assert_eq!([stdio.finish().text(), &idle.echo("whole")], ["whole"; 2]);
+    assert_eq!((db.pids().len(), db.calls().len()), (1, 6));
+}
+
+#[test]
+fn a_request_that_keeps_arriving_through_an_upgrade_arrives_whole() {
+    let (_, warden) = one_server();
+    let mut agent = warden.agent("/mcp/db", Legacy);
+    let text: String = (0..100_000).map(|number| format!("{number} ")).collect();
+    let body = agent.compose("tools/call", json!({"name": "echo", "arguments": {"text": text}})).to_string();
+    let request = agent.transport.format(agent.transport.connection.as_ref().unwrap(), "POST", &body);
+    let (connection, mut rest) = (agent.transport.connection.as_mut().unwrap(), request.as_str());
+
+    let mut upgrade = Process::spawn(warden.lab.command(&["upgrade"]).stdout(Stdio::null()));
+    while upgrade.exited().is_none() && rest.len() > 100 {
+        connection.write(&rest[..100]).unwrap();
+        rest = &rest[100..];
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    connection.write(rest).unwrap();
+    assert!(upgrade.wait().success() && agent.finish().text() == text);
 }
 
 #[test]
@@ -71,7 +103,7 @@ fn an_upgrade_that_gives_up_on_a_slow_call_loses_nothing() {
     slow.begin_call("wait", json!({"gate": "go"}));
     db.expect("tools/call", 1);
 
-    let mut upgrade = Process::spawn(&mut warden.lab.command(&["upgrade", "--wait", "1s"]));
+    let mut upgrade = Process::spawn(warden.lab.command(&["upgrade", "--wait", "1s"]).stderr(Stdio::null()));
     let status = wait_for("the upgrade gives up", || {
         stdio.begin_call("echo", json!({"text": "parked"}));
         assert_eq!([&http.echo("parked"), stdio.finish().text()], ["parked"; 2]);

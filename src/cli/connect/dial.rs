@@ -14,6 +14,7 @@ use crate::wire::{Field, Kind, Message, Payload};
 
 /// For each answer while opening. An upgrade makes newcomers wait, and a handshake may wait for a server's start.
 const PATIENCE: Duration = Duration::from_secs(150);
+const READ_BYTES: usize = 64 << 10;
 const REPLAY_ID: &[u8] = br#""mcpwarden-replay""#;
 
 pub struct Dialer {
@@ -36,7 +37,7 @@ impl Dialer {
         stream.set_read_timeout(Some(PATIENCE))?;
         // A refusal may have come, and the socket closed, before this is written.
         (&stream).write_all(self.hello.as_bytes()).ok();
-        let mut reader = BufReader::new(stream);
+        let mut reader = BufReader::with_capacity(READ_BYTES, stream);
         let welcome = read_line(&mut reader).and_then(|line| serde_json::from_slice::<Welcome>(&line).ok());
         let no_welcome = || format!("{} did not answer as a supervisor's socket for agents", self.socket.display());
         match welcome.with_context(no_welcome)?.refused {

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 
 use bytes::Bytes;
 
-use crate::gateway::limits;
 use crate::wire::{self, Field, Frame, Kind, Message, Remains};
 
 /// Subscriptions past this many are not restored.
 const MAX_STANDING: usize = 4096;
+/// The gateway refuses calls past its own, far lower limit, so this binds only an agent that never reads.
+const MAX_AWAITED: usize = 65_536;
 
 #[derive(Default)]
 pub struct Ledger {
@@ -55,20 +56,17 @@ impl Ledger {
         None
     }
 
-    /// The gateway refuses calls past its own limit at once, so this one binds only an agent that never reads.
     pub fn await_replies(&mut self, requests: Vec<Request>) {
-        let room = (limits::CALLS * 64).saturating_sub(self.awaited.len());
+        let room = MAX_AWAITED.saturating_sub(self.awaited.len());
         self.awaited.extend(requests.into_iter().take(room).map(|request| (request.id.clone(), request)));
     }
 
     /// Notes a line from the gateway.
     pub fn settle(&mut self, line: &Bytes) {
-        for element in elements(line) {
-            let remains = Remains::of(&element);
-            let request = remains.id.filter(|_| !remains.has_method).and_then(|id| self.awaited.remove(id.as_bytes()));
-            let Some(request) = request.and_then(|request| request.message) else { continue };
+        for reply in elements(line).into_iter().flat_map(Message::parse).filter(Message::is_reply) {
+            let Some(request) = reply.id().and_then(|id| self.awaited.remove(id)?.message) else { continue };
             let lasts = ["initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"];
-            if lasts.contains(&request.method()) && wire::json::member(&element, "result").is_some() {
+            if reply.kind() == Kind::Result && lasts.contains(&request.method()) {
                 self.stand(request);
             }
         }

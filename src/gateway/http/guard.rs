@@ -11,14 +11,14 @@ use crate::gateway::problem::Problem;
 /// Off loopback we cannot know all our names. There the token, which a rebound page lacks, does the `Host` check's job.
 pub fn check_source(headers: &HeaderMap, exposed: bool) -> Result<(), Problem> {
     let forbidden = |why| Err(Problem::new(StatusCode::FORBIDDEN, why));
-    let mut hosts = headers.get_all(HOST).iter().map(text);
-    let (Some(host), None) = (hosts.next(), hosts.next()) else { return forbidden("send exactly one Host header") };
-    if !exposed && !is_loopback(host) {
+    // A health check may send none, and a browser never does that.
+    if !exposed && !headers.get_all(HOST).iter().map(text).all(is_loopback) {
         return forbidden("the Host header is foreign; reach this gateway as localhost or by its loopback address");
     }
+    let host = || headers.get(HOST).map(text);
     let is_ours = |origin| {
         let authority = ["http://", "https://"].iter().find_map(|scheme| text(origin).strip_prefix(scheme));
-        authority.is_some_and(|authority| if exposed { authority == host } else { is_loopback(authority) })
+        authority.is_some_and(|authority| if exposed { Some(authority) == host() } else { is_loopback(authority) })
     };
     if !headers.get_all(ORIGIN).iter().all(is_ours) {
         return forbidden("the Origin header is foreign; pages of other sites may not call this gateway");
@@ -67,7 +67,6 @@ mod tests {
         for host in ["", "a.example", "localhost.a.example", "127.0.0.1.a.example:80", "localhost:1@a.example"] {
             assert!(check_source(&headers(&[("host", host)]), false).is_err(), "{host}");
         }
-        assert!(check_source(&headers(&[]), false).is_err());
         assert!(check_source(&headers(&[("host", "localhost"), ("host", "a.example")]), false).is_err());
     }
 

@@ -1,4 +1,4 @@
-//! One HTTP connection, which hyper drives until it closes or is parked between two requests.
+//! One HTTP connection, which hyper drives until it closes or is parked.
 
 mod events;
 mod guard;
@@ -26,6 +26,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 
+use self::request::Unfinished;
 pub use self::request::Uploads;
 pub use self::response::unavailable;
 pub use self::sessions::{SavedSession, Sessions};
@@ -65,6 +66,18 @@ struct Client {
     exposed: bool,
     /// The peer of its last request outside a session, which the next is likely to need again.
     stateless: Mutex<Option<(Uri, Peer)>>,
+    unfinished: Mutex<Option<Unfinished>>,
+}
+
+impl Client {
+    fn is_parked(&self) -> bool {
+        self.shared.connections.stage() != Stage::Open
+    }
+
+    fn can_be_shelved(&self) -> bool {
+        self.is_parked()
+            && (matches!(self.status.phase(), Phase::New | Phase::Idle) || self.unfinished.lock().is_some())
+    }
 }
 
 impl Connection {
@@ -75,34 +88,33 @@ impl Connection {
     /// Gives itself back if it was parked.
     pub(super) async fn run(self, shared: &Arc<Shared>, status: Arc<Status>) -> Option<Self> {
         status.enter(if self.known { Phase::Idle } else { Phase::New });
-        let exposed = self.exposed;
-        let client = Client { shared: shared.clone(), status: status.clone(), exposed, stateless: Mutex::default() };
-        let client = Arc::new(client);
-        let service = service_fn(move |request| routes::respond(client.clone(), request).map(Ok::<_, Infallible>));
+        let (stateless, unfinished) = Default::default();
+        let client = Arc::new(Client { shared: shared.clone(), status, exposed: self.exposed, stateless, unfinished });
+        let stream = Stream::new(self.socket, self.unparsed, client.status.clone());
+        let service = service_fn(|request| routes::respond(client.clone(), request).map(Ok::<_, Infallible>));
         let mut connection = http1::Builder::new()
             .max_header_size(limits::HEADER_BYTES)
             .header_read_timeout(None)
             .auto_date_header(false)
-            .serve_connection(TokioIo::new(Stream::new(self.socket, self.unparsed, status.clone())), service);
+            .serve_connection(TokioIo::new(stream), service);
 
-        let may_park =
-            || shared.connections.stage() != Stage::Open && matches!(status.phase(), Phase::New | Phase::Idle);
         let parked = poll_fn(|cx| {
-            status.wake_me(cx);
-            if !may_park() && connection.poll_unpin(cx).is_ready() {
+            client.status.wake_me(cx);
+            if !client.can_be_shelved() && connection.poll_unpin(cx).is_ready() {
                 return Poll::Ready(false);
             }
-            if may_park() { Poll::Ready(true) } else { Poll::Pending }
+            if client.can_be_shelved() { Poll::Ready(true) } else { Poll::Pending }
         })
         .await;
 
         let http1::Parts { io, read_buf, .. } = connection.into_parts();
         let (mut socket, unread) = io.into_inner().into_parts();
         if parked {
-            let unparsed = [read_buf, unread].concat().into();
-            return Some(Self { socket, unparsed, exposed, known: status.phase() == Phase::Idle });
+            let begun = client.unfinished.lock().take().map(Unfinished::into_text).unwrap_or_default();
+            let unparsed = [begun.into(), read_buf, unread].concat().into();
+            return Some(Self { socket, unparsed, exposed: self.exposed, known: client.status.phase() == Phase::Idle });
         }
-        status.enter(Phase::Closing);
+        client.status.enter(Phase::Closing);
         tokio::time::timeout(LINGER, tokio::io::copy(&mut socket, &mut tokio::io::sink())).await.ok();
         None
     }

@@ -7,7 +7,7 @@ use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::{Body as _, Incoming};
 
 use super::response::{self, Body, Response};
-use super::{Client, guard, mcp};
+use super::{Client, guard, mcp, request};
 use crate::gateway::connections::Phase;
 use crate::gateway::problem::Problem;
 use crate::observe;
@@ -45,36 +45,35 @@ pub fn respond(client: Arc<Client>, request: Request<Incoming>) -> impl Future<O
 
 async fn route(client: &Client, request: Request<Incoming>) -> Result<Response, Problem> {
     let (head, body) = request.into_parts();
-    let (uri, headers, shared) = (&head.uri, head.headers, &client.shared);
-    let route = Route::of(uri.path());
-    guard::check_source(&headers, client.exposed)?;
+    let (route, headers, shared) = (Route::of(head.uri.path()), &head.headers, &client.shared);
+    guard::check_source(headers, client.exposed)?;
     let max_message = {
         let config = shared.supervisor.config();
         if route != Some(Route::Health) {
-            guard::check_token(&headers, config.gateway.token.as_deref(), client.exposed)?;
+            guard::check_token(headers, config.gateway.token.as_deref(), client.exposed)?;
         }
         config.gateway.max_message
     };
     let unknown = || Problem::new(StatusCode::NOT_FOUND, "the routes are /mcp, /mcp/NAME, /metrics and /healthz");
-    match (route.ok_or_else(unknown)?, head.method) {
+    match (route.ok_or_else(unknown)?, head.method.clone()) {
         (Route::Mcp(server), Method::POST) => {
-            let body = shared.uploads.read(body, max_message, &client.status).await?;
+            let body = request::read_body(client, &head, body, max_message).await?;
             client.status.enter(Phase::Answering);
-            mcp::post(client, server, uri, headers, body).await
+            mcp::post(client, server, &head.uri, head.headers, body).await
         }
         (Route::Mcp(server), Method::GET) if headers.contains_key(&mcp::SESSION) => {
-            mcp::listen(client, server, &headers)
+            mcp::listen(client, server, headers)
         }
         (Route::Mcp(server), Method::DELETE) if headers.contains_key(&mcp::SESSION) => {
-            mcp::end(client, server, &headers)
+            mcp::end(client, server, headers)
         }
         (Route::Mcp(_), _) => Ok(response::wrong_method("POST", "POST a message; GET and DELETE need a session")),
         (Route::Metrics, Method::GET | Method::HEAD) => {
             let metrics = observe::metrics(&shared.supervisor.snapshot(), &shared.supervisor.totals());
-            Ok(response::whole(StatusCode::OK, observe::METRICS_CONTENT_TYPE, metrics.into(), headers))
+            Ok(response::whole(StatusCode::OK, observe::METRICS_CONTENT_TYPE, metrics.into(), head.headers))
         }
         (Route::Health, Method::GET | Method::HEAD) => {
-            Ok(response::whole(StatusCode::OK, "text/plain", "ok\n".to_owned().into(), headers))
+            Ok(response::whole(StatusCode::OK, "text/plain", "ok\n".to_owned().into(), head.headers))
         }
         (Route::Metrics | Route::Health, _) => Ok(response::wrong_method("GET, HEAD", "this route can only be read")),
     }
