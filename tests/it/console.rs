@@ -30,7 +30,7 @@ impl Terminal {
         lab.command(&[]).get_envs().for_each(|(name, value)| command.env(name, value.unwrap()));
         let child = pty.slave.spawn_command(command).unwrap();
 
-        let parser = Arc::new(Mutex::new(vt100::Parser::new(24, 80, 0)));
+        let parser = Arc::new(Mutex::new(vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0)));
         let (mut output, screen) = (pty.master.try_clone_reader().unwrap(), parser.clone());
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
@@ -56,7 +56,7 @@ impl Terminal {
     }
 
     fn resize(&mut self, cols: u16, rows: u16) -> &mut Self {
-        self.parser.lock().screen_mut().set_size(rows, cols);
+        self.parser.lock().screen_mut().set_size(rows.try_into().unwrap(), cols.try_into().unwrap());
         self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
         self
     }
