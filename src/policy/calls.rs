@@ -165,6 +165,7 @@ impl Instance {
                 Some(self.refuse_unavailable("is finishing its calls before it stops", None))
             }
             Phase::Ready => Some(self.refuse_busy()),
+            Phase::Reconnecting { .. } => Some(self.refuse_unavailable("is being reconnected", None)),
             _ => None,
         };
         if let Some(refusal) = refusal.as_ref().filter(|refusal| refusal.reason == Reason::FleetFull) {

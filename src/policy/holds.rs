@@ -14,15 +14,19 @@ pub struct Held {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Holds(BTreeMap<Text, Vec<Held>>);
+pub struct Holds {
+    by_server: BTreeMap<Text, Vec<Held>>,
+    /// Kept, since it is asked for on every call.
+    next_expiry: Option<Moment>,
+}
 
 impl Holds {
     pub fn of(&self, server: &Text) -> &[Held] {
-        self.0.get(server).map_or(&[], Vec::as_slice)
+        self.by_server.get(server).map_or(&[], Vec::as_slice)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Held> {
-        self.0.values().flatten()
+        self.by_server.values().flatten()
     }
 
     pub fn covering(&self, server: &Text, tool: Option<&Text>) -> Option<&Held> {
@@ -31,21 +35,27 @@ impl Holds {
     }
 
     pub fn place(&mut self, held: Held) {
-        let holds = self.0.entry(held.hold.server.clone()).or_default();
+        let holds = self.by_server.entry(held.hold.server.clone()).or_default();
         holds.retain(|old| old.hold.tool != held.hold.tool);
         holds.push(held);
+        self.find_next_expiry();
     }
 
     pub fn lift(&mut self, mut matches: impl FnMut(&Held) -> bool) -> Vec<Held> {
         let mut lifted = Vec::new();
-        self.0.retain(|_, holds| {
+        self.by_server.retain(|_, holds| {
             lifted.extend(holds.extract_if(.., |held| matches(held)));
             !holds.is_empty()
         });
+        self.find_next_expiry();
         lifted
     }
 
     pub fn next_expiry(&self) -> Option<Moment> {
-        self.all().filter_map(|held| held.ends).min()
+        self.next_expiry
+    }
+
+    fn find_next_expiry(&mut self) {
+        self.next_expiry = self.all().filter_map(|held| held.ends).min();
     }
 }
