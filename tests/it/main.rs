@@ -20,3 +20,7 @@ mod trees;
 mod hosted;
 
 mod login;
+mod fleet;
+mod reload;
+mod supervision;
+mod upgrade;

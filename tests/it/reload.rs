@@ -1,0 +1,40 @@
+//! Changing the config under a running supervisor.
+
+use crate::harness::*;
+
+#[test]
+fn a_reload_touches_only_what_changed_and_cuts_no_call() {
+    let lab = Lab::new();
+    let [kept, changed, dropped, added] = ["kept", "changed", "dropped", "added"].map(|name| lab.mock(name, Legacy));
+    let warden = lab.serve(&[kept.entry(""), changed.entry(""), dropped.entry("")].concat());
+    ["kept", "dropped"].map(|name| warden.expect(name, json!({"state": "ready"})));
+    let mut agent = warden.connect(&["changed"], Legacy);
+    agent.begin_call("wait", json!({"gate": "gate", "text": "whole"}));
+    changed.expect("tools/call", 1);
+
+    lab.configure(
+        &[kept.entry("call_timeout = '9s'"), changed.entry("env = { NEW = 'yes' }"), added.entry("")].concat(),
+    );
+    let said = warden.command(&["reload"]);
+    assert!(["call_timeout", "changed", "dropped", "added"].iter().all(|word| said.contains(word)), "{said}");
+    eventually("one has left and one has come", || dropped.running().is_empty() && !added.running().is_empty());
+    lab.write("gate", "");
+    assert_eq!(agent.finish().text(), "whole");
+    assert_eq!(agent.whoami()["env"]["NEW"], "yes");
+    assert_eq!(kept.pids(), kept.running());
+}
+
+#[test]
+fn an_invalid_file_changes_nothing_and_sighup_reloads_a_mended_one() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let mut warden = lab.serve(&db.entry(""));
+    lab.configure(&db.entry("enabled = false\ncall_timout = '1s'"));
+    let refused = lab.run(&["reload"]);
+    assert!(refused.code == Some(2) && refused.stderr.contains("call_timeout"), "{refused:?}");
+    assert_eq!(warden.agent("/mcp/db", Legacy).echo("still"), "still");
+    lab.configure(&db.entry("enabled = false"));
+    warden.process.signal(Signal::HUP);
+    warden.expect("db", json!({"state": "disabled"}));
+    assert!(db.running().is_empty());
+}
