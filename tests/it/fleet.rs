@@ -77,7 +77,9 @@ fn a_server_past_its_own_limit_is_restarted_and_one_without_a_limit_is_not() {
     let lab = Lab::new();
     let (limited, free) = (lab.mock("limited", Legacy), lab.mock("free", Legacy));
     let warden = lab.serve(&format!("{}{}", limited.entry("memory_limit = '80MiB'"), free.entry("")));
-    [&free, &limited].map(|mock| call(&warden, mock, "grow", json!({"bytes": 100 * MIB})));
+    for mock in [&free, &limited] {
+        call(&warden, mock, "grow", json!({"bytes": 100 * MIB}));
+    }
     warden.expect("limited", json!({"state": "ready", "restarts": 1}));
     assert!(!alive(limited.pids()[0]) && alive(free.pids()[0]));
 }
@@ -87,7 +89,9 @@ fn an_idle_server_is_reaped_and_one_without_an_idle_timeout_is_not() {
     let lab = Lab::new();
     let (reaped, kept) = (lab.mock("reaped", Legacy), lab.mock("kept", Legacy));
     let warden = lab.serve(&format!("{}{}", reaped.entry("idle_timeout = '300ms'"), kept.entry("")));
-    [&kept, &reaped].map(|mock| call(&warden, mock, "echo", json!({})));
+    for mock in [&kept, &reaped] {
+        call(&warden, mock, "echo", json!({}));
+    }
     eventually("the idle one is gone", || reaped.running().is_empty());
     assert_eq!(kept.running().len(), 1);
 }

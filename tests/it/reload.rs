@@ -7,7 +7,9 @@ fn a_reload_touches_only_what_changed_and_cuts_no_call() {
     let lab = Lab::new();
     let [kept, changed, dropped, added] = ["kept", "changed", "dropped", "added"].map(|name| lab.mock(name, Legacy));
     let warden = lab.serve(&[kept.entry(""), changed.entry(""), dropped.entry("")].concat());
-    ["kept", "dropped"].map(|name| warden.expect(name, json!({"state": "ready"})));
+    for name in ["kept", "dropped"] {
+        warden.expect(name, json!({"state": "ready"}));
+    }
     let mut agent = warden.connect(&["changed"], Legacy);
     agent.begin_call("wait", json!({"gate": "gate", "text": "whole"}));
     changed.expect("tools/call", 1);
