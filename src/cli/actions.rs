@@ -16,8 +16,13 @@ struct Terms {
     #[arg(long, value_name = "TEXT")]
     reason: Option<Text>,
     /// End the hold by itself after this long, such as 30m
-    #[arg(long = "for", value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = length_of_hold)]
     duration: Option<Duration>,
+}
+
+fn length_of_hold(text: &str) -> Result<Duration, String> {
+    let length = Some(parse_duration(text)?).filter(|length| !length.is_zero());
+    length.ok_or_else(|| "such a hold would end at once; leave --for out to hold until a reset".into())
 }
 
 #[derive(Debug, clap::Args)]

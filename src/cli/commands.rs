@@ -7,9 +7,9 @@ use clap::{Parser, Subcommand};
 use super::actions::{self, Drain, Reset, Stopping, Trip};
 use super::name::Name;
 use super::output::Format;
-use crate::daemon;
 use super::{Context, activity, attach, block_on, check, connect, detach, events};
 use super::{import, lifecycle, login, logs, manual, report, status};
+use crate::daemon;
 use crate::snapshot::{self, Failure};
 use crate::{config, console, demo};
 

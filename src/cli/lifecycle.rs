@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::{Context as _, bail};
 
 use super::actions::print_done;
-use crate::daemon;
 use super::{Context, detach, output};
 use crate::config::{self, Config};
 use crate::control::{self, Purpose};
+use crate::daemon;
 use crate::snapshot::{Command, Failure};
 
 #[derive(Debug, clap::Args)]

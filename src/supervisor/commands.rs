@@ -64,6 +64,9 @@ impl Handle {
         self.check_name(&hold.server)?;
         let length = hold.until.and_then(|until| (until - hold.at).to_std().ok());
         let subject = subject(&hold.server, hold.tool.as_ref());
+        let listed = self.catalogs().tool_names(&InstanceKey::shared(hold.server.clone()));
+        let unlisted = hold.tool.as_ref().filter(|tool| !listed.is_empty() && !listed.contains(&tool.to_string()));
+        let warning = unlisted.map(|tool| format!("warning: {} lists no tool named {tool}", hold.server).into());
         self.with(|state, now| {
             let holds = state.policy.holds();
             let of_server = || holds.iter().filter(|other| other.server == hold.server);
@@ -76,7 +79,7 @@ impl Handle {
         })?;
         let end =
             length.map_or_else(|| "until it is reset".into(), |length| format!("for {}", units::duration(length)));
-        Ok(vec![format!("{subject} is held {end}").into()])
+        Ok([format!("{subject} is held {end}").into()].into_iter().chain(warning).collect())
     }
 
     fn reset(&self, server: &Text, tool: Option<&Text>, by: &Text) -> Lines {

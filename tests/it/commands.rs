@@ -68,6 +68,7 @@ fn a_status_right_after_a_command_shows_its_effect() {
     let one_tool = json!({"breaker": {"state": "closed"}, "tool_breakers": {"echo": {"state": "held"}}});
     after(&["trip", "db", "--tool", "echo"], one_tool);
     after(&["reset", "db", "--tool", "echo"], json!({"health": "healthy"}));
+    assert!(warden.command(&["trip", "db", "--tool", "ehco"]).contains("lists no tool named ehco"));
     after(&["evict", "db"], json!({"state": "stopped", "pid": null}));
     after(&["probe", "db"], json!({"state": "ready"}));
     let row = after(&["restart", "db"], json!({"state": "ready"}));
@@ -156,6 +157,24 @@ fn events_are_filtered_and_followed_across_a_restart_with_none_lost_or_repeated(
 }
 
 #[test]
+fn history_longer_than_one_answer_is_printed_whole_and_in_order() {
+    let lab = Lab::new();
+    // Each fails at once, and leaves an event.
+    let missing: String = (0..1100).map(|n| format!("[servers.s{n}]\ncommand = \"/nonexistent\"\n")).collect();
+    let warden = lab.serve(&format!("[defaults]\nrestart = {{ attempts = 1, max_backoff = \"1h\" }}\n{missing}"));
+    let numbers = |options: &[&str]| -> Vec<u64> {
+        let lines = warden.command(&[&["events", "--json"], options].concat());
+        lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["seq"].as_u64().unwrap()).collect()
+    };
+    eventually("there are 1,100 events", || numbers(&["--since", "1h"]).len() >= 1100);
+    assert_eq!(numbers(&[]).len(), 1000);
+    assert_eq!(numbers(&["-n", "1050"]).len(), 1050);
+    for options in [["--since", "1h"], ["-n", "1050"]] {
+        assert!(numbers(&options).windows(2).all(|pair| pair[1] == pair[0] + 1), "{options:?}");
+    }
+}
+
+#[test]
 fn a_log_is_followed_across_an_upgrade_and_a_restart() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
@@ -181,10 +200,11 @@ fn mistakes_are_named_and_exit_2() {
     let lab = Lab::new();
     let postgres = lab.mock("postgres", Legacy);
     let _warden = lab.serve(&postgres.entry("start = \"lazy\""));
-    let mistakes: [(&[&str], &str); 8] = [
+    let mistakes: [(&[&str], &str); 9] = [
         (&["evict", "postgers"], "did you mean postgres?"),
         (&["status", "postgres@nowhere"], "does not exist"),
         (&["trip", "postgres", "--for", "soon"], "soon"),
+        (&["trip", "postgres", "--for", "0s"], "would end at once"),
         (&["events", "--kind", "evictd"], "evicted"),
         (&["--ssh=-oProxyCommand=true", "status"], "expected HOST"),
         (&["--ssh", "prod", "serve"], "does not take --ssh"),
