@@ -134,7 +134,7 @@ pub fn block(name: &str, Addition { draft, origin }: &Addition) -> String {
         ("scope", is_private.then(|| json!("client"))),
         ("call_timeout", Some(duration(draft.call_timeout))),
         ("start_timeout", draft.start_timeout.map(duration)),
-        ("enabled", (!draft.enabled).then(|| json!(false))),
+        ("enabled", (!draft.enabled).then_some(json!(false))),
     ];
     let lines: String = identity.chain(settings).filter_map(|(key, value)| Some(line(key, &value?))).collect();
     format!("\n{ORIGIN}{}\n[servers.{name}]\n{lines}", origin.replace(char::is_control, " "))
