@@ -114,6 +114,8 @@ impl App {
         if back || replaced {
             // Another supervisor numbers its calls and its log lines afresh, and may have another clock.
             self.notice = None;
+            // ssh may have written to the terminal meanwhile.
+            self.repaint = true;
             self.restart_feed(self.feed.target.clone());
             if matches!(self.focus, Focus::Dialog(_)) {
                 self.focus = Focus::View;

@@ -99,7 +99,10 @@ struct Decoder {
 
 impl Decoder {
     fn feed(&mut self, bytes: &[u8]) -> Vec<Key> {
-        let keys: Vec<_> = bytes.iter().filter_map(|&byte| self.step(byte)).collect();
+        // Alt and a key come in one read. In two they are Escape and a key, however soon we get to them.
+        let escaped = matches!(self.state, State::Escape) && !matches!(bytes.first(), Some(b'[' | b'O' | b']'));
+        let mut keys = if escaped { self.pause() } else { Vec::new() };
+        keys.extend(bytes.iter().filter_map(|&byte| self.step(byte)));
         let characters = || keys.iter().filter_map(|key| if let Key::Char(c) = key { Some(*c) } else { None });
         let pasted = characters().collect::<BTreeSet<_>>().len() > MAX_TYPED_AT_ONCE;
         if pasted { vec![Key::Paste(characters().collect())] } else { keys }
@@ -224,10 +227,9 @@ mod tests {
     }
 
     #[test]
-    fn a_key_after_escape_is_a_key_only_after_a_pause() {
+    fn a_key_after_escape_is_a_key_unless_both_come_in_one_read() {
         let mut decoder = Decoder::default();
         assert_eq!(decoder.feed(b"\x1bT\x1b"), []);
-        assert_eq!(decoder.pause(), [Key::Escape]);
-        assert_eq!(decoder.feed(b"T"), [Key::Char('T')]);
+        assert_eq!(decoder.feed(b"T"), [Key::Escape, Key::Char('T')]);
     }
 }

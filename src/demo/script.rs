@@ -23,15 +23,16 @@ const ROUND: Duration = Duration::from_secs(80);
 /// Seconds into each round, a server, and what befalls it.
 const SCRIPT: &[(u64, &str, Cue)] = &[
     // One thing at a time.
-    (2, "postgres", Cue::Break(Fault::Stall)),
+    (1, "postgres", Cue::Break(Fault::Stall)),
     (6, "search", Cue::Break(Fault::Hang)),
-    (8, "postgres", Cue::Mend),
+    (8, "postgres", Cue::Break(Fault::Slow)),
     (13, "github", Cue::Evict),
+    (15, "postgres", Cue::Mend),
     // A bad night.
     (17, "slack", Cue::Break(Fault::Crash)),
     (22, "sentry", Cue::Drain { reason: "rotating its API key", seconds: 30 }),
     (24, "postgres", Cue::Break(Fault::Stall)),
-    (31, "search", Cue::Break(Fault::Hang)),
+    (27, "search", Cue::Break(Fault::Hang)),
     (42, "slack", Cue::Mend),
     (44, "postgres", Cue::Mend),
     // The faults that no breaker sees.

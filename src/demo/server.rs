@@ -26,6 +26,8 @@ named_enum! {
     Fault {
         /// Calls never end, though pings are answered.
         Stall = "stall",
+        /// Calls take about a second.
+        Slow = "slow",
         /// Every call is answered with an error.
         Reject = "reject",
         /// It exits, and does so again at each start.
@@ -94,6 +96,7 @@ impl Server {
     }
 
     async fn work(self, tool: &str, usual_milliseconds: u64) -> CallToolResult {
+        let usual_milliseconds = if self.fault() == Some(Fault::Slow) { 800 } else { usual_milliseconds };
         let milliseconds = fastrand::u64(usual_milliseconds / 2..=usual_milliseconds * 3 / 2);
         sleep(Duration::from_millis(milliseconds)).await;
         let fault = self.fault().filter(|fault| matches!(fault, Fault::Stall | Fault::Reject));

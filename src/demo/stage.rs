@@ -1,8 +1,8 @@
 //! The folder in which the demo runs, which is removed however the demo ends.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{self, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -26,7 +26,7 @@ pub struct Stage {
 impl Stage {
     pub fn build() -> anyhow::Result<Self> {
         let program = std::env::current_exe().context("cannot find this program, which plays the demo's servers")?;
-        let folder = tempfile::Builder::new().prefix(PREFIX).tempdir();
+        let folder = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir();
         let folder = folder.context("cannot make the demo's folder; set TMPDIR to one that can be written")?;
         let mut sweeper = Command::new(&program);
         sweeper.args(["demo-server", SWEEPER]).arg(folder.path()).process_group(0);
@@ -38,14 +38,9 @@ impl Stage {
             fs::create_dir_all(stage.workspaces().join(workspace))?;
         }
         stage.state().create()?;
-        let program = toml::Value::from(program.to_string_lossy().as_ref()).to_string();
-        let config = include_str!("fleet.toml").replace("\"@PROGRAM@\"", &program);
-        File::options()
-            .write(true)
-            .create_new(true)
-            .mode(0o600)
-            .open(stage.config_file())?
-            .write_all(config.as_bytes())?;
+        symlink(program, stage.folder.path().join("mcpwarden"))?;
+        fs::write(stage.config_file(), include_str!("fleet.toml"))?;
+        fs::set_permissions(stage.config_file(), Permissions::from_mode(0o600))?;
         Ok(stage)
     }
 

@@ -3,7 +3,8 @@
 use std::io::{Read, Write};
 use std::process::Stdio;
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use portable_pty::{Child, CommandBuilder, MasterPty, PtySize, native_pty_system};
@@ -16,6 +17,7 @@ struct Terminal {
     keyboard: Box<dyn Write + Send>,
     child: Box<dyn Child + Send + Sync>,
     parser: Arc<Mutex<vt100::Parser>>,
+    bytes_drawn: Arc<AtomicUsize>,
     settings_at_start: String,
 }
 
@@ -31,14 +33,23 @@ impl Terminal {
         let child = pty.slave.spawn_command(command).unwrap();
 
         let parser = Arc::new(Mutex::new(vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0)));
-        let (mut output, screen) = (pty.master.try_clone_reader().unwrap(), parser.clone());
+        let bytes_drawn = Arc::new(AtomicUsize::new(0));
+        let (mut output, screen, drawn) = (pty.master.try_clone_reader().unwrap(), parser.clone(), bytes_drawn.clone());
         std::thread::spawn(move || {
             let mut bytes = [0; 4096];
             while let Ok(count @ 1..) = output.read(&mut bytes) {
+                drawn.fetch_add(count, Ordering::Relaxed);
                 screen.lock().process(&bytes[..count]);
             }
         });
-        Self { keyboard: pty.master.take_writer().unwrap(), master: pty.master, child, parser, settings_at_start }
+        Self {
+            keyboard: pty.master.take_writer().unwrap(),
+            master: pty.master,
+            child,
+            parser,
+            bytes_drawn,
+            settings_at_start,
+        }
     }
 
     fn send(&mut self, bytes: &str) -> &mut Self {
@@ -56,7 +67,7 @@ impl Terminal {
     }
 
     fn resize(&mut self, cols: u16, rows: u16) -> &mut Self {
-        self.parser.lock().screen_mut().set_size(rows.try_into().unwrap(), cols.try_into().unwrap());
+        self.parser.lock().set_size(rows.try_into().unwrap(), cols.try_into().unwrap());
         self.master.resize(PtySize { rows, cols, ..PtySize::default() }).unwrap();
         self
     }
@@ -147,6 +158,18 @@ fn it_keeps_its_last_frame_while_the_supervisor_is_away() {
     let successor = two_servers(&lab);
     successor.command(&["trip", "beta"]);
     console.expect(&["beta", "HELD"]);
+}
+
+#[test]
+fn an_idle_console_sends_only_what_changes() {
+    let lab = Lab::new();
+    let _warden = two_servers(&lab);
+    let mut console = Terminal::open(&lab, &["attach"]);
+    console.expect(&["q quit"]);
+    let (began, before) = (Instant::now(), console.bytes_drawn.load(Ordering::Relaxed));
+    std::thread::sleep(Duration::from_secs(4));
+    let rate = (console.bytes_drawn.load(Ordering::Relaxed) - before) as f64 / began.elapsed().as_secs_f64();
+    assert!(rate < 500.0, "{rate} bytes a second");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
 use super::figures::{self, or_dash, tally};
-use super::pane::{Canvas, Text, cut, hanging, pad, scrolled, side_by_side, span, why_empty};
+use super::pane::{Canvas, Text, hanging, pad, scrolled, side_by_side, span, why_empty};
 use super::table::Fit::{Left, Rest, Right};
 use super::table::{Column, Table, column};
 use super::{chart, servers, why};
@@ -86,7 +86,7 @@ fn breaker(app: &App, row: &Row, detail: &Detail, width: usize) -> Vec<Text> {
     let mut lines =
         [fact("Window", in_window), fact("In a row", in_a_row), timeline(app.now, &detail.timeline, width)].concat();
     let change = |(at, state): &(Moment, BreakerState)| {
-        let state = span(pad(state.as_str(), 10), servers::breaker_style(*state));
+        let state = span(pad(&state.as_str().replace('_', "-"), 10), servers::breaker_style(*state));
         Line::from(vec![state, span(format!("{} ago", elapsed(app.now - *at)), FAINT)])
     };
     lines.extend(detail.timeline.iter().rev().take(CHANGES_LISTED).map(change));
@@ -130,8 +130,7 @@ fn tools(app: &App, detail: &Detail, width: usize) -> Vec<Text> {
 
 fn settings(detail: &Detail, width: usize) -> Vec<Text> {
     let key_width = detail.settings.iter().map(|(key, _)| key.width()).max().unwrap_or(0).min(width / 2);
-    let setting = |key: &str, value: &str| {
-        hanging(vec![span(pad(&cut(key, key_width), key_width + 2), FAINT)], value, PLAIN, width, 4)
-    };
+    let setting =
+        |key: &str, value: &str| hanging(vec![span(pad(key, key_width) + "  ", FAINT)], value, PLAIN, width, 4);
     detail.settings.iter().flat_map(|(key, value)| setting(key, value)).collect()
 }

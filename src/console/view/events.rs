@@ -10,12 +10,13 @@ use crate::console::feed::MAX_EVENTS;
 use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, PLAIN, WARN};
 use crate::snapshot::{Event, EventKind, InstanceKey};
 
-const KIND_WIDTH: usize = 13;
+const KIND_WIDTH: usize = 14;
 const MAX_LINES_AN_EVENT: usize = 6;
 
 pub fn recent(app: &App, canvas: &mut Canvas, area: Rect) {
     let inner = canvas.pane(area, FAINT, vec![span("Events", BOLD)], vec![span("e for history", FAINT)]);
-    let events = &app.snapshot.events;
+    // A start is followed at once by the event that says how it went.
+    let events: Vec<_> = app.snapshot.events.iter().filter(|event| event.kind != EventKind::Started).collect();
     if events.is_empty() {
         return canvas.empty(inner, "Nothing has happened yet.");
     }
@@ -56,7 +57,20 @@ fn lines(app: &App, event: &Event, width: usize, max_lines: usize) -> Vec<Text> 
         span(pad(&name, (width / 9).clamp(9, 24)) + " ", BOLD),
         span(pad(&kind.replace('_', " "), KIND_WIDTH), style),
     ];
-    hanging(lead, &message(event), PLAIN, width, max_lines)
+    let message = if max_lines == 1 { abridged(&message(event)) } else { message(event) };
+    hanging(lead, &message, PLAIN, width, max_lines)
+}
+
+/// Keeps only the last line of a server's stderr, and shortens `files@/a/long/path` as the table does.
+fn abridged(message: &str) -> String {
+    let last_line =
+        message.split_once("; stderr: ").and_then(|(error, stderr)| Some((error, stderr.rsplit_once(" | ")?.1)));
+    let message = last_line.map_or(message.to_owned(), |(error, line)| format!("{error}; stderr: {line}"));
+    let shorten = |word: &str| match word.split_once("@/") {
+        Some((server, path)) => format!("{server}@{}", figures::leaf(path)),
+        None => word.to_owned(),
+    };
+    message.split(' ').map(shorten).collect::<Vec<_>>().join(" ")
 }
 
 /// Adds the reason and the operator, unless the message tells them already.

@@ -27,7 +27,7 @@ const MIN_WIDTH: u16 = 50;
 const MIN_HEIGHT: u16 = 10;
 /// The least that the table keeps before the panes below it are dropped, and the least that is worth giving to events.
 const MIN_TABLE_ROWS: u16 = 6;
-const MIN_EVENT_ROWS: u16 = 2;
+const MIN_EVENT_ROWS: u16 = 1;
 
 pub fn draw(app: &App, buffer: &mut Buffer) {
     let mut area = buffer.area;

@@ -24,7 +24,7 @@ const COLUMNS: &[Column<Entry>] = &[
     column("PING", 4, Right, 3, |entry, app| or_dash(entry.figures().keepalive.last_ok.map(|at| age(app.now - at)))),
     column("NEXT", 4, Right, 3, |entry, app| next_probe(entry.figures(), app)),
     column("RTT", 5, Right, 4, |entry, _| or_dash(entry.figures().keepalive.last_rtt.map(figures::latency))),
-    column("TREND", TREND_WIDTH, Left, 8, |entry, _| chart::trend(&entry.figures().keepalive.trend, TREND_WIDTH)),
+    column("TREND", TREND_WIDTH, Left, 8, |entry, _| trend(entry.figures())),
     column("BUSY", 4, Right, 2, |entry, _| busy(entry.figures())),
     column("CALLS", 5, Right, 9, |entry, _| tally(entry.figures().traffic.calls, PLAIN)),
     column("ERR", 4, Right, 1, |entry, _| {
@@ -178,6 +178,11 @@ fn next_probe(row: &Row, app: &App) -> Words {
     or_dash(row.when(Step::Probe).map(|at| countdown(at - app.now)).or(row.when(Step::Miss).map(|_| "now".into())))
 }
 
+fn trend(row: &Row) -> Words {
+    let trend = chart::trend(&row.keepalive.trend, TREND_WIDTH);
+    if matches!(row.state, State::Ready | State::Unresponsive) { trend } else { trend.style(FAINT) }
+}
+
 fn busy(row: &Row) -> Words {
     match row.waiting {
         0 => tally(row.in_flight as u64, BOLD),
@@ -192,11 +197,12 @@ fn note(entry: &Entry, app: &App) -> Words {
     }
     let idle = row.last_used.map(|used| app.now - used).filter(|idle| idle.as_secs() >= 120 && row.in_flight == 0);
     let text = match (row.condition(), &row.breaker.hold, &row.cause) {
-        (Condition::Held, Some(hold), _) => {
-            format!("by {}{}", hold.by, hold.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default())
-        }
+        (Condition::Held, Some(hold), _) => hold.reason.as_ref().map_or(format!("by {}", hold.by), ToString::to_string),
         (Condition::Unresponsive, ..) => {
             format!("missed {} of {} probes", row.keepalive.misses, row.keepalive.max_misses)
+        }
+        (Condition::Stopped, _, Some(cause)) if cause.starts_with("evicted") => {
+            format!("evicted {} ago", age(app.now - row.since))
         }
         (Condition::Stopped | Condition::Stopping | Condition::Draining, _, Some(cause)) => cause.to_string(),
         (Condition::Stopped, ..) => "starts on its next call".into(),

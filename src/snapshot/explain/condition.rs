@@ -96,7 +96,7 @@ impl Condition {
             Self::ToolsBlocked => "some tools are blocked",
             Self::Erroring => "answering only with errors",
             Self::Failing => "calls are failing",
-            Self::Recovering => "back up after a failure",
+            Self::Recovering => "just recovered",
             Self::Starting => "starting",
             Self::Stopping => "stopping",
             Self::Stopped => "stopped",

@@ -40,8 +40,7 @@ impl Explanation {
 }
 
 pub fn explain(row: &Row, snapshot: &Snapshot, now: Moment) -> Explanation {
-    let shown = if row.health() == Health::Healthy { 0 } else { EVIDENCE_LINES };
-    let evidence: Vec<_> = row.log_tail.iter().skip(row.log_tail.len().saturating_sub(shown)).cloned().collect();
+    let evidence = if row.health() == Health::Healthy { Vec::new() } else { last_words(&row.log_tail) };
     Explanation {
         headline: row.condition().headline(),
         why: without_repeating(why::why(row, snapshot, now), &evidence),
@@ -51,10 +50,18 @@ pub fn explain(row: &Row, snapshot: &Snapshot, now: Moment) -> Explanation {
     }
 }
 
+/// Of a line that is repeated, only its latest telling.
+fn last_words(log: &[LogLine]) -> Vec<LogLine> {
+    let repeats = log.chunk_by(|one, next| one.text == next.text);
+    let mut lines: Vec<_> = repeats.rev().filter_map(<[_]>::last).take(EVIDENCE_LINES).cloned().collect();
+    lines.reverse();
+    lines
+}
+
 /// An error ends with the server's last words, which need telling only once the log has moved past them.
 fn without_repeating(why: String, evidence: &[LogLine]) -> String {
     match (why.split_once("; stderr: "), evidence.last()) {
-        (Some((error, last_words)), Some(line)) if last_words.ends_with(&stop(&line.text)) => stop(error),
+        (Some((error, stderr)), Some(line)) if stderr.ends_with(&stop(&line.text)) => stop(error),
         _ => why,
     }
 }
