@@ -180,7 +180,7 @@ fn instances<'a>(snapshot: &'a Snapshot, target: &'a InstanceKey) -> impl Iterat
 fn cancelling(call: &CallView) -> [String; 2] {
     let what = call.tool.as_ref().unwrap_or(&call.method);
     [
-        format!("{} is told that its call to {what} on {} was cancelled.", call.agent, call.instance),
+        format!("The call to {what} on {} ends now, and {} is told so.", call.instance, call.agent),
         "The server may already have acted on it.".into(),
     ]
 }

@@ -54,11 +54,10 @@ fn nothing_is_confirmed_unseen_or_by_a_paste() {
 
 #[test]
 fn the_selection_and_the_marks_follow_names() {
+    let probe = || [Command::Probe { target: key("postgres") }];
     let mut console = Console::new();
-    assert_eq!(
-        console.press("n").change(insert_first).press("ssp").sent(),
-        [Command::Probe { target: key("postgres") }]
-    );
+    assert_eq!(console.press("n").change(insert_first).press("p").sent(), probe());
+    assert_eq!(console.press("sp").sent(), probe());
     assert_eq!(console.press(" /slack\n*\x1biTy").sent(), [trip("postgres"), trip("slack")]);
 }
 

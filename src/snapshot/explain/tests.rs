@@ -48,6 +48,8 @@ fn a_failed_server_tells_its_exit_and_names_who_is_hurt() {
     };
     let story = told(&row, at(40));
     assert!(story.why.contains("4 times in a row") && story.why.contains("exited with status 3"), "{story:?}");
+    let held = Row { breaker: breaker(BreakerState::Held), ..row };
+    assert!(told(&held, at(40)).why.contains("exited with status 3"));
     assert_eq!(story.impact.unwrap(), "9 calls from 2 agents refused or lost in the last 30s: ci (8), bot (1).");
 }
 

@@ -2,7 +2,7 @@
 
 use super::{Condition, elapsed, stop};
 use crate::snapshot::units::{self, count};
-use crate::snapshot::{BreakerState, BreakerView, Hold, Moment, Row, Snapshot, Text};
+use crate::snapshot::{BreakerState, BreakerView, Hold, Moment, Row, Snapshot, State, Text};
 
 pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
     let age = elapsed(now - row.since);
@@ -11,6 +11,10 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
     let (failed, budget) = row.failed_starts;
     match row.condition() {
         Condition::Disabled => "The config has `enabled = false`.".into(),
+        // A hold must not hide that a reset would not be enough.
+        Condition::Held if matches!(row.state, State::Failed | State::Backoff | State::NeedsAuth) => {
+            error(&format!("{} It is also down.", held(&row.breaker, snapshot, now)))
+        }
         Condition::Held => held(&row.breaker, snapshot, now),
         Condition::NeedsAuth => error("The server refused our credential."),
         Condition::Failed => {
