@@ -59,8 +59,6 @@ enum Local {
     #[command(hide = true)]
     Bridge,
     #[command(hide = true)]
-    Watchdog,
-    #[command(hide = true)]
     Resume { descriptor: i32 },
     #[command(hide = true)]
     VerifyHandover,
@@ -146,7 +144,6 @@ impl Local {
             Self::Completions { shell } => manual::completions(shell),
             Self::Man => manual::man_page(),
             Self::Bridge => block_on(attach::bridge(context)),
-            Self::Watchdog => crate::process::watchdog_main(),
             Self::Resume { descriptor } => detach::keep_log_bounded().and_then(|()| daemon::resume(descriptor)),
             Self::VerifyHandover => daemon::verify_handover(),
             Self::DemoServer { arguments } => demo::server_main(arguments),

@@ -34,7 +34,12 @@ use crate::snapshot::Failure;
 
 /// Starts no runtime and no thread: each command makes what it needs.
 pub fn main() -> ExitCode {
-    match commands::Cli::parse().run() {
+    let outcome = match std::env::args_os().nth(1) {
+        // It idles for as long as the supervisor does, and would hold the parser's memory all that time.
+        Some(command) if command == "watchdog" => crate::process::watchdog_main(),
+        _ => commands::Cli::parse().run(),
+    };
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
