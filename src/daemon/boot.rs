@@ -149,6 +149,7 @@ impl Foundation {
             gateway,
             control,
             commander,
+            commands: Default::default(),
         };
         Ok((daemon, requests))
     }

@@ -59,6 +59,8 @@ struct Daemon {
     gateway: Gateway,
     control: control::Server,
     commander: Commander,
+    /// Has a receiver for each operator's command that is under way.
+    commands: watch::Sender<()>,
 }
 
 /// Runs a supervisor until it is told to stop.
@@ -103,7 +105,7 @@ fn load_config(path: &std::path::Path) -> Result<Config, Failure> {
 impl Daemon {
     async fn run(self, requests: mpsc::Receiver<Request>, mut signals: Signals) {
         let (own, mut own_requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
-        tokio::spawn(route(requests, own, self.supervisor.clone()));
+        tokio::spawn(route(requests, own, self.commands.clone(), self.supervisor.clone()));
         let (why, asker) = loop {
             let request = tokio::select! {
                 Some(request) = own_requests.recv() => request,
@@ -173,7 +175,12 @@ impl Daemon {
 }
 
 /// Commands about the whole process are taken one at a time. All others run beside them, and beside each other.
-async fn route(mut requests: mpsc::Receiver<Request>, own: mpsc::Sender<Request>, supervisor: supervisor::Handle) {
+async fn route(
+    mut requests: mpsc::Receiver<Request>,
+    own: mpsc::Sender<Request>,
+    commands: watch::Sender<()>,
+    supervisor: supervisor::Handle,
+) {
     while let Some(request) = requests.recv().await {
         if matches!(request.command, Command::Reload | Command::Stop | Command::Upgrade { .. }) {
             if let Err(refused) = own.try_send(request) {
@@ -181,13 +188,14 @@ async fn route(mut requests: mpsc::Receiver<Request>, own: mpsc::Sender<Request>
             }
             continue;
         }
-        let supervisor = supervisor.clone();
+        let (supervisor, under_way) = (supervisor.clone(), commands.subscribe());
         tokio::spawn(async move {
             let answer = match request.command {
                 Command::Check { server, config, folder } => check(&supervisor, config, &server, folder).await,
                 command => supervisor.execute(command, request.by).await,
             };
             let _ = request.reply.send(answer);
+            drop(under_way);
         });
     }
 }

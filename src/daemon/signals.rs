@@ -23,6 +23,8 @@ impl Signals {
     }
 
     pub fn listen() -> io::Result<Self> {
+        // Caught and ignored, so that a limit on file size fails a write and does not end us.
+        drop(unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         Ok(Self(Some(Streams {
             terminate: unix::signal(SignalKind::terminate())?,
             interrupt: unix::signal(SignalKind::interrupt())?,

@@ -21,8 +21,6 @@ use crate::handover::Descriptors;
 use crate::snapshot::{Event, EventKind, Failure, Text, units};
 
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(20);
-/// A server that is still starting after this is started again by the new binary.
-const START_WAIT: Duration = Duration::from_secs(2);
 
 /// The path that we were run by, with its symbolic links unresolved, since an install may repoint one.
 pub fn own_path() -> io::Result<PathBuf> {
@@ -49,7 +47,8 @@ impl Daemon {
         let binary = self.binary.as_deref().context("the demo cannot be upgraded")?;
         let checked = fingerprint(binary)?;
         self.verify(binary, by).await?;
-        let _ = timeout(START_WAIT, self.supervisor.starts_finished()).await;
+        // Calls still flow meanwhile. A server that outlasts this is started again, and a command loses its answer.
+        let _ = timeout(wait, async { tokio::join!(self.supervisor.starts_finished(), self.commands.closed()) }).await;
         self.alerter.flush().await;
         let parked = self.gateway.park();
         let quiet = async {

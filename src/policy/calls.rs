@@ -156,31 +156,35 @@ impl Instance {
         self.work.waiting.remove(index)
     }
 
-    /// Starts and teardowns have bounds of their own, and are not charged to the calls that wait for them.
     pub fn expire_waiters(&mut self, cx: &mut Context) {
-        let refusal = match self.phase {
-            Phase::Queued { stage: QueueStage::NeedsRoom, .. } => Some(self.refuse_fleet_full(cx)),
-            Phase::Ready if self.yielding => Some(self.refuse_fleet_full(cx)),
-            Phase::Ready if self.departure.is_some() => {
-                Some(self.refuse_unavailable("is finishing its calls before it stops", None))
-            }
-            Phase::Ready => Some(self.refuse_busy()),
-            Phase::Reconnecting { .. } => Some(self.refuse_unavailable("is being reconnected", None)),
-            _ => None,
-        };
-        if let Some(refusal) = refusal.as_ref().filter(|refusal| refusal.reason == Reason::FleetFull) {
-            self.note_fleet_full(cx, refusal);
-        }
         for mut call in std::mem::take(&mut self.work.waiting) {
-            match &refusal {
-                _ if cx.now < call.deadline => {}
-                Some(refusal) => {
-                    self.turn_away(cx, &call, refusal.clone());
+            if call.deadline <= cx.now {
+                if let Some(refusal) = self.refuse_waiting(cx, &call) {
+                    if refusal.reason == Reason::FleetFull {
+                        self.note_fleet_full(cx, &refusal);
+                    }
+                    self.turn_away(cx, &call, refusal);
                     continue;
                 }
-                None => call.deadline = cx.now + WAIT_EXTENSION,
+                call.deadline = cx.now + WAIT_EXTENSION;
             }
             self.work.waiting.push_back(call);
+        }
+    }
+
+    /// Starts and teardowns have bounds of their own, and are not charged to the calls that wait for them.
+    fn refuse_waiting(&self, cx: &Context, call: &Call) -> Option<Refusal> {
+        match (self.phase, &self.departure) {
+            // The calls that hold up its restart began before this one, and will time out before it would.
+            (Phase::Ready, Some(why)) if why.is_failure() && cx.now <= call.began + self.settings.call_timeout => None,
+            (Phase::Ready, Some(_)) => {
+                let last_ends = self.work.running.values().map(|call| call.deadline - cx.now).max();
+                Some(self.refuse_unavailable("is finishing its calls before it stops", last_ends))
+            }
+            (Phase::Ready, None) if !self.yielding => Some(self.refuse_busy()),
+            (Phase::Ready | Phase::Queued { stage: QueueStage::NeedsRoom, .. }, _) => Some(self.refuse_fleet_full(cx)),
+            (Phase::Reconnecting { .. }, _) => Some(self.refuse_unavailable("is being reconnected", None)),
+            _ => None,
         }
     }
 }

@@ -35,8 +35,8 @@ impl Instance {
         let shown = shown.into_iter().flatten().map(|(at, step)| (at, Timer::Shown(step)));
         let calls = self.work.running.iter().map(|(&number, call)| (call.deadline, Timer::CallTimeout(number)));
         let leases = self.work.leases.iter().map(|(&number, lease)| (lease.deadline, Timer::LeaseExpiry(number)));
-        let dormant = matches!(self.phase, Phase::Stopped | Phase::Failed { .. } | Phase::NeedsAuth { .. });
-        let forget = (dormant && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
+        let forget =
+            (self.dormant() && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
         shown.chain(calls).chain(leases).chain(forget.map(|at| (at, Timer::Forget)))
     }
 
@@ -50,7 +50,7 @@ impl Instance {
             Phase::Queued { stage: QueueStage::Resolving, .. } | Phase::Starting | Phase::Reconnecting { .. } => {
                 Some((self.since + self.settings.start_timeout, Step::StartTimeout))
             }
-            Phase::Backoff { until } => Some((until, Step::Start)),
+            Phase::Backoff { until } | Phase::CrowdedOut { retry_at: until } => Some((until, Step::Start)),
             Phase::Failed { retry_at } | Phase::NeedsAuth { retry_at } => Some((retry_at?, Step::Start)),
             _ => None,
         }

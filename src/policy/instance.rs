@@ -65,6 +65,10 @@ pub enum Phase {
     Backoff {
         until: Moment,
     },
+    /// Its restart found no free room. Unlike in backoff, a call may start it.
+    CrowdedOut {
+        retry_at: Moment,
+    },
     /// The restart budget is spent.
     Failed {
         retry_at: Option<Moment>,
@@ -193,6 +197,11 @@ impl Instance {
     /// It has a process or a link, or is making one.
     pub fn alive(&self) -> bool {
         matches!(self.phase, Phase::Starting | Phase::Ready | Phase::Dying | Phase::Reconnecting { .. })
+    }
+
+    /// It has no process or link, and none is on the way.
+    pub fn dormant(&self) -> bool {
+        !self.alive() && !matches!(self.phase, Phase::Queued { .. } | Phase::Stopping(_))
     }
 
     pub fn enter(&mut self, cx: &mut Context, phase: Phase) {

@@ -44,6 +44,10 @@ impl Departure {
         matches!(self, Self::Unresponsive | Self::Unreachable(_))
     }
 
+    pub fn is_failure(&self) -> bool {
+        self.weight() <= Self::Hung.weight()
+    }
+
     /// Of two reasons to depart, the weightier stands.
     fn weight(&self) -> u8 {
         match self {
@@ -84,20 +88,15 @@ impl Instance {
         if self.can_leave() {
             self.leave(cx);
         }
-        let wanted = !self.work.waiting.is_empty();
-        match self.phase {
-            Phase::Stopped | Phase::Backoff { .. } | Phase::Failed { .. } | Phase::NeedsAuth { .. } if wanted => {
-                self.enqueue(cx);
-            }
-            _ => {}
+        if !self.work.waiting.is_empty() && self.dormant() {
+            self.enqueue(cx);
         }
     }
 
     fn can_leave(&self) -> bool {
         let Some(departure) = &self.departure else { return false };
         // A server that is not answering will not finish its tasks either.
-        let failing = departure.weight() <= Departure::Hung.weight();
-        if !self.work.running.is_empty() || !self.work.leases.is_empty() && !failing {
+        if !self.work.running.is_empty() || !self.work.leases.is_empty() && !departure.is_failure() {
             return false;
         }
         // A server that was started for a call serves it first.
@@ -146,9 +145,14 @@ impl Instance {
             let event = Event::about(&self.key, EventKind::Evicted, format!("{detail}{freed}"));
             cx.record(event.because(Some(reason.as_str().into())).by(by));
         }
-        // Charged to the budget, or a server that is over its limit from the start would restart without pause.
-        let over_limit = reason == EvictionReason::OverLimit;
-        self.stop(cx, if over_limit { Then::Retry(Origin::Crashing) } else { Then::Rest });
+        let has_served = self.tree.is_some_and(|tree| self.last_used >= Some(tree.spawned));
+        let then = match reason {
+            EvictionReason::OverLimit if has_served => Then::Start,
+            // Or a server that is over its limit from the start would be restarted without pause.
+            EvictionReason::OverLimit => Then::Retry(Origin::Crashing),
+            _ => Then::Rest,
+        };
+        self.stop(cx, then);
     }
 
     /// Ends this life, whatever its phase. No call is in flight.

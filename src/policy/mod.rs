@@ -235,7 +235,7 @@ impl Policy {
 
     /// No instance has a process or a link.
     pub fn is_at_rest(&self) -> bool {
-        self.instances.values().all(|instance| !instance.alive() && !matches!(instance.phase, Phase::Stopping(_)))
+        self.instances.values().all(Instance::dormant)
     }
 
     fn matching(&self, target: &InstanceKey) -> impl Iterator<Item = &Instance> {
@@ -267,8 +267,7 @@ impl Policy {
         let instance = self.instances.get_mut(&id)?;
         let result = change(instance, &mut self.cx);
         instance.advance(&mut self.cx);
-        let dormant = matches!(instance.phase, Phase::Stopped | Phase::Failed { .. } | Phase::NeedsAuth { .. });
-        if instance.retired.is_some() && dormant {
+        if instance.retired.is_some() && instance.dormant() {
             self.forget(id);
         } else if let Some((at, _)) =
             instance.earliest().filter(|(at, _)| instance.filed.is_none_or(|filed| *at < filed))

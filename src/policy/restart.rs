@@ -89,10 +89,14 @@ impl Instance {
         rules.backoff.saturating_mul(2u32.saturating_pow(failures.saturating_sub(2))).min(rules.max_backoff)
     }
 
-    /// Waits for a call, or if it has failed and is eager, for its next slow retry.
+    /// Waits for a call, or if it is eager and was not stopped on purpose, for its next slow retry.
     pub fn rest(&mut self, cx: &mut Context) {
-        let failed = self.budget.failures >= self.settings.restart.attempts;
-        self.enter(cx, if failed { Phase::Failed { retry_at: self.slow_retry(cx.now) } } else { Phase::Stopped });
+        let phase = match self.slow_retry(cx.now) {
+            retry_at if self.budget.failures >= self.settings.restart.attempts => Phase::Failed { retry_at },
+            Some(retry_at) if self.history.replacing => Phase::CrowdedOut { retry_at },
+            _ => Phase::Stopped,
+        };
+        self.enter(cx, phase);
     }
 
     fn slow_retry(&self, now: Moment) -> Option<Moment> {

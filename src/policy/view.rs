@@ -82,7 +82,7 @@ impl Instance {
             Phase::Ready => State::Ready,
             Phase::Reconnecting { .. } => State::Reconnecting,
             Phase::Dying | Phase::Stopping(_) => State::Stopping,
-            Phase::Backoff { .. } => State::Backoff,
+            Phase::Backoff { .. } | Phase::CrowdedOut { .. } => State::Backoff,
             Phase::Failed { .. } => State::Failed,
             Phase::NeedsAuth { .. } => State::NeedsAuth,
         }

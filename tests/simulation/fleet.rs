@@ -24,13 +24,16 @@ pub fn caps(rng: &mut Rng) -> Caps {
 
 pub fn config(rng: &mut Rng, caps: Caps) -> Config {
     // Now and then, more servers than may start at once.
-    let count = if caps.servers > 8 && rng.u8(..4) == 0 { 11 } else { rng.usize(1..6) };
+    let count = if caps.servers > 8 && rng.u8(..4) == 0 { 12 } else { rng.usize(1..6) };
     let mut config = Config::default();
     (config.fleet.server_memory, config.fleet.queue_timeout) =
         (60 * MIB, pick(rng, &[0, 3, 9]) * Duration::from_secs(1));
     for index in 0..count {
         let mut server = server(rng);
         server.pinned = index == 0 && caps.servers > 1 && server.scope == Scope::Shared && rng.bool();
+        if count > 8 {
+            (server.start, server.scope) = (Start::Eager, Scope::Shared);
+        }
         config.servers.insert(format!("s{index}").into(), Arc::new(server));
     }
     config

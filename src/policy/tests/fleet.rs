@@ -166,3 +166,27 @@ fn an_operators_eviction_waits_for_calls_in_flight() {
     bench.settle(call, Outcome::Answered);
     assert!(matches!(bench.decisions[&errand], Decision::Finish(Ok(_))) && bench.state("db") == State::Stopped);
 }
+
+#[test]
+fn leaks_under_use_spend_no_restart_budget_but_a_server_that_starts_too_large_backs_off() {
+    let mut bench = Bench::one("memory_limit = '100MiB'");
+    for _ in 0..10 {
+        bench.succeed("db");
+        bench.pass(secs(1));
+        bench.weigh("db", 101);
+    }
+    assert_eq!((bench.state("db"), bench.starts("db")), (State::Ready, 11));
+    (0..2).for_each(|_| bench.weigh("db", 101));
+    assert_eq!(bench.state("db"), State::Backoff);
+}
+
+#[test]
+fn an_eager_server_whose_restart_found_no_room_comes_back_when_there_is() {
+    let mut bench = fleet("max_servers = 1", "start = 'eager'");
+    bench.call("a");
+    let newcomer = bench.call("b");
+    bench.crash("a");
+    bench.settle(newcomer, Outcome::Answered);
+    bench.evict("b");
+    bench.happens_after(secs(60), |bench| bench.state("a") == State::Ready);
+}

@@ -21,7 +21,7 @@ fn misses_in_a_row_restart_a_process() {
 
 #[test]
 fn the_restart_follows_calls_in_flight_and_new_calls_wait_for_it() {
-    let mut bench = deaf("command = 'db'\nkeepalive = { misses = 1 }");
+    let mut bench = deaf("command = 'db'\nkeepalive = { misses = 1 }\n[fleet]\nqueue_timeout = '1s'");
     let old = bench.call("db");
     bench.pass(secs(40));
     let new = bench.call("db");
