@@ -85,7 +85,6 @@ pub struct Granted {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedInstance {
     key: InstanceKey,
-    listening: Option<u64>,
     has_users: bool,
     retries: Vec<(u64, Moment)>,
 }
@@ -112,24 +111,17 @@ impl Instances {
             let state = instance.state.lock();
             let retries = state.retries.iter().map(|&(retry, until, _)| (retry, until)).collect();
             let has_users = state.users != Users::Nobody;
-            // A remote server's stream ends with our connection to it.
-            let is_kept = instance.link.borrow().as_ref().is_some_and(|link| link.transport() == "stdio");
-            SavedInstance {
-                key: instance.key.clone(),
-                listening: state.listening.filter(|_| is_kept),
-                has_users,
-                retries,
-            }
+            SavedInstance { key: instance.key.clone(), has_users, retries }
         };
         self.0.lock().values().map(save).collect()
     }
 
     pub fn restore(saved: Vec<SavedInstance>, supervisor: &Handle) -> Self {
-        let restore = |SavedInstance { key, listening, has_users, retries }| {
+        let restore = |SavedInstance { key, has_users, retries }| {
             let lease = |(retry, until)| (retry, until, supervisor.lease(&key, until - clock::now()));
             let users = if has_users { Users::Several } else { Users::Nobody };
             let retries = retries.into_iter().map(lease).collect();
-            let state = Mutex::new(State { listening, users, retries, ..State::default() });
+            let state = Mutex::new(State { users, retries, ..State::default() });
             (key.clone(), Arc::new(Instance { state, ..Instance::new(key) }))
         };
         Self(Mutex::new(saved.into_iter().map(restore).collect()))
@@ -145,7 +137,7 @@ impl Instance {
     fn is_needed(&self) -> bool {
         let state = self.state.lock();
         let awaits_retry = state.retries.iter().any(|&(_, until, _)| until > clock::now());
-        self.link.borrow().is_some() || state.listening.is_some() || awaits_retry
+        self.link.borrow().is_some() || state.users != Users::Nobody || awaits_retry
     }
 
     pub fn is_late(&self, kind: ListKind) -> bool {

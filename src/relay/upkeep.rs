@@ -38,12 +38,7 @@ struct Upkeep {
 
 pub fn start(hub: &Arc<Hub>, instance: &Arc<Instance>, link: &Link) {
     instance.granted.send_replace(Granted::default());
-    let is_first = instance.link.send_replace(Some(link.clone())).is_none();
-    // The binary before an upgrade left its subscription open.
-    if let Some(id) = instance.state.lock().listening.take().filter(|_| is_first) {
-        let params = Object::new().with(Field::RequestId.key(), id.to_string());
-        link.send(translate::notification("notifications/cancelled", params));
-    }
+    instance.link.send_replace(Some(link.clone()));
     let upkeep = Upkeep { hub: hub.clone(), instance: instance.clone(), link: link.clone() };
     instance.state.lock().upkeep = Some(Job::spawn(async move {
         match upkeep.link.era() {

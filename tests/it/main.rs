@@ -24,3 +24,8 @@ mod fleet;
 mod reload;
 mod supervision;
 mod upgrade;
+mod eras;
+mod lists;
+mod notifications;
+mod questions;
+mod tasks;

@@ -26,6 +26,8 @@ pub struct Faults {
     pub version: Option<String>,
     pub page_size: Option<usize>,
     pub extra_tools: Vec<Value>,
+    /// Every page of tools has a new cursor.
+    pub endless_tools: bool,
 
     /// Answers every HTTP request with this status and these headers.
     pub http_status: Option<u16>,

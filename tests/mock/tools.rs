@@ -29,6 +29,9 @@ const TOOLS: [(&str, &str); 14] = [
 ];
 
 pub fn list(faults: Faults, params: &Value) -> Value {
+    if faults.endless_tools {
+        return json!({"tools": [{"name": "echo"}], "nextCursor": fastrand::u64(..).to_string()});
+    }
     let own = TOOLS.map(|(name, does)| json!({"name": name, "description": does, "inputSchema": {"type": "object"}}));
     let tools: Vec<_> = own.into_iter().chain(faults.extra_tools).collect();
     let from = params["cursor"].as_str().and_then(|cursor| cursor.parse().ok()).unwrap_or(0);
