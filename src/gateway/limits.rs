@@ -15,6 +15,11 @@ pub const HEADER_BYTES: usize = 64 << 10;
 pub const UPLOADS: usize = 8;
 /// Unsent to one agent. Past it, that agent's notifications are dropped and its requests are not read.
 pub const BACKLOG_BYTES: usize = 4 << 20;
+/// Of what a call's stream has already sent, for an agent that resumes it.
+pub const REPLAY_BYTES: usize = 256 << 10;
+/// Of all the ended calls whose streams can still be resumed. Past it, a stream can be resumed only while its call runs.
+pub const LINGERING_BYTES: usize = 32 << 20;
+pub const LINGER: Duration = Duration::from_secs(30);
 
 /// For a first request or hello, for more of a body, and for an HTTP client to read more of its reply.
 pub const SILENCE: Duration = Duration::from_secs(30);

@@ -93,6 +93,12 @@ impl Agent {
         self.state.lock().facts.hello.clone()
     }
 
+    /// What a legacy agent has said for all its requests.
+    pub fn session(&self) -> (Option<Arc<Hello>>, Option<Level>) {
+        let facts = &self.state.lock().facts;
+        (facts.hello.clone(), facts.level)
+    }
+
     pub fn notifications(&self) -> Arc<Mailbox> {
         self.state.lock().notifications.clone()
     }

@@ -7,9 +7,11 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 
-use super::flight::{self, Flight, Mishap, Pause};
+use super::flight::{self, Flight, Mishap};
+use super::intake::{Request, fingerprint};
 use super::outcome::{Answer, Failure, Outcome};
-use super::questions;
+use super::seat::Pause;
+use super::{parking, questions};
 use crate::upstream::Link;
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{Method, ResultType, capabilities, code};
@@ -63,14 +65,14 @@ pub fn translate_request(flight: &Flight, edit: &mut Edit) -> Result<(), Failure
         return Ok(());
     }
     if request.method.may_ask() && request.message.get(Field::RequestState).is_some() {
-        return Err(super::parking::unknown_state());
+        return Err(parking::unknown_state());
     }
     let is_declined = |(_, response)| matches!(text_at(response, &["action"]).as_deref(), Some("decline" | "cancel"));
     if request.message.get(Field::InputResponses).is_some_and(|all| json::members(all).any(is_declined)) {
         return Err(Failure::invalid(format!("Server {} cannot go on without what was declined.", flight.server())));
     }
     translate::request_to_legacy(edit, request.method);
-    if flight.seat().makes_task && flight.route.item.iter().any(|tool| tool.needs_task) {
+    if flight.route.item.iter().any(|tool| tool.needs_task) {
         edit.set(Field::Task, "{}");
     }
     Ok(())
@@ -123,7 +125,7 @@ async fn gather_input(flight: &mut Flight, reply: &Message) -> Result<(), Mishap
     crossing(flight).rounds += 1;
     let rounds = crossing(flight).rounds;
     if rounds > MAX_ROUNDS {
-        return Err(broken(flight, &format!("asked for input {MAX_ROUNDS} times in one call")));
+        return Err(flight.broken(&format!("asked for input {MAX_ROUNDS} times in one call")));
     }
     let asked = reply.get(Field::InputRequests).filter(|asked| json::members(asked).next().is_some());
     crossing(flight).responses = match asked {
@@ -162,12 +164,12 @@ fn run_errand(flight: &mut Flight, task: String) {
 }
 
 async fn await_modern_task(flight: &mut Flight, created: Message) -> Result<Message, Mishap> {
-    let task = created.text(Field::TaskId).ok_or_else(|| broken(flight, "made a task with no id"))?.into_owned();
+    let task = created.text(Field::TaskId).ok_or_else(|| flight.broken("made a task with no id"))?.into_owned();
     run_errand(flight, task.clone());
     let request = flight.request.clone();
     let capabilities = capabilities::with_tasks_extension(request.client().capabilities);
     let client = Client { capabilities: &capabilities, ..request.client() };
-    let mut answered = HashSet::new();
+    let (mut answered, mut polls) = (HashSet::new(), 0);
     loop {
         flight.send_about_task(Method::GetTask, &task, Object::new(), client);
         let polled = flight.reply().await?;
@@ -175,8 +177,10 @@ async fn await_modern_task(flight: &mut Flight, created: Message) -> Result<Mess
             crossing(flight).errand.iter_mut().for_each(|errand| errand.is_over = true);
             return ending;
         }
+        polls += 1;
+        report_poll(&request, &polled, polls);
         let asked = json::members(polled.get(Field::InputRequests).unwrap_or_default());
-        let new: Object = asked.filter(|(key, _)| answered.insert(super::intake::fingerprint(key))).collect();
+        let new: Object = asked.filter(|(key, _)| answered.insert(fingerprint(key))).collect();
         if !new.is_empty() {
             let responses = ask_agent(flight, &new.finish()).await?;
             let params = Object::new().with(Field::InputResponses.key(), responses);
@@ -186,6 +190,15 @@ async fn await_modern_task(flight: &mut Flight, created: Message) -> Result<Mess
         let wish = polled.get(Field::Result).and_then(|task| json::integer(at(task, &["pollIntervalMs"])?));
         let millis = wish.unwrap_or(500_u64).clamp(*POLL_MILLIS.start(), *POLL_MILLIS.end());
         flight.during(tokio::time::sleep(Duration::from_millis(millis))).await?;
+    }
+}
+
+/// A modern task has no progress, and without some a client would give up on its plain call.
+fn report_poll(request: &Request, polled: &Message, polls: u64) {
+    if let Some(token) = request.message.get(Field::MetaProgressToken) {
+        let status = polled.get(Field::Result).and_then(|task| at(task, &["statusMessage"]));
+        let params = Object::new().with(Field::ProgressToken.key(), token).with("progress", polls.to_string());
+        request.mailbox.offer(translate::notification("notifications/progress", params.with_some("message", status)));
     }
 }
 
@@ -224,9 +237,4 @@ pub fn visits_required(flight: &Flight, error: &Message) -> Outcome {
     let result = Object::new().with_text(Field::ResultType.key(), "input_required");
     let result = result.with(Field::InputRequests.key(), questions::vetted(flight, &asked.finish())?);
     Ok(Answer::raw(&flight.request, result.finish()))
-}
-
-fn broken(flight: &Flight, complaint: &str) -> Mishap {
-    flight.instance().complain(&flight.request.hub().supervisor, complaint);
-    Failure::new(code::INTERNAL_ERROR, format!("Server {} {complaint}.", flight.server())).into()
 }

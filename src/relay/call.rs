@@ -46,7 +46,7 @@ pub async fn conclude(mut flight: Flight) -> Outcome {
                 Ok(None) => {}
                 Err(mishap) => return Err(flight.abort(mishap).await),
             },
-            Step::Question(question) => return parking::park(flight, vec![question]),
+            Step::Questions(questions) => return parking::park(flight, questions),
             Step::Mishap(mishap) => return Err(Box::pin(flight.abort(mishap)).await),
         }
     }

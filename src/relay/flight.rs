@@ -2,36 +2,34 @@
 
 use std::future::poll_fn;
 use std::pin::pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
 use http::HeaderMap;
-use parking_lot::Mutex;
 
 use super::bridge::{self, Crossing};
-use super::instance::{Instance, Users};
+use super::instance::Instance;
 use super::intake::Request;
 use super::notices;
 use super::outcome::Failure;
 use super::questions::Question;
 use super::route::{self, Route};
+use super::seat::{Seat, Seated};
 use crate::clock;
 use crate::snapshot::{Moment, Text};
 use crate::supervisor::{Call, CallKind, Lease, Permit, Verdict};
 use crate::upstream::{self, Link, LinkError, Replies};
 use crate::wire::era::translate::{self, Client};
-use crate::wire::era::{Method, headers};
+use crate::wire::era::{Method, code, headers};
 use crate::wire::object::Object;
-use crate::wire::{Edit, Era, Field, Message, json};
+use crate::wire::{Edit, Era, Field, Kind, Message, json};
 
 pub struct Flight {
     replies: Option<Replies>,
     pub request: Arc<Request>,
     pub route: Route,
-    /// The id, and progress token, that the server knows it by.
-    pub id: u64,
     pub crossing: Option<Box<Crossing>>,
     /// A reply that came while its agent was away with a question.
     early_reply: Option<Message>,
@@ -41,26 +39,9 @@ pub struct Flight {
     permit: Permit,
 }
 
-/// A call as its instance sees it, when a server says something that names no call.
-pub struct Seat {
-    request: Mutex<Arc<Request>>,
-    pub makes_task: bool,
-    pauses: AtomicUsize,
-    /// For a modern agent, which can be asked only in a result.
-    questions: Mutex<Vec<Question>>,
-}
-
-struct Seated {
-    seat: Arc<Seat>,
-    instance: Arc<Instance>,
-}
-
-/// Stops a call's timeout for as long as it lives.
-pub struct Pause(Weak<Seat>);
-
 pub enum Step {
     Reply(Message),
-    Question(Question),
+    Questions(Vec<Question>),
     Mishap(Mishap),
 }
 
@@ -102,7 +83,7 @@ impl Flight {
         }
         let (seated, admitted) = (Seated::take(&request, &route, instance), clock::now());
         let (replies, crossing, early_reply) = (None, None, None);
-        Ok(Self { replies, request, route, id: 0, crossing, early_reply, admitted, is_paused: false, seated, permit })
+        Ok(Self { replies, request, route, crossing, early_reply, admitted, is_paused: false, seated, permit })
     }
 
     pub fn link(&self) -> &Link {
@@ -115,6 +96,10 @@ impl Flight {
 
     pub fn seat(&self) -> &Arc<Seat> {
         &self.seated.seat
+    }
+
+    pub fn token(&self) -> u64 {
+        self.seat().token.load(Ordering::Relaxed)
     }
 
     pub fn server(&self) -> &Text {
@@ -156,7 +141,8 @@ impl Flight {
             if link.era() == Era::Modern && link.carries_headers() { self.headers() } else { HeaderMap::new() };
         let replies =
             link.call(upstream::Request { id, payload: edit.finish(), method: request.message.method(), headers });
-        (self.replies, self.id) = (Some(replies), id);
+        self.replies = Some(replies);
+        self.seat().token.store(id, Ordering::Relaxed);
         Ok(())
     }
 
@@ -180,7 +166,8 @@ impl Flight {
     pub async fn step(&mut self) -> Step {
         poll_fn(|context| match self.poll_reply(context) {
             Poll::Ready(reply) => Poll::Ready(reply.map_or_else(Step::Mishap, Step::Reply)),
-            Poll::Pending => self.seat().questions.lock().pop().map_or(Poll::Pending, |q| Step::Question(q).into()),
+            Poll::Pending if self.seat().held_questions() == 0 => Poll::Pending,
+            Poll::Pending => Poll::Ready(Step::Questions(self.seat().take_questions())),
         })
         .await
     }
@@ -217,7 +204,7 @@ impl Flight {
 
     /// From now on the call answers to this request.
     pub fn adopt(&mut self, retry: Arc<Request>) {
-        *self.seat().request.lock() = retry.clone();
+        self.seat().replace_request(retry.clone());
         self.request = retry;
     }
 
@@ -227,6 +214,10 @@ impl Flight {
         }
         while let Some(Poll::Ready(next)) = self.replies.as_mut().map(|replies| replies.poll_next(context)) {
             match next {
+                // Its revision has no way to answer, so it would wait for ever.
+                Ok(message) if message.kind() == Kind::Request && self.link().era() == Era::Modern => {
+                    return Poll::Ready(Err(self.broken("sent a request of its own, which its revision forbids")));
+                }
                 Ok(message) if !message.is_reply() => self.pass_on(message),
                 ending => {
                     self.replies = None;
@@ -238,7 +229,7 @@ impl Flight {
     }
 
     fn poll_interrupted(&mut self, context: &mut Context) -> Poll<Mishap> {
-        let is_paused = self.seat().pauses.load(Ordering::Relaxed) > 0;
+        let is_paused = self.seat().is_paused();
         if std::mem::replace(&mut self.is_paused, is_paused) != is_paused {
             self.permit.asking(is_paused);
         }
@@ -246,14 +237,18 @@ impl Flight {
     }
 
     fn pass_on(&mut self, message: Message) {
-        if message.method() != "notifications/progress" || message.integer(Field::ProgressToken) != Some(self.id) {
+        if message.method() != "notifications/progress" || message.integer(Field::ProgressToken) != Some(self.token()) {
             return notices::hear(self.request.hub(), self.instance(), self.link(), message, Some(self.seat()));
         }
         self.permit.progress();
         self.instance().count_notification(&self.request.hub().supervisor);
-        if let Some(token) = self.request.message.get(Field::MetaProgressToken) {
-            self.request.mailbox.offer(message.edit().set(Field::ProgressToken, token).finish());
-        }
+        self.seat().report_progress(&message);
+    }
+
+    /// Ends a call whose server has broken the protocol.
+    pub fn broken(&self, complaint: &str) -> Mishap {
+        self.instance().complain(&self.request.hub().supervisor, complaint);
+        Failure::new(code::INTERNAL_ERROR, format!("Server {} {complaint}.", self.server())).into()
     }
 
     pub fn settle(self, verdict: Verdict) {
@@ -284,75 +279,4 @@ fn check_marks(request: &Request, route: &Route) -> Result<(), Failure> {
     let (Some(sent), Some(tool)) = (&request.param_headers, &route.item) else { return Ok(()) };
     let arguments = request.message.get(Field::Arguments).unwrap_or_default();
     Ok(tool.marks.iter().try_for_each(|mark| mark.check(sent, arguments))?)
-}
-
-impl Seat {
-    pub fn request(&self) -> Arc<Request> {
-        self.request.lock().clone()
-    }
-
-    pub fn pause(self: &Arc<Self>) -> Pause {
-        self.pauses.fetch_add(1, Ordering::Relaxed);
-        self.request().mailbox.wake();
-        Pause(Arc::downgrade(self))
-    }
-
-    /// The question's pause wakes the call.
-    pub fn hold(&self, question: Question) {
-        self.questions.lock().push(question);
-    }
-
-    pub fn held_questions(&self) -> usize {
-        self.questions.lock().len()
-    }
-
-    pub fn take_questions(&self) -> Vec<Question> {
-        std::mem::take(&mut self.questions.lock())
-    }
-}
-
-impl Pause {
-    /// Whether its call is this one, or has ended.
-    pub fn ends_with(&self, seat: &Arc<Seat>) -> bool {
-        self.0.upgrade().is_none_or(|own| Arc::ptr_eq(&own, seat))
-    }
-}
-
-impl Drop for Pause {
-    fn drop(&mut self) {
-        if let Some(seat) = self.0.upgrade() {
-            seat.pauses.fetch_sub(1, Ordering::Relaxed);
-            seat.request().mailbox.wake();
-        }
-    }
-}
-
-impl Seated {
-    fn take(request: &Arc<Request>, route: &Route, instance: Arc<Instance>) -> Self {
-        let makes_task = request.message.get(Field::Task).is_some() || route.item.iter().any(|tool| tool.needs_task);
-        let (pauses, questions) = Default::default();
-        let seat = Arc::new(Seat { request: Mutex::new(request.clone()), makes_task, pauses, questions });
-        let mut state = instance.state.lock();
-        state.seats.push(seat.clone());
-        match &state.users {
-            Users::Nobody => state.users = Users::One(request.caller.clone()),
-            Users::One(caller) if *caller != request.caller => state.users = Users::Several,
-            _ => {}
-        }
-        drop(state);
-        Self { seat, instance }
-    }
-
-    fn leave(&self) {
-        self.instance.state.lock().seats.retain(|seat| !Arc::ptr_eq(seat, &self.seat));
-    }
-}
-
-impl Drop for Seated {
-    fn drop(&mut self) {
-        self.leave();
-        if self.seat.pauses.load(Ordering::Relaxed) > 0 {
-            self.seat.request().hub().questions.call_ended(&self.seat);
-        }
-    }
 }

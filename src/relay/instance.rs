@@ -11,8 +11,8 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, watch};
 
 use super::Job;
-use super::flight::Seat;
 use super::intake::Caller;
+use super::seat::Seat;
 use crate::clock;
 use crate::snapshot::{Event, EventKind, InstanceKey, Moment};
 use crate::supervisor::{Handle, Lease};

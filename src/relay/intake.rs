@@ -11,14 +11,11 @@ use super::agent::{Agent, Hello};
 use super::mailbox::Mailbox;
 use super::outcome::Failure;
 use super::peer::PeerKind;
-use crate::snapshot::{Reason, Refusal, Text};
+use crate::snapshot::Text;
 use crate::wire::era::translate::Client;
 use crate::wire::era::{self, LEGACY_VERSIONS, Level, MODERN_VERSION, Method, code, headers};
 use crate::wire::object::{Object, array, is_object};
 use crate::wire::{Era, Field, Kind, Message, Payload, json};
-
-/// Requests that one connected agent may have open.
-const MAX_REQUESTS: usize = 4096;
 
 pub struct Request {
     pub agent: Arc<Agent>,
@@ -57,20 +54,14 @@ impl Request {
         message: Message,
         headers: Option<&HeaderMap>,
     ) -> Result<Arc<Self>, (Payload, StatusCode)> {
-        let (hello, level, open) = {
-            let state = agent.state.lock();
-            (state.facts.hello.clone(), state.facts.level, state.requests.len())
-        };
+        let (hello, level) = agent.session();
         let era = era_of(agent, &message, hello.is_some());
         let (hello, level, checked) = match era {
             Era::Legacy => (hello, level, check_legacy(&message, headers)),
             Era::Modern => (None, message.get(Field::LogLevel).and_then(Level::parse), check_modern(&message, headers)),
         };
-        let refuse = |failure: Failure, method| failure.reply(message.id().unwrap_or_default(), era, method);
-        let method = checked.map_err(|failure| refuse(failure, Method::Unknown))?;
-        if open >= MAX_REQUESTS {
-            return Err(refuse(too_many(agent), method));
-        }
+        let id = message.id().unwrap_or_default();
+        let method = checked.map_err(|failure| failure.reply(id, era, Method::Unknown))?;
         let request = Arc::new(Self {
             agent_name: name_of(agent, &message, method),
             caller: caller_of(agent),
@@ -201,10 +192,4 @@ fn unsupported(requested: &str, supported: &[&str]) -> Failure {
     let supported = array(supported.iter().map(|version| json::quote(version)));
     let data = Object::new().with("supported", supported).with_text("requested", requested);
     Failure::new(code::UNSUPPORTED_VERSION, message).with_data(data).with_status(StatusCode::BAD_REQUEST)
-}
-
-fn too_many(agent: &Agent) -> Failure {
-    let server = agent.info.server.clone().unwrap_or_else(|| "mcpwarden".into());
-    let sentence = format!("This agent has {MAX_REQUESTS} requests open to {server}. Wait for some to end.");
-    Refusal::new(Reason::Busy, server, sentence).into()
 }

@@ -29,6 +29,9 @@ pub const FILTER: &str = "notifications";
 pub const RESOURCES: &str = "resourceSubscriptions";
 const TASKS: &str = "taskIds";
 
+/// The part of a filter beyond the core that a server agreed to.
+type Grant = (InstanceKey, Vec<u8>);
+
 pub async fn set_level(request: Arc<Request>) -> Outcome {
     let level = Level::of(&request.message).ok_or_else(|| Failure::invalid("The log level is unknown."))?;
     request.agent.state.lock().facts.level = Some(level);
@@ -149,8 +152,8 @@ async fn wanted_resources(agent: &Arc<Agent>, filter: &[u8]) -> Result<Vec<Inter
     Ok(interests)
 }
 
-/// The filter that is in force. `granted` is what servers agreed to of the rest, each with its name.
-fn acknowledged(watcher: &Watcher, granted: &[(InstanceKey, Vec<u8>)]) -> Vec<u8> {
+/// The filter that is in force.
+fn acknowledged(watcher: &Watcher, granted: &[Grant]) -> Vec<u8> {
     let mut filter = Object::new();
     let mut task_ids = Vec::new();
     for (key, own) in granted {
@@ -172,7 +175,7 @@ async fn follow_extensions(
     request: &Request,
     filter: &[u8],
     watcher: &mut Watcher,
-) -> Result<(Vec<(InstanceKey, Vec<u8>)>, Vec<oneshot::Sender<()>>), Failure> {
+) -> Result<(Vec<Grant>, Vec<oneshot::Sender<()>>), Failure> {
     if at(filter, &[TASKS]).is_some() && !capabilities::has_tasks_extension(request.client().capabilities) {
         let needed = String::from_utf8_lossy(&capabilities::with_tasks_extension(b"{}")).into_owned();
         return Err(Failure::lacking(request.agent.info.server.as_deref().unwrap_or("mcpwarden"), &needed));

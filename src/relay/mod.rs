@@ -23,6 +23,7 @@ mod peer;
 mod questions;
 mod route;
 mod scope;
+mod seat;
 mod tasks;
 mod upkeep;
 mod watchers;

@@ -1,11 +1,12 @@
 //! Takes what a server says of its own accord to the agent that it belongs to, and to no other.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use super::agent::Agent;
-use super::flight::Seat;
 use super::instance::{Instance, Users};
 use super::intake::Caller;
+use super::seat::Seat;
 use super::{Hub, questions, tasks, upkeep};
 use crate::upstream::Link;
 use crate::wire::era::{Level, ListKind};
@@ -36,7 +37,7 @@ pub fn hear(hub: &Arc<Hub>, instance: &Arc<Instance>, link: &Link, message: Mess
     let (method, params) = (message.method(), message.get(Field::Params).unwrap_or_default());
     match method {
         "notifications/resources/updated" => hub.watchers.resource_updated(key, &message),
-        "notifications/progress" => hub.tasks.progress(hub, key, &message),
+        "notifications/progress" => late_progress(hub, instance, &message),
         "notifications/tasks/status" => hub.tasks.status(hub, key, &message),
         "notifications/cancelled" if link.era() == Era::Modern => upkeep::cancelled(instance, &message),
         "notifications/cancelled" => {
@@ -51,6 +52,17 @@ pub fn hear(hub: &Arc<Hub>, instance: &Arc<Instance>, link: &Link, message: Mess
         }
         _ if message.get(Field::SubscriptionId).is_some() => {}
         _ => deliver(hub, instance, &message, origin(hub, instance, link, &message, carrier)),
+    }
+}
+
+/// A legacy task's progress token outlives the reply that made the task.
+fn late_progress(hub: &Hub, instance: &Instance, progress: &Message) {
+    let token = progress.integer(Field::ProgressToken);
+    let is_its = |seat: &&Arc<Seat>| seat.makes_task && Some(seat.token.load(Ordering::Relaxed)) == token;
+    let seat = instance.state.lock().seats.iter().find(is_its).cloned();
+    match seat {
+        Some(seat) => seat.report_progress(progress),
+        None => hub.tasks.progress(hub, &instance.key, progress),
     }
 }
 
@@ -106,7 +118,7 @@ fn deliver(hub: &Hub, instance: &Instance, message: &Message, origin: Origin) {
         (Origin::Idle, Users::One(Caller::Connected(number))) if is_log => {
             hub.watchers.session(number).iter().for_each(tell)
         }
-        (Origin::Idle, users) if !is_log || users == Users::Nobody => {
+        (Origin::Idle, users) if !is_log || users == Users::Nobody || hub.is_private(&instance.key) => {
             hub.watchers.sessions_of(&instance.key).iter().for_each(tell);
         }
         (Origin::Idle | Origin::Unclear, _) => {}

@@ -14,7 +14,7 @@ use tokio::task::JoinHandle;
 
 use super::agent::Agent;
 use super::flight::Flight;
-use super::intake::{Caller, Request};
+use super::intake::{Caller, Request, fingerprint};
 use super::outcome::{Answer, Failure, Outcome};
 use super::questions::{self, Question};
 use super::{Hub, call};
@@ -23,10 +23,9 @@ use crate::wire::object::{Object, at, is_object};
 use crate::wire::{Era, Field};
 
 const STATE_PREFIX: &str = "mcpwarden.";
-/// The share of a call's remaining time after which it is given up, so that a person's silence is never the server's timeout.
-const PATIENCE: f64 = 0.95;
+/// Past this a call that asks fails.
+const MAX_PARKED: usize = 4096;
 
-/// Each holds a permit or has just lost one, so `max_in_flight` bounds them.
 #[derive(Default)]
 pub struct Lot(Mutex<HashMap<String, Parked>>);
 
@@ -49,6 +48,11 @@ pub fn unknown_state() -> Failure {
 }
 
 pub fn park(flight: Flight, mut questions: Vec<Question>) -> Outcome {
+    if flight.request.hub().parked.0.lock().len() >= MAX_PARKED {
+        let message =
+            format!("Server {} has a question, but {MAX_PARKED} others still wait for answers.", flight.server());
+        return Err(Failure::new(code::INTERNAL_ERROR, message));
+    }
     questions.extend(flight.seat().take_questions());
     let asked: Object = questions.iter().map(|question| (key_of(question), question.input())).collect();
     let (request, state) = (flight.request.clone(), mint()?);
@@ -92,7 +96,7 @@ async fn keep(
     questions: Vec<Question>,
     mut claimed: oneshot::Receiver<()>,
 ) -> Option<Kept> {
-    let limit = flight.time_left().mul_f64(PATIENCE);
+    let limit = flight.time_left();
     let wait = async move {
         let mishap = tokio::select! {
             biased;
@@ -138,7 +142,7 @@ fn is_same_call(first: &Request, retry: &Request) -> bool {
 
 /// The same for as long as the question stays open.
 fn key_of(question: &Question) -> String {
-    format!("q{:x}", super::intake::fingerprint(question.message.id()))
+    format!("q{:x}", fingerprint(question.message.id()))
 }
 
 fn mint() -> Result<String, Failure> {

@@ -16,7 +16,7 @@ use super::mailbox::Mailbox;
 use super::watchers::SavedWatcher;
 use super::{Hub, dispatch};
 use crate::snapshot::Text;
-use crate::wire::era::{self, BATCHING_VERSION};
+use crate::wire::era::{self, BATCHING_VERSION, LATEST_LEGACY_VERSION};
 use crate::wire::{Kind, Message, Payload};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -119,8 +119,9 @@ impl Peer {
         self.version() == Some(BATCHING_VERSION)
     }
 
-    pub fn is_busy(&self) -> bool {
-        !self.agent().state.lock().requests.is_empty()
+    /// Clients of earlier revisions fail on an event that has no data.
+    pub fn takes_priming_events(&self) -> bool {
+        self.version() == Some(LATEST_LEGACY_VERSION)
     }
 
     fn agent(&self) -> &Arc<Agent> {

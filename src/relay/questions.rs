@@ -8,18 +8,19 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::agent::{Agent, is_same_id};
-use super::flight::{Flight, Pause, Seat};
+use super::flight::Flight;
 use super::instance::Instance;
 use super::intake::{Request, fingerprint};
 use super::mailbox::Outlet;
 use super::notices::Origin;
 use super::outcome::Failure;
+use super::seat::{Pause, Seat};
 use super::{Hub, tasks};
 use crate::snapshot::{InstanceKey, Text};
 use crate::upstream::Link;
 use crate::wire::era::{capabilities, code, translate};
 use crate::wire::object::{Object, at, text_at};
-use crate::wire::{Era, Field, Message, json};
+use crate::wire::{Era, Field, Message, Payload, json};
 
 /// Unanswered questions for one legacy agent, or one call of a modern one. The server gets an error for more.
 const MAX_QUESTIONS: usize = 256;
@@ -204,7 +205,7 @@ impl Questions {
         self.send(id, Pending { outlet, asker: Asker::Server(question) }, edit.finish());
     }
 
-    fn send(&self, id: u64, new: Pending, payload: crate::wire::Payload) {
+    fn send(&self, id: u64, new: Pending, payload: Payload) {
         let (agent, mut pending) = (new.outlet.agent().number, self.pending.lock());
         if pending.values().filter(|old| old.outlet.agent().number == agent).count() < MAX_QUESTIONS {
             new.outlet.with(|mailbox| mailbox.put(payload));

@@ -179,7 +179,7 @@ impl Tasks {
             number: request.hub().number(),
             owner: is_legacy.then_some(request.agent.number),
             held_until: clock::now() + limit,
-            progress: token.map(|token| (flight.id, String::from_utf8_lossy(token).into())),
+            progress: token.map(|token| (flight.token(), String::from_utf8_lossy(token).into())),
         };
         let task = Task { facts, lease: Some(flight.lease(limit)) };
         let _replaced = self.0.lock().insert((flight.instance().key.clone(), id.into()), task);
@@ -221,7 +221,6 @@ impl Tasks {
         }
     }
 
-    /// A legacy task's progress token outlives the reply that made the task.
     pub fn progress(&self, hub: &Hub, key: &InstanceKey, notice: &Message) {
         let theirs = notice.integer::<u64>(Field::ProgressToken);
         let is_its = |(own, task): &(&TaskKey, &Task)| {

@@ -20,7 +20,8 @@ fn literal(agent: &mut Agent<Http>, result: &str) -> Reply {
 fn each_feature_comes_back_in_the_agents_own_era() {
     in_every_pairing("", |warden, db, era, server| {
         let mut agent = warden.agent("/mcp/db", era);
-        let completion = json!({"ref": {"type": "ref/prompt", "name": "greet"}, "argument": {"name": "a", "value": ""}});
+        let completion =
+            json!({"ref": {"type": "ref/prompt", "name": "greet"}, "argument": {"name": "a", "value": ""}});
         for (method, params, member, is_cacheable) in [
             ("tools/list", json!({}), "tools", true),
             ("prompts/list", json!({}), "prompts", true),
@@ -68,7 +69,8 @@ fn what_one_era_forbids_is_put_in_its_terms() {
     assert_eq!(modern.call("error", json!({"code": -32042})).code(), Some(-32603));
     assert_eq!(warden.agent("/mcp/old", Legacy).call("error", json!({"code": -32002})).code(), Some(-32002));
 
-    for (era, content, schema) in [(Legacy, json!({"result": [1]}), Value::Null), (Modern, json!([1]), json!("array"))] {
+    for (era, content, schema) in [(Legacy, json!({"result": [1]}), Value::Null), (Modern, json!([1]), json!("array"))]
+    {
         let mut agent = warden.agent("/mcp/new", era);
         let reply = literal(&mut agent, r#"{"resultType":"complete","content":[],"structuredContent":[1]}"#);
         assert_eq!(reply.result()["structuredContent"], content);
@@ -85,7 +87,8 @@ fn a_modern_request_that_breaks_a_rule_gets_the_named_error_and_status() {
     let with = |header, value| Agent::new(Http::new(lab.port, "/mcp/db").with(header, value), Modern);
     let verdict = |reply: Reply| (reply.status, reply.code().unwrap());
 
-    for (header, value) in [("mcp-name", "other"), ("mcp-method", "tools/list"), ("mcp-protocol-version", "2025-11-25")] {
+    for (header, value) in [("mcp-name", "other"), ("mcp-method", "tools/list"), ("mcp-protocol-version", "2025-11-25")]
+    {
         assert_eq!(verdict(with(header, value).call("echo", json!({}))), (400, -32020), "{header}");
     }
     let mut agent = warden.agent("/mcp/db", Modern);

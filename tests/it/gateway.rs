@@ -180,3 +180,26 @@ fn a_port_that_is_taken_at_a_reload_is_reported_survives_an_upgrade_and_is_tried
     drop(squatter);
     eventually("it listens", || Connection::open(moved.port).is_ok());
 }
+
+#[test]
+fn a_sessions_call_is_resumed_after_the_last_event_that_arrived() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&db.entry(""));
+    let mut agent = warden.agent("/mcp/db", Legacy);
+    let params = json!({"name": "wait", "arguments": {"gate": "open", "text": "kept"}, "_meta": {"progressToken": 1}});
+    let call = agent.compose("tools/call", params).to_string();
+    let (_, mut stream) = agent.transport.aside("POST", &call).unwrap();
+    assert!(stream.event().unwrap().unwrap().contains("progress"));
+    let resume = |http: &Http, event: &str| http.fork().with("last-event-id", event).aside("GET", "").unwrap();
+    let event = std::mem::take(&mut stream.last_event_id);
+    drop(stream);
+
+    lab.write("open", "");
+    assert_eq!(resume(&warden.agent("/mcp/db", Legacy).transport, &event).0.status, 400);
+    let (_, mut rest) = resume(&agent.transport, &event);
+    assert!(rest.event().unwrap().unwrap().contains(r#""result""#));
+    assert_eq!(rest.event().unwrap(), None);
+    assert_eq!(resume(&agent.transport, &rest.last_event_id).0.status, 204);
+    assert_eq!(db.calls().len(), 1);
+}

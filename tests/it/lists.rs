@@ -22,7 +22,8 @@ fn fleet_names_are_valid_distinct_stable_and_reach_the_right_tool() {
     let mut agent = warden.agent("/mcp", Legacy);
     let names = wait_for("both are listed", || Some(agent.tools()).filter(|names| names.len() == 6));
 
-    let is_valid = |name: &String| name.len() <= 48 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let is_valid =
+        |name: &String| name.len() <= 48 && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     assert!(names.iter().all(is_valid), "{names:?}");
     let reached: Vec<_> = names.iter().map(|name| agent.call(name, json!({})).text().to_owned()).collect();
     assert_eq!(reached, [&own[..], &["c"]].concat());
@@ -39,7 +40,8 @@ fn a_denied_tool_is_neither_listed_nor_callable() {
         eventually("it is listed", || has(&mut agent, &format!("{prefix}echo")));
         assert!(!has(&mut agent, &format!("{prefix}crash")));
         assert_eq!(agent.call(&format!("{prefix}crash"), json!({})).code(), Some(-32602));
-        let escaped = format!(r#"{{"jsonrpc":"2.0","id":9,"method":"tools\/call","params":{{"name":"{prefix}\u0063rash"}}}}"#);
+        let escaped =
+            format!(r#"{{"jsonrpc":"2.0","id":9,"method":"tools\/call","params":{{"name":"{prefix}\u0063rash"}}}}"#);
         assert_eq!(agent.send(&escaped).code(), Some(-32602));
     }
     assert_eq!(warden.agent("/mcp", Modern).call("nobody__echo", json!({})).code(), Some(-32602));
@@ -62,15 +64,20 @@ fn prompts_resources_and_completions_find_their_server_in_the_fleet() {
     for era in ERAS {
         let mut agent = warden.agent("/mcp", era);
         let listed = agent.request("resources/list", json!({})).result()["resources"].clone();
-        let mut reader = |uri: &Value| agent.request("resources/read", json!({"uri": uri})).result()["contents"][0].clone();
+        let mut reader =
+            |uri: &Value| agent.request("resources/read", json!({"uri": uri})).result()["contents"][0].clone();
         assert_eq!(reader(&listed[0]["uri"]), json!({"uri": "file:///same", "text": "a"}));
         assert_eq!(reader(&listed[1]["uri"]), json!({"uri": "file:///same", "text": "b"}));
-        assert_eq!([reader(&json!("db://x"))["text"].clone(), reader(&json!("db://tables/x"))["text"].clone()], ["a", "b"]);
+        assert_eq!(
+            [reader(&json!("db://x"))["text"].clone(), reader(&json!("db://tables/x"))["text"].clone()],
+            ["a", "b"]
+        );
         let missing = agent.request("resources/read", json!({"uri": "other://x"}));
         assert_eq!(missing.code(), Some(if era == Legacy { -32002 } else { -32602 }));
 
         assert!(agent.request("prompts/get", json!({"name": "b__greet"})).ok());
-        let completed = agent.request("completion/complete", json!({"ref": {"type": "ref/prompt", "name": "b__greet"}}));
+        let completed =
+            agent.request("completion/complete", json!({"ref": {"type": "ref/prompt", "name": "b__greet"}}));
         assert_eq!(completed.result()["completion"]["values"], json!(["b"]));
     }
     assert_eq!(b.expect("completion/complete", 2)["message"]["params"]["ref"]["name"], "greet");
@@ -132,7 +139,9 @@ fn an_endless_listing_is_cut_and_its_server_still_serves() {
     let warden = lab.serve(&db.entry(""));
     let mut agent = warden.agent("/mcp/db", Legacy);
     assert!(has(&mut agent, "echo") && agent.echo("hi") == "hi");
-    assert!(warden.expect_event(json!({"kind": "protocol_error"}))["message"].as_str().unwrap().contains("does not end"));
+    assert!(
+        warden.expect_event(json!({"kind": "protocol_error"}))["message"].as_str().unwrap().contains("does not end")
+    );
 }
 
 #[test]
@@ -161,7 +170,8 @@ fn a_private_list_is_not_served_under_a_new_credential() {
     let private = json!({"tools/list": {"tools": tools_named(&["secret"]), "ttlMs": 600_000, "cacheScope": "private"}});
     db.set_faults(json!({"authorization": "first-token", "results": private}));
     let (_server, token) = (db.launch(), lab.write("token", "first-token"));
-    let warden = lab.serve(&db.remote_entry("/mcp", &format!("headers.Authorization = \"${{file:{}}}\"", token.display())));
+    let warden =
+        lab.serve(&db.remote_entry("/mcp", &format!("headers.Authorization = \"${{file:{}}}\"", token.display())));
     let mut agent = warden.agent("/mcp", Modern);
     eventually("it is listed", || has(&mut agent, "db__secret"));
 

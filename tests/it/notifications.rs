@@ -105,8 +105,12 @@ fn each_agent_gets_logs_at_its_own_level() {
             }
             assert_eq!(agent.request("tools/call", params).before.len(), heard, "{level}");
         }
-        let per_request = db.calls().pop().unwrap()["message"]["params"]["_meta"]["io.modelcontextprotocol/logLevel"].take();
-        assert_eq!((per_request == "warning", db.seen("logging/setLevel").is_empty()), (server == Modern, server == Modern));
+        let per_request =
+            db.calls().pop().unwrap()["message"]["params"]["_meta"]["io.modelcontextprotocol/logLevel"].take();
+        assert_eq!(
+            (per_request == "warning", db.seen("logging/setLevel").is_empty()),
+            (server == Modern, server == Modern)
+        );
     });
 }
 
@@ -131,4 +135,47 @@ fn a_flood_of_notifications_leaves_an_event_and_spares_the_call() {
     flood["arguments"]["count"] = 20_000.into();
     assert!(warden.agent("/mcp/db", Legacy).request("tools/call", flood).ok());
     assert!(warden.expect_event(json!({"kind": "protocol_error"}))["message"].as_str().unwrap().contains("burst"));
+}
+
+#[test]
+fn a_reply_that_nobody_asked_for_reaches_nobody_and_leaves_an_event() {
+    let lab = Lab::new();
+    let warden = lab.serve(&lab.mock("db", Legacy).entry(""));
+    let line = json!({"jsonrpc": "2.0", "id": 987_654, "result": {}}).to_string();
+    assert_eq!(warden.connect(&["db"], Legacy).call("emit", json!({"line": line, "text": "own"})).text(), "own");
+    warden.expect_event(json!({"server": "db", "kind": "protocol_error"}));
+}
+
+#[test]
+fn a_stream_that_ends_with_no_reply_costs_one_call_and_leaves_an_event() {
+    for era in ERAS {
+        let lab = Lab::new();
+        let db = lab.network_mock("db", era);
+        db.set_faults(json!({"cut_stream": ["prompts/get"]}));
+        let _server = db.launch();
+        let warden = lab.serve(&db.remote_entry("/mcp", ""));
+        let mut agent = warden.agent("/mcp/db", era);
+        let cut = agent.request("prompts/get", json!({"name": "greet"}));
+        assert!(fits(cut.refusal(), &json!({"reason": "connection_lost", "delivered": true})), "{cut:?}");
+        assert_eq!((agent.echo("next").as_str(), db.seen("prompts/get").len()), ("next", 1));
+        eventually("an event tells of it", || {
+            json!(warden.events(json!({"server": "db"}))).to_string().contains("repl")
+        });
+    }
+}
+
+#[test]
+fn a_subscription_to_what_we_do_not_know_goes_to_a_modern_server_as_it_is() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Modern);
+    db.set_faults(
+        json!({"results": {"server/discover": {"supportedVersions": ["2026-07-28"], "capabilities": {"tools": {}}}}}),
+    );
+    let warden = lab.serve(&db.entry(""));
+    let mut agent = warden.agent("/mcp/db", Modern);
+    let filter = json!({"acme/weather": ["rain"]});
+    let id = agent.begin("subscriptions/listen", json!({"notifications": filter}));
+    assert_eq!(agent.hear()["params"]["notifications"], filter);
+    announce(&warden, "acme/rain", json!({"mm": 3}), 1);
+    assert_eq!(agent.hear()["params"], json!({"mm": 3, "_meta": {SUBSCRIPTION: id}}));
 }

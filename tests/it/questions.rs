@@ -24,7 +24,8 @@ fn asked<T: Transport>(agent: &mut Agent<T>) -> impl FnOnce(&mut Agent<T>) -> Re
 }
 
 fn retry(result: &Value, answer: &Value) -> Value {
-    let responses: Value = result["inputRequests"].as_object().unwrap().keys().map(|key| (key, answer.clone())).collect();
+    let responses: Value =
+        result["inputRequests"].as_object().unwrap().keys().map(|key| (key, answer.clone())).collect();
     json!({"name": "ask", "arguments": {}, "inputResponses": responses, "requestState": result["requestState"]})
 }
 
@@ -158,4 +159,22 @@ fn a_server_that_asks_for_retries_for_ever_is_paced() {
     assert_eq!(warden.agent("/mcp/db", Legacy).call("echo", json!({})).refusal()["reason"], "timeout");
     assert!((2..12).contains(&db.calls().len()), "{}", db.calls().len());
     assert_eq!(db.calls()[1]["message"]["params"]["requestState"], "again");
+}
+
+#[test]
+fn a_legacy_demand_for_a_visit_is_input_required_to_a_modern_agent() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&db.entry(""));
+    let visit = json!({"mode": "url", "url": "https://example.invalid", "message": "Log in"});
+    let arguments = json!({"code": -32042, "data": {"elicitations": [visit]}});
+    let mut agent = warden.agent("/mcp/db", Modern);
+    assert_eq!(agent.call("error", arguments.clone()).code(), Some(-32021));
+
+    agent.capabilities = json!({"elicitation": {"url": {}}});
+    let asked = agent.request("tools/call", json!({"name": "error", "arguments": arguments}));
+    assert_eq!(asked.result()["inputRequests"]["visit0"]["params"], visit);
+    agent.answer = json!({"action": "decline"});
+    assert_eq!(agent.call("error", arguments).code(), Some(-32602));
+    assert_eq!(db.calls().len(), 3);
 }

@@ -103,3 +103,43 @@ fn across_eras_a_task_is_a_plain_call_and_cancelling_that_cancels_the_task() {
         assert_eq!(agent.call("slow", json!({})).text(), "done");
     }
 }
+
+#[test]
+fn a_legacy_tasks_progress_and_status_go_on_reaching_its_own_session() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    db.set_faults(tasked(Legacy, "working"));
+    let warden = lab.serve(&db.entry(""));
+    let (mut owner, mut other) = (warden.connect(&["db"], Legacy), warden.connect(&["db"], Legacy));
+    assert!(owner.request("tools/call", json!({"name": "slow", "task": {}, "_meta": {"progressToken": "mine"}})).ok());
+    let token = db.calls()[0]["message"]["params"]["_meta"]["progressToken"].clone();
+    db.set_faults(json!({}));
+    for (method, sent, heard) in [
+        ("notifications/progress", json!({"progressToken": token}), json!({"progressToken": "mine"})),
+        ("notifications/tasks/status", json!({"taskId": "t1"}), json!({"taskId": "t1"})),
+    ] {
+        assert!(other.call("announce", json!({"method": method, "params": sent})).before.is_empty());
+        assert_eq!(owner.hear()["params"], heard);
+    }
+}
+
+#[test]
+fn a_modern_tasks_question_is_put_once_to_a_legacy_agent() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Modern);
+    let mut asking = tasked(Modern, "input_required");
+    asking["results"]["tasks/get"]["inputRequests"] = json!({"name": {"method": "elicitation/create", "params": {}}});
+    asking["results"]["tasks/update"] = json!({});
+    db.set_faults(asking);
+    let warden = lab.serve(&db.entry(""));
+    let mut agent = warden.connect(&["db"], Legacy);
+    let reply = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            db.expect("tasks/get", 3);
+            db.set_faults(tasked(Modern, "completed"));
+        });
+        agent.call("slow", json!({}))
+    });
+    assert_eq!((reply.text(), reply.before.len()), ("done", 1));
+    assert_eq!(db.seen("tasks/update")[0]["message"]["params"]["inputResponses"], json!({"name": agent.answer}));
+}

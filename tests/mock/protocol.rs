@@ -21,6 +21,8 @@ pub enum Answer {
     /// A result's exact text.
     Literal(String),
     Error(i64, String),
+    /// A whole error object.
+    Failure(Value),
     Never,
 }
 
@@ -93,6 +95,7 @@ impl Server {
             }
             Answer::Literal(result) => format!(r#""result":{result}"#),
             Answer::Error(code, message) => format!(r#""error":{}"#, json!({"code": code, "message": message})),
+            Answer::Failure(error) => format!(r#""error":{error}"#),
             Answer::Never => {
                 out.closed().await;
                 return self.options.journal("abandoned", json!({"id": id}));

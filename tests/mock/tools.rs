@@ -17,7 +17,7 @@ const TOOLS: [(&str, &str); 14] = [
     ("wait", "Returns `text` once the file `gate` exists in its folder. Reports progress first."),
     ("hang", "Never answers."),
     ("fail", "Returns a result with isError."),
-    ("error", "Returns the JSON-RPC error `code`."),
+    ("error", "Returns the JSON-RPC error `code`, with `data`."),
     ("crash", "Exits with status 3."),
     ("big", "Returns `bytes` of text."),
     ("literal", "Returns the text `json` as its result."),
@@ -68,6 +68,9 @@ pub async fn call(server: &Server, params: &Value, out: &Out) -> Answer {
         }
         "hang" => return Answer::Never,
         "fail" => return Answer::Result(json!({"isError": true, "content": [{"type": "text", "text": "it failed"}]})),
+        "error" if arguments["data"].is_object() => {
+            return Answer::Failure(json!({"code": arguments["code"], "message": "no", "data": arguments["data"]}));
+        }
         "error" => return Answer::Error(arguments["code"].as_i64().unwrap_or(-32603), "it went wrong".into()),
         "crash" => crash(),
         "big" => return big(server, number("bytes", 0) as usize),

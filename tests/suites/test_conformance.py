@@ -25,8 +25,16 @@ FIXTURE = f"mcp-{SDK_VERSION}/examples/servers/everything-server/mcp_everything_
 # By the agent's revision, "scenario/check" patterns that a server of the other era cannot pass.
 # docs/protocol.md gives the reason for each.
 UNTRANSLATABLE: dict[str, list[str]] = {
-    LEGACY: [],
-    MODERN: [],
+    LEGACY: ["tools-call-elicitation/*", "tools-call-sampling/*", "elicitation-sep1034-*", "elicitation-sep1330-*"],
+    MODERN: [
+        "input-required-result-*",
+        "server-stateless/*-server-rejects-undeclared-capability",
+        "server-stateless/*-missing-capability-http-400",
+        "server-stateless/*-list-changed-on-subscription",
+        # Only with the Rust SDK's fixture.
+        "server-stateless/*-no-independent-requests-on-stream",
+        "tasks-*",
+    ],
 }
 
 # Passes and failures, by "scenario/check". A check can run several times in one scenario.

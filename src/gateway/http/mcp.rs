@@ -19,6 +19,7 @@ use crate::gateway::problem::Problem;
 use crate::relay::{self, Outgoing, Peer, PeerKind};
 
 pub static SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
+static LAST_EVENT: HeaderName = HeaderName::from_static("last-event-id");
 
 pub async fn post(
     client: &Client,
@@ -39,6 +40,7 @@ pub async fn post(
         Some(id) => {
             let purpose = Purpose::Calls(submission.calls());
             let (peer, using) = client.shared.sessions.enter(id, server, purpose).map_err(answering)?;
+            let using = using.resumable(peer.takes_priming_events());
             (peer, Some(using))
         }
         None => (stateless_peer(client, server, uri).map_err(answering)?, None),
@@ -57,6 +59,10 @@ pub fn listen(client: &Client, server: Option<&str>, headers: &HeaderMap) -> Res
         client.shared.sessions.enter(session_id(headers).unwrap_or_default(), server, Purpose::Stream)?;
     if client.status.phase() != Phase::Answering || !takes_events(headers) {
         return Err(Problem::new(StatusCode::NOT_ACCEPTABLE, "GET takes no body, and gives only text/event-stream"));
+    }
+    if let Some(event_id) = headers.get(&LAST_EVENT) {
+        let rest = Events::after(event_id.as_bytes(), &using)?;
+        return Ok(rest.map_or_else(|| response::empty(StatusCode::NO_CONTENT), response::events));
     }
     client.status.enter(Phase::Listening);
     Ok(response::events(Events::of_session(peer.notifications(), client.shared.clone(), using)))

@@ -8,6 +8,7 @@ mod response;
 mod routes;
 mod sessions;
 mod stream;
+mod tape;
 
 use std::convert::Infallible;
 use std::future::poll_fn;

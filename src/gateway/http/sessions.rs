@@ -1,12 +1,13 @@
 //! The sessions of legacy agents over HTTP.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
 use http::{HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::tape::Tape;
 use crate::clock;
 use crate::gateway::limits;
 use crate::gateway::problem::Problem;
@@ -28,6 +29,8 @@ struct Usage {
     calls: usize,
     streams: usize,
     last: Moment,
+    /// Of its calls' streams that can be resumed.
+    tapes: Vec<Weak<Tape>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,9 +52,27 @@ pub struct Use {
     usage: Arc<Mutex<Usage>>,
     calls: usize,
     streams: usize,
+    is_resumable: bool,
 }
 
 impl Use {
+    pub fn resumable(mut self, is_resumable: bool) -> Self {
+        self.is_resumable = is_resumable;
+        self
+    }
+
+    pub fn new_tape(&self) -> Arc<Tape> {
+        let tape = Arc::new(Tape::new(self.is_resumable.then(|| fastrand::u64(..))));
+        let tapes = &mut self.usage.lock().tapes;
+        tapes.retain(|tape| tape.strong_count() > 0);
+        tapes.extend(tape.name.map(|_| Arc::downgrade(&tape)));
+        tape
+    }
+
+    pub fn tape(&self, name: u64) -> Option<Arc<Tape>> {
+        self.usage.lock().tapes.iter().filter_map(Weak::upgrade).find(|tape| tape.name == Some(name))
+    }
+
     pub fn other_calls(&self) -> usize {
         self.usage.lock().calls - self.calls
     }
@@ -60,7 +81,9 @@ impl Use {
 impl Drop for Use {
     fn drop(&mut self) {
         let mut usage = self.usage.lock();
-        *usage = Usage { calls: usage.calls - self.calls, streams: usage.streams - self.streams, last: clock::now() };
+        usage.calls -= self.calls;
+        usage.streams -= self.streams;
+        usage.last = clock::now();
     }
 }
 
@@ -113,7 +136,7 @@ impl<P: Clone> Sessions<P> {
         let mut usage = session.usage.lock();
         usage.calls += calls;
         usage.streams += streams;
-        Ok((session.peer.clone(), Use { usage: session.usage.clone(), calls, streams }))
+        Ok((session.peer.clone(), Use { usage: session.usage.clone(), calls, streams, is_resumable: false }))
     }
 
     pub fn end(&self, id: &[u8], server: Option<&str>) -> Result<(), Problem> {

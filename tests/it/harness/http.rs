@@ -11,6 +11,7 @@ pub struct Connection {
     port: u16,
     /// What has been read of the current event stream, and not yet handed out.
     events: Vec<u8>,
+    pub last_event_id: String,
 }
 
 #[derive(Debug)]
@@ -34,7 +35,7 @@ impl Connection {
         stream.set_read_timeout(Some(PATIENCE))?;
         stream.set_write_timeout(Some(PATIENCE))?;
         stream.set_nodelay(true)?;
-        Ok(Self { stream: BufReader::new(stream), port, events: Vec::new() })
+        Ok(Self { stream: BufReader::new(stream), port, events: Vec::new(), last_event_id: String::new() })
     }
 
     /// One request on a connection of its own.
@@ -78,6 +79,9 @@ impl Connection {
             while let Some(end) = memchr::memmem::find(&self.events, b"\n\n") {
                 let rest = self.events.split_off(end + 2);
                 let event = String::from_utf8(std::mem::replace(&mut self.events, rest)).unwrap();
+                if let Some(id) = event.lines().find_map(|line| line.strip_prefix("id: ")) {
+                    self.last_event_id = id.into();
+                }
                 let data: Vec<_> = event.lines().filter_map(|line| line.strip_prefix("data:")).map(str::trim).collect();
                 if data.iter().any(|line| !line.is_empty()) {
                     return Ok(Some(data.join("\n")));
