@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalogs, Entry, List, Listing};
-use crate::snapshot::InstanceKey;
+use crate::snapshot::{InstanceKey, Text};
 use crate::wire::Handshake;
 
 const VERSION: u32 = 1;
@@ -13,16 +13,20 @@ const VERSION: u32 = 1;
 #[derive(Serialize, Deserialize)]
 struct Stored {
     version: u32,
+    /// A digest of the launch settings, without which the catalog does not hold.
+    launch: u32,
     handshake: Arc<Handshake>,
     lists: Vec<Listing>,
 }
 
 impl Catalogs {
     /// One that cannot be read is only a catalog not yet seen.
-    pub fn load(&self, stored: Vec<(String, Vec<u8>)>) {
+    pub fn load(&self, stored: Vec<(String, Vec<u8>)>, launch_of: impl Fn(&str) -> Option<u32>) {
         for (server, bytes) in stored {
-            let readable = serde_json::from_slice::<Stored>(&bytes).ok().filter(|stored| stored.version == VERSION);
-            let Some(Stored { handshake, lists, .. }) = readable else { continue };
+            let holds = |stored: &Stored| stored.version == VERSION && Some(stored.launch) == launch_of(&server);
+            let Some(Stored { handshake, lists, .. }) = serde_json::from_slice(&bytes).ok().filter(holds) else {
+                continue;
+            };
             let mut entry = Entry::new(handshake);
             for listing in lists {
                 let slot = &mut entry.slots[listing.kind as usize];
@@ -32,17 +36,21 @@ impl Catalogs {
         }
     }
 
-    /// What to store under each key, or `None` to delete it. A private list is not kept: its credential may change meanwhile.
-    pub fn take_changes(&self) -> Vec<(String, Option<Vec<u8>>)> {
+    /// What to store under each key, or `None` to delete it.
+    pub fn take_changes(&self, launch_of: impl Fn(&str) -> Option<u32>) -> Vec<(String, Option<Vec<u8>>)> {
         let mut state = self.state.lock();
-        let encode = |entry: &Entry| {
-            let lists = entry.slots.iter().filter_map(|slot| slot.list.as_ref()).filter(|list| !list.terms.private);
-            let lists = lists.map(|list| list.listing()).collect();
-            serde_json::to_vec(&Stored { version: VERSION, handshake: entry.handshake.clone(), lists }).ok()
-        };
-        let servers = std::mem::take(&mut state.unsaved).into_iter();
-        servers
-            .map(|server| (server.to_string(), state.entries.get(&InstanceKey::shared(server)).and_then(encode)))
-            .collect()
+        let servers = std::mem::take(&mut state.unsaved);
+        let encode =
+            |server: &Text| state.entries.get(&InstanceKey::shared(server.clone()))?.encode(launch_of(server)?);
+        servers.iter().map(|server| (server.to_string(), encode(server))).collect()
+    }
+}
+
+impl Entry {
+    /// A private list is left out, since its credential may change while we are away.
+    fn encode(&self, launch: u32) -> Option<Vec<u8>> {
+        let lists = self.slots.iter().filter_map(|slot| slot.list.as_ref()).filter(|list| !list.terms.private);
+        let lists = lists.map(|list| list.listing()).collect();
+        serde_json::to_vec(&Stored { version: VERSION, launch, handshake: self.handshake.clone(), lists }).ok()
     }
 }

@@ -11,7 +11,7 @@ use http::HeaderMap;
 use tokio::time::{sleep, timeout};
 
 use super::flight::Flight;
-use super::instance::{Granted, Instance, Wanted};
+use super::instance::{Granted, Instance, Users, Wanted};
 use super::listen::{ACKNOWLEDGED, FILTER, RESOURCES};
 use super::{Hub, Job, notices};
 use crate::clock;
@@ -39,6 +39,11 @@ struct Upkeep {
 pub fn start(hub: &Arc<Hub>, instance: &Arc<Instance>, link: &Link) {
     instance.granted.send_replace(Granted::default());
     instance.link.send_replace(Some(link.clone()));
+    // After an upgrade or a renewal it is no fresh instance, and what it lists may not stand for its siblings.
+    if instance.state.lock().users != Users::Nobody {
+        hub.supervisor.catalogs().meet(&instance.key, link.id(), link.handshake(), clock::now());
+        ListKind::ALL.into_iter().for_each(|kind| outdate(hub, instance, kind, false));
+    }
     let upkeep = Upkeep { hub: hub.clone(), instance: instance.clone(), link: link.clone() };
     instance.state.lock().upkeep = Some(Job::spawn(async move {
         match upkeep.link.era() {

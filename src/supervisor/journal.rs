@@ -62,7 +62,8 @@ impl Handle {
     }
 
     fn store_catalogs(&self) {
-        for (key, catalog) in self.catalogs().take_changes() {
+        let config = self.config();
+        for (key, catalog) in self.catalogs().take_changes(|server| super::listing::launch_digest(&config, server)) {
             match catalog {
                 Some(bytes) => self.0.store.put_catalog(key, bytes),
                 None => self.0.store.forget_catalog(key),

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use http::HeaderMap;
+use sha2::{Digest, Sha256};
 
 use super::Handle;
 use crate::catalog::{List, Next, Pages};
 use crate::clock;
+use crate::config::Config;
 use crate::snapshot::{Event, EventKind, InstanceKey, Moment};
 use crate::upstream::{Link, LinkError, Request};
 use crate::wire::era::translate::{self, Client};
@@ -85,6 +87,12 @@ impl Handle {
     fn complain(&self, key: &InstanceKey, kind: ListKind, complaint: &str) {
         self.record(Event::about(key, EventKind::ProtocolError, format!("{}: {complaint}", kind.method())));
     }
+}
+
+/// Short, so that it gives away little of any secret that is written in the settings.
+pub(super) fn launch_digest(config: &Config, server: &str) -> Option<u32> {
+    let digest = Sha256::digest(format!("{:?}", config.servers.get(server)?.launch));
+    digest.first_chunk().copied().map(u32::from_le_bytes)
 }
 
 async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), Unlisted> {

@@ -110,7 +110,7 @@ impl Handle {
         let Parts { config, identity, state_dir, processes, store, loaded, observer } = parts;
         config.secrets.iter().for_each(|secret| register_secret(secret));
         let catalogs = Catalogs::default();
-        catalogs.load(loaded.catalogs);
+        catalogs.load(loaded.catalogs, |server| listing::launch_digest(&config, server));
         let journal = journal::Journal::new(store.clone(), loaded.next_seq, loaded.recent, observer);
         Self(Arc::new(Shared {
             state: Mutex::new(State::new(journal)),

@@ -112,9 +112,14 @@ fn a_fleet_list_evicts_nobody_and_remembered_lists_start_nobody() {
     assert!(has(&mut agent, "a__echo") && has(&mut warden.agent("/mcp/a", Legacy), "echo") && a.running().is_empty());
 
     warden.stop(Signal::TERM);
-    let warden = Warden::start(&lab, lab.command(&["serve"]));
+    warden = Warden::start(&lab, lab.command(&["serve"]));
     assert!(has(&mut warden.agent("/mcp/b", Legacy), "echo"));
     assert_eq!(b.pids().len(), 1);
+
+    warden.stop(Signal::TERM);
+    b.set_faults(json!({"extra_tools": tools_named(&["new"])}));
+    let warden = lab.serve(&b.entry("start = \"lazy\"\nenv.CHANGED = \"yes\""));
+    assert!(has(&mut warden.agent("/mcp/b", Legacy), "new"));
 }
 
 #[test]
@@ -179,4 +184,20 @@ fn a_private_list_is_not_served_under_a_new_credential() {
     lab.write("token", "second-token");
     assert_eq!(warden.agent("/mcp/db", Modern).echo("hi"), "hi");
     assert!(!has(&mut agent, "db__secret"));
+}
+
+#[test]
+fn what_one_agents_private_instance_comes_to_list_is_shown_to_no_other() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&db.entry("scope = \"client\""));
+    let mut owner = warden.connect(&["db"], Legacy);
+    db.set_faults(json!({"extra_tools": tools_named(&["own"])}));
+    assert!(owner.call("announce", json!({"method": "notifications/tools/list_changed"})).ok());
+    assert!(has(&mut owner, "own"));
+    warden.command(&["upgrade"]);
+    assert!(has(&mut owner, "own"));
+    let mut other = warden.connect(&["db"], Legacy);
+    assert!(has(&mut other, "echo") && !has(&mut other, "own"));
+    assert_eq!(db.pids().len(), 1);
 }
