@@ -31,7 +31,8 @@ pub enum Work {
 pub struct Client {
     wire: Wire,
     setup: Setup,
-    server: usize,
+    /// Only a client of the merged endpoint can change it.
+    pub server: usize,
     id: u64,
     reply: Vec<u8>,
 }

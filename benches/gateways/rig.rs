@@ -71,11 +71,22 @@ impl Rig {
             Gateway::McpProxy => rig.launch(&["--config", "config.toml"], &rig.mcp_proxy()?)?,
             Gateway::Warden | Gateway::Connect => rig.launch(&["serve"], &rig.mcpwarden()?)?,
         }
-        for server in 0..setup.servers {
-            let call = || block_on(async { Client::open(&rig, server).await?.call(Work::Small).await });
-            retry(call).with_context(|| fs::read_to_string(rig.folder.path().join("log")).unwrap_or_default())?;
-        }
+        retry(|| block_on(rig.call_each_server()))
+            .with_context(|| fs::read_to_string(rig.folder.path().join("log")).unwrap_or_default())?;
         Ok(rig)
+    }
+
+    async fn call_each_server(&self) -> Result<()> {
+        let mut client = Client::open(self, 0).await?;
+        for server in 0..self.setup.servers {
+            if self.setup.merged {
+                client.server = server;
+            } else {
+                client = Client::open(self, server).await?;
+            }
+            client.call(Work::Small).await?;
+        }
+        Ok(())
     }
 
     /// The contender's program, in its own folder and environment.

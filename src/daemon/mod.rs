@@ -134,7 +134,8 @@ impl Daemon {
         systemd::reloading();
         let path = self.config_path.clone();
         let loaded = tokio::task::spawn_blocking(move || load_config(&path)).await;
-        let lines = match loaded.unwrap_or_else(|error| Err(Failure::failed(error))) {
+        let rebind = |config: Config| self.gateway.rebind(&config.gateway).map(|()| config).map_err(Failure::failed);
+        let lines = match loaded.unwrap_or_else(|error| Err(Failure::failed(error))).and_then(rebind) {
             Ok(config) => Ok(self.apply(config, by)),
             Err(mut failure) => {
                 let message = format!("the reload changed nothing: {failure}");

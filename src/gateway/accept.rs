@@ -13,7 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use tokio::time::MissedTickBehavior;
 
-use super::connections::{Connection, Stage};
+use super::connections::Connection;
 use super::hello::Welcome;
 use super::listeners::Arrival;
 use super::{Shared, http, limits, socket};
@@ -26,29 +26,25 @@ const PAUSE: Duration = Duration::from_millis(20);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 pub async fn run(shared: Arc<Shared>) {
-    let mut configs = shared.supervisor.reconfigured();
     let mut sweeps = tokio::time::interval(SWEEP);
     sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut acceptor =
-        Acceptor { shared: shared.clone(), spare: spare_descriptor(), next_warning: Moment::ZERO, unbound: None };
+    let mut acceptor = Acceptor { shared: shared.clone(), spare: spare_descriptor(), next_warning: Moment::ZERO };
     loop {
         tokio::select! {
             arrival = arrival(&shared) => match arrival {
                 Ok(arrival) => acceptor.admit(arrival).await,
                 Err(error) => acceptor.recover(&error).await,
             },
-            Ok(()) = configs.changed() => acceptor.follow_config(),
             _ = sweeps.tick() => {
                 shared.connections.sweep(clock::now());
                 shared.sessions.sweep(clock::now());
-                acceptor.follow_config();
             }
         }
     }
 }
 
 async fn arrival(shared: &Shared) -> io::Result<Arrival> {
-    poll_fn(|cx| match shared.connections.is_open(cx.waker()) {
+    poll_fn(|cx| match shared.connections.is_accepting(cx.waker()) {
         true => shared.listeners.lock().poll_accept(cx),
         false => Poll::Pending,
     })
@@ -64,24 +60,9 @@ struct Acceptor {
     /// Given up for a moment when descriptors run out, so that a newcomer can still be told.
     spare: Option<OwnedFd>,
     next_warning: Moment,
-    /// Why an address in the config could not be listened on, as last reported.
-    unbound: Option<String>,
 }
 
 impl Acceptor {
-    /// Called at each sweep too, so that an address that was taken is tried again.
-    fn follow_config(&mut self) {
-        if self.shared.connections.stage() != Stage::Open {
-            return;
-        }
-        let configured = self.shared.listeners.lock().configure(&self.shared.supervisor.config().gateway);
-        let unbound = configured.err().map(|error| error.to_string());
-        if let Some(why) = unbound.as_deref().filter(|_| unbound != self.unbound) {
-            self.shared.supervisor.record(Event::new(EventKind::Warning, why));
-        }
-        self.unbound = unbound;
-    }
-
     async fn admit(&mut self, arrival: Arrival) {
         let limit = limits::connections();
         let full = self.shared.connections.live() >= limit;

@@ -24,9 +24,9 @@ use crate::snapshot::Moment;
 pub enum Stage {
     #[default]
     Open,
-    /// No new call begins.
+    /// No new call begins. All else is served.
     Parked,
-    /// Notification streams end too.
+    /// Notification streams end, and every connection is shelved.
     Leaving,
     /// As `Leaving`, but nothing will be saved.
     Stopping,
@@ -170,10 +170,19 @@ impl Connections {
         *self.stage.lock()
     }
 
-    /// Whether to accept. The waker is woken when that changes.
-    pub fn is_open(&self, acceptor: &Waker) -> bool {
+    /// While parked, one that finds no room waits in the kernel and is not refused.
+    pub fn is_accepting(&self, acceptor: &Waker) -> bool {
         self.acceptor.register(acceptor);
-        self.stage() == Stage::Open
+        let table = self.table.lock();
+        match self.stage() {
+            Stage::Open => true,
+            Stage::Parked => table.live.len() + table.shelf.len() < limits::connections(),
+            Stage::Leaving | Stage::Stopping => false,
+        }
+    }
+
+    pub fn wake_acceptor(&self) {
+        self.acceptor.wake();
     }
 
     pub fn enter(&self, stage: Stage) {
@@ -198,8 +207,7 @@ impl Connections {
     }
 
     pub fn any_at_work(&self) -> bool {
-        let at_work =
-            |live: &Live| matches!(live.status.phase(), Phase::Receiving | Phase::Answering | Phase::Flushing);
+        let at_work = |live: &Live| matches!(live.status.phase(), Phase::Answering | Phase::Flushing);
         self.table.lock().live.values().any(at_work)
     }
 

@@ -27,6 +27,14 @@ enum Address {
 }
 
 impl Address {
+    fn clashes_with(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Tcp(one), Self::Tcp(other)) => one.port() == other.port(),
+            (Self::Unix { path: one, .. }, Self::Unix { path: other, .. }) => one == other,
+            _ => false,
+        }
+    }
+
     fn bind(&self) -> io::Result<OwnedFd> {
         match self {
             Self::Unix { path, shared } => Ok(paths::bind(path, if *shared { 0o666 } else { 0o600 }, None)?.into()),
@@ -62,6 +70,10 @@ struct Listener {
 }
 
 impl Listener {
+    fn bind(address: &Address) -> io::Result<Self> {
+        Self::new(address.clone(), address.bind()?)
+    }
+
     fn new(address: Address, socket: OwnedFd) -> io::Result<Self> {
         rustix::io::ioctl_fionbio(&socket, true)?;
         let socket = match address {
@@ -112,21 +124,28 @@ impl Listeners {
         Self { own_socket, open: Vec::new() }
     }
 
-    /// Closes what is no longer wanted, and opens all that it can of what is.
+    /// All or nothing.
     pub fn configure(&mut self, config: &config::Gateway) -> io::Result<()> {
         let named = config.socket.clone().filter(|path| *path != self.own_socket);
         let mut wanted = Vec::from_iter(config.listen.map(Address::Tcp));
         wanted.extend(named.map(|path| Address::Unix { path, shared: config.users.is_some() }));
         wanted.push(Address::Unix { path: self.own_socket.clone(), shared: false });
 
-        self.open.retain(|listener| wanted.contains(&listener.address));
-        wanted.retain(|address| self.open.iter().all(|listener| listener.address != *address));
-        let mut outcome = Ok(());
-        for address in wanted {
-            let opened = address.bind().and_then(|socket| Listener::new(address, socket));
-            outcome = outcome.and(opened.map(|listener| self.open.push(listener)));
+        let is_open = |address: &&Address| self.open.iter().any(|listener| listener.address == **address);
+        let missing: Vec<_> = wanted.iter().filter(|address| !is_open(address)).collect();
+        let is_in_the_way = |old: &mut Listener| missing.iter().any(|new| new.clashes_with(&old.address));
+        let closed: Vec<_> = self.open.extract_if(.., is_in_the_way).map(|old| old.address.clone()).collect();
+        match missing.into_iter().map(Listener::bind).collect::<io::Result<Vec<_>>>() {
+            Ok(opened) => {
+                self.open.retain(|listener| wanted.contains(&listener.address));
+                self.open.extend(opened);
+                Ok(())
+            }
+            Err(error) => {
+                self.open.extend(closed.iter().flat_map(Listener::bind));
+                Err(error)
+            }
         }
-        outcome
     }
 
     pub fn poll_accept(&mut self, cx: &mut Context) -> Poll<io::Result<Arrival>> {

@@ -21,6 +21,7 @@ use tokio::task::JoinHandle;
 use self::connections::{Connection, Connections, SavedConnection, Stage};
 use self::http::{SavedSession, Sessions, Uploads};
 use self::listeners::{Listeners, SavedListener};
+use crate::config;
 use crate::handover::Descriptors;
 use crate::paths::StateDir;
 use crate::relay::{self, Relay};
@@ -86,6 +87,12 @@ impl Gateway {
         });
         connections.into_iter().for_each(|connection| connection.serve(&shared));
         Ok(Self { acceptor: tokio::spawn(accept::run(shared.clone())), shared })
+    }
+
+    /// Moves to the addresses of a config that is about to take effect, or fails and stays where it is.
+    pub fn rebind(&self, config: &config::Gateway) -> io::Result<()> {
+        self.shared.connections.wake_acceptor();
+        self.shared.listeners.lock().configure(config)
     }
 
     /// Lets no new call begin until the result is dropped. New calls wait, and none is refused.

@@ -168,17 +168,15 @@ fn a_reload_moves_the_port_and_changes_the_token() {
 }
 
 #[test]
-fn a_port_that_is_taken_at_a_reload_is_reported_survives_an_upgrade_and_is_tried_again() {
+fn a_reload_to_a_port_that_is_taken_changes_nothing() {
     let (db, warden) = one_server("");
     let mut moved = warden.lab.clone();
     moved.port = free_port();
-    let squatter = std::net::TcpListener::bind(("127.0.0.1", moved.port)).unwrap();
-    moved.configure(&db.entry(""));
-    warden.command(&["reload"]);
-    eventually("it says why", || warden.command(&["events", "--json"]).contains("cannot listen"));
-    warden.command(&["upgrade"]);
-    drop(squatter);
-    eventually("it listens", || Connection::open(moved.port).is_ok());
+    let _squatter = std::net::TcpListener::bind(("127.0.0.1", moved.port)).unwrap();
+    moved.configure(&format!("token = '{TOKEN}'\n{}", db.entry("")));
+    let reload = warden.lab.run(&["reload"]);
+    assert!(reload.code == Some(1) && reload.stderr.contains("cannot listen"), "{reload:?}");
+    assert_eq!(warden.agent("/mcp/db", Legacy).echo("hi"), "hi");
 }
 
 #[test]

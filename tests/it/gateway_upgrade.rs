@@ -114,3 +114,27 @@ fn an_upgrade_that_gives_up_on_a_slow_call_loses_nothing() {
     warden.lab.write("go", "");
     assert!(slow.finish().ok());
 }
+
+#[test]
+fn while_new_calls_wait_answers_cancellations_and_health_checks_are_served() {
+    let (db, warden) = one_server();
+    let [mut asked, mut quitter, mut late] = [(); 3].map(|()| warden.agent("/mcp/db", Legacy));
+    asked.begin_call("ask", json!({}));
+    let question = asked.hear();
+    let abandoned = quitter.begin_call("hang", json!({}));
+    db.expect("tools/call", 2);
+
+    let mut upgrade = Process::spawn(warden.lab.command(&["upgrade", "--wait", "2m"]).stdout(Stdio::null()));
+    // Nothing announces the park, so we call until a call is held.
+    eventually("a new call waits", || {
+        late.begin_call("echo", json!({"text": "late"}));
+        let is_held = late.transport.connection.as_mut().unwrap().is_silent_for(Duration::from_secs(2));
+        is_held || !late.finish().ok()
+    });
+    assert_eq!(Connection::once(warden.lab.port, "GET", "/healthz", &[], "").status, 200);
+    asked.transport.tell(&json!({"jsonrpc": "2.0", "id": question["id"], "result": asked.answer}).to_string()).unwrap();
+    quitter.notify("notifications/cancelled", json!({"requestId": abandoned}));
+
+    assert!(asked.finish().ok() && upgrade.wait().success());
+    assert_eq!(late.finish().text(), "late");
+}

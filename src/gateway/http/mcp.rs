@@ -3,7 +3,6 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use bytes::Bytes;
 use futures_util::StreamExt;
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
@@ -26,9 +25,8 @@ pub async fn post(
     server: Option<&str>,
     uri: &Uri,
     headers: HeaderMap,
-    body: Bytes,
+    submission: Submission,
 ) -> Result<Response, Problem> {
-    let submission = Submission::parse(body)?;
     let message = submission.message();
     let answering = |problem: Problem| problem.answering(submission.request_id());
     if message.is_some_and(|message| relay::opens_session(message, &headers)) {

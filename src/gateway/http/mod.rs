@@ -71,13 +71,14 @@ struct Client {
 }
 
 impl Client {
-    fn is_parked(&self) -> bool {
-        self.shared.connections.stage() != Stage::Open
+    /// Never while hyper holds part of an earlier reply.
+    fn may_park_from(&self, stage: Stage) -> bool {
+        self.shared.connections.stage() >= stage && self.status.activity.lock().unread_since.is_none()
     }
 
     fn can_be_shelved(&self) -> bool {
-        self.is_parked()
-            && (matches!(self.status.phase(), Phase::New | Phase::Idle) || self.unfinished.lock().is_some())
+        let is_between_requests = || matches!(self.status.phase(), Phase::New | Phase::Idle);
+        self.unfinished.lock().is_some() || self.may_park_from(Stage::Leaving) && is_between_requests()
     }
 }
 

@@ -8,13 +8,15 @@ use std::task::Poll;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use http::header::{CONTENT_LENGTH, EXPECT, TRANSFER_ENCODING};
 use http::request::Parts;
 use http::{StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
 use super::Client;
-use crate::gateway::connections::Phase;
+use crate::gateway::call::Submission;
+use crate::gateway::connections::{Phase, Stage};
 use crate::gateway::limits;
 use crate::gateway::problem::Problem;
 use crate::relay::{PeerInfo, PeerKind};
@@ -49,48 +51,68 @@ impl Drop for Upload<'_> {
     }
 }
 
-/// A request whose body was still arriving when its connection was parked.
+/// A request that was parked before it began a call. It goes back to being text, to be parsed again.
 pub struct Unfinished {
     text: Vec<u8>,
-    body: Incoming,
+    /// If its body was still arriving.
+    rest: Option<Incoming>,
 }
 
 impl Unfinished {
-    fn new(head: &Parts, received: &[u8], body: Incoming) -> Self {
+    fn new(head: &Parts, received: &[u8], rest: Option<Incoming>) -> Self {
         let mut text = format!("{} {} {:?}\r\n", head.method, head.uri, head.version).into_bytes();
-        for (name, value) in &head.headers {
+        // Only a client that has sent no body yet may still be waiting for a 100.
+        let is_spent =
+            |name| [CONTENT_LENGTH, TRANSFER_ENCODING].contains(name) || name == EXPECT && !received.is_empty();
+        for (name, value) in head.headers.iter().filter(|(name, _)| !is_spent(*name)) {
             text.extend([name.as_str().as_bytes(), b":", value.as_bytes(), b"\r\n"].concat());
         }
-        text.extend([b"\r\n", received].concat());
-        Self { text, body }
+        let length = received.len() as u64 + rest.as_ref().map_or(0, |rest| rest.size_hint().lower());
+        text.extend(format!("content-length:{length}\r\n\r\n").bytes());
+        text.extend_from_slice(received);
+        Self { text, rest }
     }
 
-    /// All that hyper has parsed of it, to be parsed again. hyper must have stopped.
+    /// hyper must have stopped.
     pub fn into_text(mut self) -> Vec<u8> {
-        while let Some(Some(Ok(frame))) = self.body.frame().now_or_never() {
+        while let Some(Ok(frame)) = self.rest.as_mut().and_then(|rest| rest.frame().now_or_never()?) {
             self.text.extend(frame.into_data().unwrap_or_default());
         }
         self.text
     }
+
+    /// The connection's task finds it, and drops this future.
+    async fn park<T>(self, client: &Client) -> T {
+        *client.unfinished.lock() = Some(self);
+        pending().await
+    }
 }
 
-/// Never returns if the connection is parked meanwhile.
-pub async fn read_body(client: &Client, head: &Parts, mut body: Incoming, limit: usize) -> Result<Bytes, Problem> {
+/// Never returns if the request must wait for an upgrade. Answers and cancellations pass, since they let calls end.
+pub async fn read(client: &Client, head: &Parts, body: Incoming, limit: usize) -> Result<Submission, Problem> {
+    let body = read_body(client, head, body, limit).await?;
+    client.status.enter(Phase::Answering);
+    let submission = Submission::parse(body.clone())?;
+    if submission.calls() > 0 && client.may_park_from(Stage::Parked) {
+        return Unfinished::new(head, &body, None).park(client).await;
+    }
+    Ok(submission)
+}
+
+async fn read_body(client: &Client, head: &Parts, mut body: Incoming, limit: usize) -> Result<Bytes, Problem> {
     if body.size_hint().lower() > limit as u64 {
         return Err(Problem::too_large(limit));
     }
     // Where a chunked body stands is known only to hyper, so a park waits for that one.
     let can_park = body.size_hint().exact().is_some();
-    let must_park = || can_park && client.is_parked() && client.status.activity.lock().unread_since.is_none();
     let mut upload = Upload { all: &client.shared.uploads, bytes: Vec::new(), counted: 0 };
     loop {
         let next = poll_fn(|cx| match Pin::new(&mut body).poll_frame(cx) {
-            Poll::Pending if must_park() => Poll::Ready(None),
+            Poll::Pending if can_park && client.may_park_from(Stage::Leaving) => Poll::Ready(None),
             polled => polled.map(Some),
         });
         let Some(next) = next.await else {
-            *client.unfinished.lock() = Some(Unfinished::new(head, &upload.bytes, body));
-            return pending().await;
+            return Unfinished::new(head, &upload.bytes, Some(body)).park(client).await;
         };
         let broken = |error| Problem::new(StatusCode::BAD_REQUEST, format!("the body could not be read: {error}"));
         let Some(frame) = next.transpose().map_err(broken)? else { return Ok(mem::take(&mut upload.bytes).into()) };

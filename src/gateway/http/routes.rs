@@ -57,9 +57,8 @@ async fn route(client: &Client, request: Request<Incoming>) -> Result<Response, 
     let unknown = || Problem::new(StatusCode::NOT_FOUND, "the routes are /mcp, /mcp/NAME, /metrics and /healthz");
     match (route.ok_or_else(unknown)?, head.method.clone()) {
         (Route::Mcp(server), Method::POST) => {
-            let body = request::read_body(client, &head, body, max_message).await?;
-            client.status.enter(Phase::Answering);
-            mcp::post(client, server, &head.uri, head.headers, body).await
+            let submission = request::read(client, &head, body, max_message).await?;
+            mcp::post(client, server, &head.uri, head.headers, submission).await
         }
         (Route::Mcp(server), Method::GET) if headers.contains_key(&mcp::SESSION) => {
             mcp::listen(client, server, headers)

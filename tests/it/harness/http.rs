@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use super::PATIENCE;
 
@@ -95,6 +96,13 @@ impl Connection {
                 return Ok(None);
             }
         }
+    }
+
+    pub fn is_silent_for(&mut self, span: Duration) -> bool {
+        self.stream.get_ref().set_read_timeout(Some(span)).unwrap();
+        let silent = self.stream.fill_buf().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
+        self.stream.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        silent
     }
 
     /// Waits for the other side to hang up, discarding what it sends.
