@@ -23,7 +23,7 @@ use super::connection;
 use super::protocol::{Greeting, PROTOCOL, encode};
 use super::reserve::Reserve;
 use super::seats::Seats;
-use crate::config::Config;
+use crate::config::{self, Config};
 use crate::handover::{Descriptors, Slot};
 use crate::paths::{self, StateDir};
 use crate::snapshot::{Commander, Snapshot};
@@ -77,15 +77,15 @@ impl Server {
         }
         let server = Self { own_socket: state.control_socket(), doors: Mutex::new(doors), shared };
         if server.doors.lock().is_empty() {
-            server.follow_config()?;
+            server.rebind(&server.shared.config.borrow().control)?;
         }
         Ok(server)
     }
 
-    /// Listens where the config in force says. If a new socket cannot be made, the old one stays.
-    pub fn follow_config(&self) -> io::Result<()> {
+    /// Listens where these settings say. If a new socket cannot be made, the old one stays.
+    pub fn rebind(&self, settings: &config::Control) -> io::Result<()> {
         // A file has one group and [control] names two, so the peer's credentials alone guard the shared socket.
-        let for_others = self.shared.config.borrow().control.socket.clone().map(|path| (path, 0o666));
+        let for_others = settings.socket.clone().map(|path| (path, 0o666));
         let wanted: BTreeMap<_, _> = for_others.into_iter().chain([(self.own_socket.clone(), 0o600)]).collect();
         let mut doors = self.doors.lock();
         for (path, &mode) in &wanted {

@@ -124,8 +124,8 @@ fn updates_rebuild_every_snapshot_however_many_are_skipped() {
     let mut random = fastrand::Rng::with_seed(11);
     let (mut sent, mut rebuilt, mut real, mut seq) = (Snapshot::default(), Snapshot::default(), Snapshot::default(), 0);
     for _ in 0..300 {
-        real.servers =
-            ('a'..='h').filter_map(|name| random.bool().then(|| row(&name.to_string(), random.u64(..2)))).collect();
+        real.servers = ('a'..='h').map(|name| row(&name.to_string(), random.u64(..2))).collect();
+        real.servers.retain(|_| random.bool());
         real.fleet.running = random.usize(..2);
         for _ in 0..[0, 1, RECENT_EVENTS + 5][random.usize(..3)] {
             seq += 1;

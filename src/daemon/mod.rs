@@ -134,7 +134,7 @@ impl Daemon {
         systemd::reloading();
         let path = self.config_path.clone();
         let loaded = tokio::task::spawn_blocking(move || load_config(&path)).await;
-        let rebind = |config: Config| self.gateway.rebind(&config.gateway).map(|()| config).map_err(Failure::failed);
+        let rebind = |config: Config| self.rebind(&config).map(|()| config).map_err(Failure::failed);
         let lines = match loaded.unwrap_or_else(|error| Err(Failure::failed(error))).and_then(rebind) {
             Ok(config) => Ok(self.apply(config, by)),
             Err(mut failure) => {
@@ -148,6 +148,13 @@ impl Daemon {
         self.supervisor.conclude(lines).await
     }
 
+    /// Moves all listeners, or none.
+    fn rebind(&self, config: &Config) -> std::io::Result<()> {
+        self.control.rebind(&config.control)?;
+        let put_back = |_: &_| drop(self.control.rebind(&self.supervisor.config().control));
+        self.gateway.rebind(&config.gateway).inspect_err(put_back)
+    }
+
     fn apply(&self, config: Config, by: Text) -> Vec<Text> {
         let mut differences = self.supervisor.config().differences(&config);
         if differences.is_empty() {
@@ -155,7 +162,6 @@ impl Daemon {
         }
         self.alerter.configure(config.alerts.clone());
         self.supervisor.reconfigure(Arc::new(config));
-        differences.extend(self.control.follow_config().err().map(|error| format!("warning: {error}")));
         self.supervisor.record(Event::new(EventKind::Reloaded, differences.join("; ")).by(Some(by)));
         differences.into_iter().map(Text::from).collect()
     }

@@ -283,6 +283,6 @@ fn a_reload_moves_the_socket_for_other_accounts() {
     assert!(!lab.path("old").exists());
 
     lab.configure(&control("config.toml"));
-    assert!(warden.command(&["reload"]).contains("cannot listen"));
+    assert_fails(lab.run(&["reload"]), 1, "cannot listen");
     warden.command(&["--socket", "new", "status"]);
 }
