@@ -47,7 +47,9 @@ def request(lab: Lab, method: str, **params: object) -> Json:
     headers |= {"MCP-Protocol-Version": version, "Mcp-Method": method}
     if "name" in params:
         headers["Mcp-Name"] = str(params["name"])
-    with BROWSER.open(urllib.request.Request(lab.url("api"), json.dumps(body).encode(), headers), timeout=PATIENCE) as r:
+    with BROWSER.open(
+        urllib.request.Request(lab.url("api"), json.dumps(body).encode(), headers), timeout=PATIENCE
+    ) as r:
         return dict(json.load(r))
 
 
