@@ -1,46 +1,27 @@
-//! The internals of the `mcpwarden` binary, linked by its benchmarks and fuzzers. No Rust API is offered.
+//! The internals of the `mcpwarden` binary. No Rust API is offered.
+//!
+//! A module is public only if a benchmark, test or fuzzer links it, so that the compiler can find dead code in the rest.
 #![doc(hidden)]
 
-pub mod catalog;
-
+mod catalog;
 pub mod cli;
-
-pub mod clock;
-
+mod clock;
 pub mod config;
-
 pub mod console;
-
-pub mod daemon;
-
-pub mod demo;
-
+mod control;
+mod daemon;
+mod demo;
 pub mod gateway;
-
-pub mod control;
-
-pub mod handover;
-
+mod handover;
+mod import;
+mod observe;
 pub mod paths;
-
 pub mod policy;
-
-pub mod snapshot;
-
-pub mod supervisor;
-
-pub mod upstream;
-
-pub mod wire;
-
-pub mod observe;
-
 pub mod process;
-
+mod relay;
+pub mod snapshot;
 pub mod stats;
-
 pub mod store;
-
-pub mod import;
-
-pub mod relay;
+mod supervisor;
+mod upstream;
+pub mod wire;
