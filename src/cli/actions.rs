@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use super::name::Name;
 use super::{Context, output};
-use crate::config::parse_duration;
 use crate::control::Purpose;
+use crate::snapshot::units::parse_duration;
 use crate::snapshot::{Command, Failure, Reply, Snapshot, Text};
 
 type Built = Result<Command, Failure>;

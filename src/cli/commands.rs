@@ -10,8 +10,8 @@ use super::output::Format;
 use super::{Context, activity, attach, block_on, check, connect, detach, events};
 use super::{import, lifecycle, login, logs, manual, report, status};
 use crate::daemon;
-use crate::snapshot::{self, Failure};
-use crate::{config, console, demo};
+use crate::snapshot::{self, Failure, units};
+use crate::{console, demo};
 
 const ABOUT_THE_BARE_COMMAND: &str = "\
 With no command, starts a supervisor in the background if none runs, and opens the console.
@@ -79,7 +79,7 @@ enum Operator {
     /// Replace the supervisor with the binary now at its path, losing no call
     Upgrade {
         /// How long the calls in flight get to finish
-        #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = config::parse_duration)]
+        #[arg(long, value_name = "DURATION", default_value = "10s", value_parser = units::parse_duration)]
         wait: Duration,
     },
     /// Open the console on a running supervisor; leaving it stops nothing

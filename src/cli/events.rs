@@ -8,8 +8,8 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::name::Name;
 use super::output::{self, Format, LinkNotes};
 use super::{Context, wrong_reply};
-use crate::config::parse_duration;
 use crate::control::{self, Client, Purpose};
+use crate::snapshot::units::parse_duration;
 use crate::snapshot::{Answer, Command, Event, EventKind, EventQuery, Failure, InstanceKey, Reply, Text};
 
 const PAGE: usize = 1000;

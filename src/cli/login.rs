@@ -10,7 +10,7 @@ use url::Url;
 
 use super::{Context, block_on, output};
 use crate::config::{self, Place};
-use crate::snapshot::{Command, Failure, InstanceKey, Text, register_secret};
+use crate::snapshot::{Command, Failure, InstanceKey, Text, register_secret, units};
 use crate::upstream::oauth::{Client, Login, LoginOptions, RedirectListener, oauth_file};
 
 const CONSENT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -80,7 +80,7 @@ async fn log_in(args: Args, url: Url, file: PathBuf) -> anyhow::Result<()> {
         caught = listener.catch(&login) => caught?,
         Some(pasted) = pasted_answer(&login) => pasted,
         () = tokio::time::sleep(CONSENT_TIMEOUT) => {
-            anyhow::bail!("no answer came in {}; run login again", humantime::format_duration(CONSENT_TIMEOUT))
+            anyhow::bail!("no answer came in {}; run login again", units::duration(CONSENT_TIMEOUT))
         }
     };
     login.finish(&answer).await

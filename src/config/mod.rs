@@ -28,7 +28,6 @@ pub use file::{line_at, read_text};
 pub use filter::ToolFilter;
 pub use launch::{Place, Program, Remote, Resolved, is_passed_on, read_env_file};
 pub use settings::*;
-pub use units::{parse_duration, parse_size};
 pub use values::{MAX_NAME_LENGTH, is_name_character};
 
 /// The newest form of the file that this release reads.

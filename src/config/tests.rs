@@ -3,7 +3,9 @@ use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::time::Duration;
 
+use super::units::parse_size;
 use super::*;
+use crate::snapshot::units::parse_duration;
 
 const EXAMPLE: &str = include_str!("../../config.example.toml");
 

@@ -9,8 +9,9 @@ use std::time::Duration;
 use super::entry::Entry;
 use super::shape::{Scalar, nearest};
 use super::template::{self, Expander};
-use super::units::{parse_duration, parse_percentage, parse_size, show_duration, show_size};
+use super::units::{parse_percentage, parse_size, show_duration};
 use super::{IdleTimeout, MemoryBudget, ToolFilter, launch, secrets};
+use crate::snapshot::units::{self, parse_duration};
 
 pub const MAX_NAME_LENGTH: usize = 64;
 const MAX_COUNT: u32 = 1_000_000;
@@ -46,8 +47,8 @@ scalars! {
     Period(Duration): period, |period| show_duration(*period);
     Idle(IdleTimeout): idle, show_idle;
     Rate(f64): rate, f64::to_string;
-    Memory(u64): memory, |bytes| show_size(*bytes);
-    MessageSize(usize): message_size, |bytes| show_size(*bytes as u64);
+    Memory(u64): memory, |bytes| units::size(*bytes);
+    MessageSize(usize): message_size, |bytes| units::size(*bytes as u64);
     Budget(MemoryBudget): budget, show_budget;
     Cap(Option<usize>): cap, |cap| cap.map_or("auto".into(), |cap| cap.to_string());
     Address(SocketAddr): address, SocketAddr::to_string;
@@ -165,7 +166,7 @@ fn memory(entry: &Entry) -> Result<u64, String> {
 
 fn message_size(entry: &Entry) -> Result<usize, String> {
     let bytes = Some(size(entry)?).filter(|bytes| (1..=MAX_MESSAGE_BYTES).contains(bytes));
-    let too_large = || format!("must be above zero and at most {}", show_size(MAX_MESSAGE_BYTES));
+    let too_large = || format!("must be above zero and at most {}", units::size(MAX_MESSAGE_BYTES));
     bytes.and_then(|bytes| usize::try_from(bytes).ok()).ok_or_else(too_large)
 }
 
@@ -179,7 +180,7 @@ fn budget(entry: &Entry) -> Result<MemoryBudget, String> {
 fn show_budget(budget: &MemoryBudget) -> String {
     match budget {
         MemoryBudget::Share(share) => format!("{}%", (share * 1e4).round() / 100.0),
-        MemoryBudget::Bytes(bytes) => show_size(*bytes),
+        MemoryBudget::Bytes(bytes) => units::size(*bytes),
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::input::Key;
-use crate::snapshot::units::count;
+use crate::snapshot::units::{count, parse_duration};
 use crate::snapshot::{CallView, Command, InstanceKey, Row, Snapshot, Text};
 
 const MAX_FIELD_CHARS: usize = 200;
@@ -112,7 +112,7 @@ impl Dialog {
 
     fn expiry(&self) -> Result<Option<Duration>, String> {
         let [_, Some(typed), _] = self.typed() else { return Ok(None) };
-        let duration = humantime::parse_duration(&typed).ok().filter(|duration| !duration.is_zero());
+        let duration = parse_duration(&typed).ok().filter(|duration| !duration.is_zero());
         duration.map(Some).ok_or_else(|| format!("`{typed}` is no length of time. Try 90s, 30m or 1h30m."))
     }
 

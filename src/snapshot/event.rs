@@ -1,8 +1,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::units::named_enum;
-use super::{InstanceKey, Text};
+use super::{InstanceKey, Text, named_enum};
 
 /// Serialises as a line of `events --json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

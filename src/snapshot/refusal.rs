@@ -1,7 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Text;
-use super::units::named_enum;
+use super::{Text, named_enum};
 
 /// Why we could not complete a call. Serialises as the object that its agent receives.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -6,8 +6,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::units::named_enum;
-use super::{Moment, Text};
+use super::{Moment, Text, named_enum};
 
 /// A server and its scope's key: a workspace's path, or an agent's id.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -1,6 +1,23 @@
-//! Durations, sizes and counts as they read in a sentence.
+//! Durations, sizes and counts as they read in a sentence, and durations as people type them.
 
 use std::time::Duration;
+
+/// Keeps every deadline far from overflow.
+const MAX_DURATION: Duration = Duration::from_secs(3650 * 86400);
+
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let text = text.trim();
+    match humantime::parse_duration(&text.to_lowercase()) {
+        // Lowered, it would silently mean minutes, and as it stands months.
+        _ if text.ends_with('M') => Err(format!("{text:?} could be minutes or months; write m for minutes")),
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        Ok(_) => Err(format!("{text:?} is longer than ten years")),
+        Err(_) if text.parse::<u64>().is_ok() => {
+            Err(format!(r#"{text} needs a unit, such as "{text}s" or "{text}ms""#))
+        }
+        Err(_) => Err(format!(r#"{text:?} is not a duration; write it like "90s", "1m30s" or "500ms""#)),
+    }
+}
 
 /// At most two units: `0.4ms`, `350ms`, `1.5s`, `50s`, `2m 5s`, `3d 4h`.
 pub fn duration(span: Duration) -> String {
@@ -29,27 +46,3 @@ pub fn size(bytes: u64) -> String {
 pub fn count<N: std::fmt::Display + PartialEq + From<u8>>(number: N, noun: &str) -> String {
     format!("{number} {noun}{}", if number == N::from(1) { "" } else { "s" })
 }
-
-/// Gives an enum the words that name its variants in JSON, in metrics and on screen.
-macro_rules! named_enum {
-    ($(#[$outer:meta])* $name:ident { $($(#[$inner:meta])* $variant:ident = $word:literal,)+ }) => {
-        $(#[$outer])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
-        pub enum $name { $($(#[$inner])* #[serde(rename = $word)] $variant,)+ }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-
-            pub fn as_str(self) -> &'static str {
-                match self { $(Self::$variant => $word,)+ }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-                formatter.pad(self.as_str())
-            }
-        }
-    };
-}
-pub(crate) use named_enum;

@@ -7,8 +7,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Sample, update};
-use crate::snapshot::units::named_enum;
-use crate::snapshot::{Ending, Event, EventKind, EvictionReason, Reason, Text};
+use crate::snapshot::{Ending, Event, EventKind, EvictionReason, Reason, Text, named_enum};
 
 /// The upper bounds of the duration histogram's buckets, in seconds.
 pub const DURATION_BOUNDS: [f64; 14] =

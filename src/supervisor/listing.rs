@@ -10,7 +10,7 @@ use super::Handle;
 use crate::catalog::{List, Next, Pages};
 use crate::clock;
 use crate::config::Config;
-use crate::snapshot::{Event, EventKind, InstanceKey, Moment};
+use crate::snapshot::{Event, EventKind, InstanceKey, Moment, units};
 use crate::upstream::{Link, LinkError, Request};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{ListKind, capabilities, code};
@@ -60,7 +60,7 @@ impl Handle {
         };
         let outcome = tokio::time::timeout(limit, refresh).await.unwrap_or(Err(Unlisted::TimedOut(limit)));
         if let Err(Unlisted::TimedOut(_)) = outcome {
-            let limit = humantime::format_duration(limit);
+            let limit = units::duration(limit);
             self.complain(key, kind, &format!("it did not end within {limit}"));
         }
         outcome

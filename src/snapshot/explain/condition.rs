@@ -1,7 +1,6 @@
 //! The one fact about an instance that matters most.
 
-use crate::snapshot::units::named_enum;
-use crate::snapshot::{BreakerState, Row, State, Step, Traffic};
+use crate::snapshot::{BreakerState, Row, State, Step, Traffic, named_enum};
 
 named_enum! {
     /// Ordered from best to worst.
