@@ -24,7 +24,7 @@ const COLUMNS: &[Column<Row, Moment>] = &[
     ("RTT", |row, _| or_dash(row.keepalive.last_rtt.map(units::duration))),
     ("PROBE", |row, now| or_dash(row.when(Step::Probe).map(|at| remaining(at - *now)))),
     ("BUSY", |row, _| row.in_flight.to_string()),
-    ("ERRORS", |row, _| or_dash((row.traffic.errors * 100).checked_div(row.traffic.calls).map(|n| format!("{n}%")))),
+    ("ERRORS", |row, _| or_dash(row.traffic.error_percent().map(|n| format!("{n}%")))),
     ("P95", |row, _| or_dash(row.traffic.p95.map(units::duration))),
     ("MEMORY", |row, _| or_dash(row.memory_bytes.map(units::size))),
     ("RESTARTS", |row, _| row.restarts.to_string()),

@@ -182,6 +182,11 @@ pub struct Traffic {
 impl Traffic {
     /// So many errors in a row put a server at risk, though its breaker counts none of them.
     pub const AT_RISK_ERRORS: u32 = 10;
+
+    /// Rounded up, so that one error never reads as none. `None` if there was no call.
+    pub fn error_percent(&self) -> Option<u64> {
+        (self.calls > 0).then(|| self.errors.saturating_mul(100).div_ceil(self.calls))
+    }
 }
 
 /// The calls that were refused or lost in the present spell of trouble.

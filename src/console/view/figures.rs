@@ -6,7 +6,7 @@ use ratatui::style::Style;
 
 use super::pane::{Words, span};
 use crate::console::theme::{BAD, FAINT, PLAIN, WARN};
-use crate::snapshot::InstanceKey;
+use crate::snapshot::{InstanceKey, Traffic};
 
 pub fn or_dash(figure: Option<String>) -> Words {
     figure.map_or_else(|| span("-", FAINT), |figure| span(figure, PLAIN))
@@ -53,9 +53,8 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-/// Rounded up, so that one error never reads as none.
-pub fn error_rate(errors: u64, calls: u64) -> Words {
-    match (calls > 0).then(|| errors.saturating_mul(100).div_ceil(calls)) {
+pub fn error_rate(traffic: &Traffic) -> Words {
+    match traffic.error_percent() {
         None => or_dash(None),
         Some(0) => span("0%", FAINT),
         Some(percent @ ..10) => span(format!("{percent}%"), PLAIN),

@@ -27,9 +27,7 @@ const COLUMNS: &[Column<Entry>] = &[
     column("TREND", TREND_WIDTH, Left, 8, |entry, _| trend(entry.figures())),
     column("BUSY", 4, Right, 2, |entry, _| busy(entry.figures())),
     column("CALLS", 5, Right, 9, |entry, _| tally(entry.figures().traffic.calls, PLAIN)),
-    column("ERR", 4, Right, 1, |entry, _| {
-        figures::error_rate(entry.figures().traffic.errors, entry.figures().traffic.calls)
-    }),
+    column("ERR", 4, Right, 1, |entry, _| figures::error_rate(&entry.figures().traffic)),
     column("P95", 5, Right, 6, |entry, _| or_dash(entry.figures().traffic.p95.map(figures::latency))),
     column("MEM", 5, Right, 5, |entry, _| or_dash(entry.figures().memory_bytes.map(figures::size))),
     column("RESTART", 7, Right, 10, |entry, _| tally(entry.figures().restarts, WARN)),
