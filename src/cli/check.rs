@@ -10,7 +10,7 @@ use crate::config::{self, Config, Scope, Server};
 use crate::control::Client;
 use crate::process::{self, Processes};
 use crate::snapshot::units::count;
-use crate::snapshot::{Command, Failure, Reply, Text};
+use crate::snapshot::{Command, Failure, Reply, STDERR_MARK, Text};
 use crate::supervisor;
 
 /// The copies are outside the fleet's cap, so there are few of them.
@@ -151,7 +151,7 @@ const REMEDIES: &[(&str, Option<bool>, &str)] = &[
 ];
 
 fn remedy(server: &Server, problem: &str) -> Option<&'static str> {
-    let cause = problem.split("; stderr: ").next().unwrap_or(problem);
+    let cause = problem.split(STDERR_MARK).next().unwrap_or(problem);
     let is_process = server.launch.command.is_some();
     let fitting = REMEDIES
         .iter()

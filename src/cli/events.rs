@@ -10,7 +10,7 @@ use super::output::{self, Format, LinkNotes};
 use super::{Context, wrong_reply};
 use crate::control::{self, Client, Purpose};
 use crate::snapshot::units::parse_duration;
-use crate::snapshot::{Answer, Command, Event, EventKind, EventQuery, Failure, InstanceKey, Reply, Text};
+use crate::snapshot::{Answer, Command, Event, EventKind, EventQuery, Failure, Reply, Text};
 
 const PAGE: usize = 1000;
 
@@ -136,12 +136,11 @@ pub fn page(answer: Answer) -> anyhow::Result<Vec<Event>> {
 
 pub fn describe(event: &Event) -> String {
     let Event { kind, message, .. } = event;
-    let about = event.server.clone().map(|server| InstanceKey { server, scope: event.instance.clone() });
     // Most sentences say these themselves.
     let unsaid = |label, word: &Option<Text>| {
         word.as_deref().filter(|word| !message.contains(*word)).map(|word: &str| format!(" [{label}: {word}]"))
     };
     let notes: String = [unsaid("reason", &event.reason), unsaid("by", &event.by)].into_iter().flatten().collect();
-    let (at, about) = (event.at.to_rfc3339_opts(SecondsFormat::Secs, true), super::table::or_dash(about));
+    let (at, about) = (event.at.to_rfc3339_opts(SecondsFormat::Secs, true), super::table::or_dash(event.subject()));
     format!("{at}  {about:<14}  {kind:<18}  {message}{notes}")
 }

@@ -3,11 +3,8 @@
 use std::sync::Arc;
 
 use super::update::Update;
-use crate::snapshot::{Command, Event, Failure, Reply, Row, Text};
+use crate::snapshot::{Command, Event, Failure, Reply, Row, STDERR_MARK, Text};
 use crate::{config, paths};
-
-/// Wherever a server's stderr is quoted in a sentence, it comes last and follows this.
-const STDERR_MARK: &str = "; stderr: ";
 
 /// As the kernel reports them for the other end of a socket.
 #[derive(Clone, Copy, Debug)]

@@ -58,7 +58,6 @@ impl EventLog {
 
 fn line(event: &Event) -> String {
     let at = event.at.to_rfc3339_opts(chrono::SecondsFormat::Millis, true);
-    let server = event.server.as_deref().unwrap_or("-");
-    let instance = event.instance.as_ref().map(|scope| format!("@{scope}")).unwrap_or_default();
-    format!("{at} {server}{instance} {}: {}\n", event.kind, event.message)
+    let subject = event.subject().map_or_else(|| "-".into(), |key| key.to_string());
+    format!("{at} {subject} {}: {}\n", event.kind, event.message)
 }

@@ -53,9 +53,8 @@ impl Alert {
 
 impl Item {
     fn line(&self, medium: Medium) -> String {
-        let Event { server, instance, kind, message, .. } = &*self.event;
-        let subject = [server, instance].into_iter().flatten().map(|part| part.as_str()).collect::<Vec<_>>().join("@");
-        let subject = medium.quote(if subject.is_empty() { "fleet" } else { &subject });
+        let Event { kind, message, .. } = &*self.event;
+        let subject = medium.quote(&self.event.subject().map_or_else(|| "fleet".into(), |key| key.to_string()));
         let line = format!("{subject} {}: {}", kind.as_str().replace('_', " "), medium.quote(message));
         match self.stands_for {
             0 => line,

@@ -31,6 +31,11 @@ impl Event {
         Self { server: Some(key.server.clone()), instance: key.scope.clone(), ..Self::new(kind, message) }
     }
 
+    /// The instance that it is about, unless it is the supervisor's own.
+    pub fn subject(&self) -> Option<InstanceKey> {
+        Some(InstanceKey { server: self.server.clone()?, scope: self.instance.clone() })
+    }
+
     pub fn because(self, reason: Option<Text>) -> Self {
         Self { reason, ..self }
     }

@@ -29,6 +29,9 @@ pub use text::{Text, known_secrets, register_secret};
 /// How many of the newest events a snapshot carries. Older ones are a query away.
 pub const RECENT_EVENTS: usize = 200;
 
+/// Wherever a sentence quotes a server's stderr, that comes last and follows this. Viewers are shown only what precedes it.
+pub const STDERR_MARK: &str = "; stderr: ";
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// When it was built, on the clock that all its moments are on.

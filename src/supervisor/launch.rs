@@ -13,7 +13,7 @@ use super::log::{Log, Output};
 use crate::config::{self, Place, Program, Resolved};
 use crate::paths::StateDir;
 use crate::process::{self, Processes, Spec, Tree};
-use crate::snapshot::register_secret;
+use crate::snapshot::{STDERR_MARK, register_secret};
 use crate::upstream::{self, Credentials, Fault, Link, LinkError, Options, Sink, Target};
 
 /// A process that has closed its stdout is usually about to exit, and its status is worth this wait.
@@ -140,7 +140,7 @@ impl Child {
     pub fn with_last_words(&self, cause: &str) -> String {
         self.outputs.iter().for_each(|output| output.catch_up());
         match self.log.last_words(self.log_start) {
-            Some(words) => format!("{cause}; stderr: {words}"),
+            Some(words) => format!("{cause}{STDERR_MARK}{words}"),
             None => cause.to_owned(),
         }
     }

@@ -8,7 +8,7 @@ use super::pane::{Canvas, Text, following, hanging, highlighted, list_title, pad
 use crate::console::app::{App, View};
 use crate::console::feed::MAX_EVENTS;
 use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, PLAIN, WARN};
-use crate::snapshot::{Event, EventKind, InstanceKey};
+use crate::snapshot::{Event, EventKind, STDERR_MARK};
 
 const KIND_WIDTH: usize = 14;
 const MAX_LINES_AN_EVENT: usize = 6;
@@ -48,8 +48,7 @@ pub fn history(app: &App, canvas: &mut Canvas, area: Rect) {
 fn lines(app: &App, event: &Event, width: usize, max_lines: usize) -> Vec<Text> {
     let today = event.at.date_naive() == app.snapshot.wall.date_naive();
     let time = event.at.format(if today { "%H:%M:%S  " } else { "%b %d %H:%M  " }).to_string();
-    let name = |server| figures::short_name(&InstanceKey { server, scope: event.instance.clone() });
-    let name = event.server.clone().map_or_else(|| "-".into(), name);
+    let name = event.subject().map_or_else(|| "-".into(), |key| figures::short_name(&key));
     let (kind, style) = label(event.kind);
     let kind = event.reason.as_deref().filter(|_| app.view == View::Evictions).unwrap_or(kind);
     let lead = vec![
@@ -64,8 +63,8 @@ fn lines(app: &App, event: &Event, width: usize, max_lines: usize) -> Vec<Text> 
 /// Keeps only the last line of a server's stderr, and shortens `files@/a/long/path` as the table does.
 fn abridged(message: &str) -> String {
     let last_line =
-        message.split_once("; stderr: ").and_then(|(error, stderr)| Some((error, stderr.rsplit_once(" | ")?.1)));
-    let message = last_line.map_or(message.to_owned(), |(error, line)| format!("{error}; stderr: {line}"));
+        message.split_once(STDERR_MARK).and_then(|(error, stderr)| Some((error, stderr.rsplit_once(" | ")?.1)));
+    let message = last_line.map_or(message.to_owned(), |(error, line)| format!("{error}{STDERR_MARK}{line}"));
     let shorten = |word: &str| match word.split_once("@/") {
         Some((server, path)) => format!("{server}@{}", figures::leaf(path)),
         None => word.to_owned(),

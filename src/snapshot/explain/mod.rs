@@ -11,7 +11,7 @@ use std::time::Duration;
 pub use condition::{Condition, Health};
 
 use super::units::{self, count};
-use super::{LogLine, Moment, Row, Snapshot};
+use super::{LogLine, Moment, Row, STDERR_MARK, Snapshot};
 
 const EVIDENCE_LINES: usize = 3;
 
@@ -60,7 +60,7 @@ fn last_words(log: &[LogLine]) -> Vec<LogLine> {
 
 /// An error ends with the server's last words, which need telling only once the log has moved past them.
 fn without_repeating(why: String, evidence: &[LogLine]) -> String {
-    match (why.split_once("; stderr: "), evidence.last()) {
+    match (why.split_once(STDERR_MARK), evidence.last()) {
         (Some((error, stderr)), Some(line)) if stderr.ends_with(&stop(&line.text)) => stop(error),
         _ => why,
     }
