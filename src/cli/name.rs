@@ -4,9 +4,8 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::str::FromStr;
 
+use crate::config::no_such_server;
 use crate::snapshot::{Failure, InstanceKey, Snapshot, Text};
-
-const LIKENESS_TO_SUGGEST: f64 = 0.75;
 
 #[derive(Clone, Debug)]
 pub struct Name(InstanceKey);
@@ -67,10 +66,7 @@ impl Name {
         if servers.contains(wanted) {
             return Ok(wanted.clone());
         }
-        let likeness = servers.into_iter().map(|server| (strsim::jaro_winkler(server, wanted), server));
-        let nearest = likeness.filter(|(score, _)| *score >= LIKENESS_TO_SUGGEST).max_by(|a, b| a.0.total_cmp(&b.0));
-        let hint = nearest.map_or("`mcpwarden status` lists them".into(), |(_, name)| format!("did you mean {name}?"));
-        Err(Failure::misuse(format!("no server is named {wanted}; {hint}")))
+        Err(Failure::misuse(no_such_server(wanted, servers.into_iter().map(Text::as_str))))
     }
 }
 

@@ -1,7 +1,8 @@
 //! Every key of the file, with what it holds.
 
+use super::nearest::nearest;
 use super::settings::*;
-use super::shape::{Key, Keyed, Map, Optional, Section, Shape, names, nearest};
+use super::shape::{Key, Keyed, Map, Optional, Section, Shape, names};
 use super::values::*;
 
 /// Each key has its field's name; `in part` says that the field lies in a part of the section.

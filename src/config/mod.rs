@@ -7,6 +7,7 @@ mod file;
 mod filter;
 mod keys;
 mod launch;
+mod nearest;
 mod rules;
 mod secrets;
 mod settings;
@@ -27,6 +28,7 @@ pub use error::ConfigError;
 pub use file::{line_at, read_text};
 pub use filter::ToolFilter;
 pub use launch::{Place, Program, Remote, Resolved, is_passed_on, read_env_file};
+pub use nearest::no_such_server;
 pub use settings::*;
 pub use values::{MAX_NAME_LENGTH, is_name_character};
 

@@ -121,10 +121,3 @@ pub fn settings<T: Keyed>(section: &T) -> Vec<Setting> {
 pub fn names<T: Keyed>() -> Vec<&'static str> {
     T::KEYS.iter().map(|key| key.name).chain(T::OTHER_KEYS.iter().copied()).collect()
 }
-
-/// The known word that `typed` is most likely a slip for.
-pub fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.to_lowercase();
-    let scored = known.into_iter().map(|word| (strsim::jaro_winkler(&typed, word), word));
-    scored.filter(|(likeness, _)| *likeness > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, word)| word)
-}

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::entry::Entry;
-use super::shape::{Scalar, nearest};
+use super::nearest::nearest;
+use super::shape::Scalar;
 use super::template::{self, Expander};
 use super::units::{parse_percentage, parse_size, show_duration};
 use super::{IdleTimeout, MemoryBudget, ToolFilter, launch, secrets};

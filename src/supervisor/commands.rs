@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 
 use super::Handle;
 use super::trial::trial_place;
-use crate::config::{Place, Scope};
+use crate::config::{Place, Scope, no_such_server};
 use crate::policy::{Decision, InstanceId, Removal, Ticket};
 use crate::snapshot::{Answer, Command, Failure, Hold, InstanceKey, Refusal, Reply, Text, units};
 
@@ -46,9 +46,7 @@ impl Handle {
         if config.servers.contains_key(server.as_str()) {
             return Ok(());
         }
-        let nearest = config.servers.keys().min_by_key(|name| strsim::levenshtein(name, server));
-        let hint = nearest.map_or_else(|| "the config has none".into(), |name| format!("the nearest name is {name}"));
-        Err(Failure::misuse(format!("there is no server named {server}; {hint}")))
+        Err(Failure::misuse(no_such_server(server, config.servers.keys().map(|name| &**name))))
     }
 
     pub(super) fn targets(&self, target: &InstanceKey) -> Result<Vec<(InstanceId, InstanceKey)>, Failure> {
