@@ -11,6 +11,7 @@ pub mod console;
 mod control;
 mod daemon;
 mod demo;
+mod disk;
 pub mod gateway;
 mod handover;
 mod import;

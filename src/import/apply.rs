@@ -4,11 +4,11 @@ use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
-use super::disk;
 use super::entry::{KIND, is_launch_key};
 use super::ledger::{Change, Ledger};
 use super::source::{self, Source};
 use super::syntax::Members;
+use crate::disk;
 
 pub const SAME_MODE: u32 = 0o7777;
 

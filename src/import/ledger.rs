@@ -6,9 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
-use super::disk;
 use super::syntax::{Members, Syntax};
-use crate::config;
+use crate::{config, disk};
 
 const VERSION: u64 = 1;
 

@@ -3,8 +3,8 @@
 mod apply;
 mod clients;
 mod command;
-mod disk;
 mod entry;
+mod git;
 mod ledger;
 mod ours;
 mod plan;
@@ -18,7 +18,7 @@ mod variables;
 
 pub use apply::{Applied, Bridge, Redirect, apply};
 pub use clients::{CLIENTS, Client, Folders};
-pub use disk::is_tracked_by_git;
+pub use git::is_tracked_by_git;
 pub use ledger::{Change, Ledger};
 pub use ours::OurConfig;
 pub use plan::{Fate, Finding, Plan};

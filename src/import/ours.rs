@@ -8,11 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
 
-use super::disk;
 use super::plan::Addition;
 use super::syntax::{Document, Members, Syntax, inline};
 use crate::config::template::escape;
 use crate::config::{self, Config};
+use crate::disk;
 
 /// In the order in which they are written.
 pub const IDENTITY_KEYS: &[&str] =

@@ -3,10 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
+use super::Source;
 use super::ours::{self, OurConfig};
-use super::{Source, disk};
 use crate::config::template::WORKSPACE;
 use crate::config::{self, Launch};
+use crate::disk;
 
 /// Clients that also take variables from a `.env` beside their config.
 const WITH_OWN_ENV_FILE: &[&str] = &["hermes", "gemini"];

@@ -6,8 +6,9 @@ use super::apply::SAME_MODE;
 use super::entry::is_launch_key;
 use super::ledger::{Change, Ledger};
 use super::ours::OurConfig;
+use super::source;
 use super::syntax::{Document, Members};
-use super::{disk, source};
+use crate::disk;
 
 #[derive(Default)]
 pub struct Undone {

@@ -4,7 +4,6 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
-use std::process::{Command, Stdio};
 
 use anyhow::Context;
 
@@ -32,15 +31,4 @@ pub fn replace(path: &Path, text: &str, mask: u32) -> anyhow::Result<()> {
         File::open(folder)?.sync_all()
     };
     write().with_context(|| format!("cannot write {}", path.display()))
-}
-
-/// Inside a repository, a file counts as tracked unless git can say that it is not.
-pub fn is_tracked_by_git(path: &Path) -> bool {
-    let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-    let Some(repository) = path.ancestors().find(|folder| folder.join(".git").exists()) else { return false };
-    let mut git = Command::new("git");
-    // A repository's own settings can name a program for git to run while it lists files.
-    git.args(["-c", "core.fsmonitor=false", "--literal-pathspecs", "ls-files", "--error-unmatch", "--"]).arg(&path);
-    let status = git.current_dir(repository).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
-    !status.is_ok_and(|status| status.code() == Some(1))
 }
