@@ -20,6 +20,7 @@ pub mod paths;
 pub mod policy;
 pub mod process;
 mod relay;
+mod runtime;
 pub mod snapshot;
 pub mod stats;
 pub mod store;

@@ -5,10 +5,11 @@ use std::path::PathBuf;
 use anyhow::bail;
 use futures_util::{StreamExt, stream};
 
-use super::{Context, block_on, output};
+use super::{Context, output};
 use crate::config::{self, Config, Scope, Server};
 use crate::control::Client;
 use crate::process::{self, Processes};
+use crate::runtime::block_on;
 use crate::snapshot::units::count;
 use crate::snapshot::{Command, Failure, Reply, STDERR_MARK, Text};
 use crate::supervisor;

@@ -7,9 +7,10 @@ use clap::{Parser, Subcommand};
 use super::actions::{self, Drain, Reset, Stopping, Trip};
 use super::name::Name;
 use super::output::Format;
-use super::{Context, activity, attach, block_on, check, connect, detach, events};
+use super::{Context, activity, attach, check, connect, detach, events};
 use super::{import, lifecycle, login, logs, manual, report, status};
 use crate::daemon;
+use crate::runtime::block_on;
 use crate::snapshot::{self, Failure, units};
 use crate::{console, demo};
 

@@ -8,8 +8,9 @@ use anyhow::{Context as _, anyhow};
 use tokio::sync::mpsc;
 use url::Url;
 
-use super::{Context, block_on, output};
+use super::{Context, output};
 use crate::config::{self, Place};
+use crate::runtime::block_on;
 use crate::snapshot::{Command, Failure, InstanceKey, Text, register_secret, units};
 use crate::upstream::oauth::{Client, Login, LoginOptions, RedirectListener, oauth_file};
 

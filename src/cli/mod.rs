@@ -50,15 +50,6 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Runs a command's work on a runtime of its own.
-pub fn block_on<T>(work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(work);
-    // A read of stdin cannot be cancelled, and must not keep the process alive.
-    runtime.shutdown_background();
-    outcome
-}
-
 fn wrong_reply() -> anyhow::Error {
     anyhow::anyhow!("the supervisor's reply does not fit the command; is it another version?")
 }

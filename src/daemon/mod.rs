@@ -24,6 +24,7 @@ use crate::gateway::Gateway;
 use crate::observe::Alerter;
 use crate::paths::StateDir;
 use crate::process::{self, Processes};
+use crate::runtime::block_on;
 use crate::snapshot::{
     Answer, Command, Commander, Event, EventKind, Failure, Identity, Reply, Request, Snapshot, Text,
 };
@@ -81,18 +82,14 @@ pub async fn embed(options: Options) -> anyhow::Result<Embedded> {
 }
 
 fn run_to_the_end(boot: impl FnOnce() -> anyhow::Result<(Daemon, mpsc::Receiver<Request>)>) -> anyhow::Result<()> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let result = runtime.block_on(async {
+    block_on(async {
         let signals = Signals::listen()?;
         let (daemon, requests) = boot()?;
         systemd::keep_watchdog_fed();
         systemd::ready();
         daemon.run(requests, signals).await;
         Ok(())
-    });
-    // A read of some server's env_file may hang, and must not keep the process alive.
-    runtime.shutdown_background();
-    result
+    })
 }
 
 /// Reads the config file as a boot or a reload needs it.

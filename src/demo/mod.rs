@@ -10,7 +10,6 @@ use std::io::{self, IsTerminal};
 use std::time::Duration;
 
 use anyhow::bail;
-use tokio::runtime::{Builder, Runtime};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout_at};
@@ -21,11 +20,13 @@ use crate::snapshot::{Command, Commander, Snapshot};
 use crate::{config, daemon};
 use stage::Stage;
 
+use crate::runtime::block_on;
+
 /// With no terminal. The script's first act is over by then.
 const HEADLESS_RUN: Duration = Duration::from_secs(23);
 
 pub fn run(options: console::Options) -> anyhow::Result<()> {
-    runtime()?.block_on(async {
+    block_on(async {
         let deadline = Instant::now() + HEADLESS_RUN;
         let endings = Endings::listen()?;
         let stage = Stage::build()?;
@@ -56,13 +57,9 @@ pub fn run(options: console::Options) -> anyhow::Result<()> {
 pub fn server_main(arguments: Vec<String>) -> anyhow::Result<()> {
     match arguments.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         [stage::SWEEPER, folder] => stage::sweep(folder.as_ref()),
-        [name] if let Some(persona) = personas::named(name) => runtime()?.block_on(server::serve(persona)),
+        [name] if let Some(persona) = personas::named(name) => block_on(server::serve(persona)),
         _ => bail!("this is a part of `mcpwarden demo`; run that instead"),
     }
-}
-
-fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread().enable_all().build()
 }
 
 /// On a thread of its own, so that a terminal that stalls delays no call.
@@ -76,10 +73,10 @@ async fn show(
         tokio::select! {
             biased;
             () = endings.arrived() => Ok(()),
-            left = console::run(snapshots, commander, options) => left,
+            left = console::run(snapshots, commander, options) => Ok(left?),
         }
     };
-    Ok(tokio::task::spawn_blocking(|| runtime()?.block_on(console)).await??)
+    tokio::task::spawn_blocking(|| block_on(console)).await?
 }
 
 async fn narrate(mut snapshots: watch::Receiver<Snapshot>, mut endings: Endings) -> anyhow::Result<()> {

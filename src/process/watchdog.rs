@@ -120,7 +120,7 @@ pub fn watchdog_main() -> anyhow::Result<()> {
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
     let trees = listen(io::stdin().lock());
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+    crate::runtime::block_on(async {
         Processes::new(Custody::Guest, trees, None)?.shutdown().await;
         Ok(())
     })

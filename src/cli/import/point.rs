@@ -6,10 +6,11 @@ use std::path::Path;
 use anyhow::{Context as _, bail};
 
 use super::{say, short};
+use crate::cli::Context;
 use crate::cli::check::{self, Trial};
-use crate::cli::{Context, block_on};
 use crate::control::Client;
 use crate::import::{self, Applied, Bridge, Finding, Ledger, OurConfig, Plan};
+use crate::runtime::block_on;
 use crate::snapshot::{Command, InstanceKey};
 
 pub fn run(plan: &Plan, ours: &OurConfig, named: bool, context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
