@@ -25,5 +25,6 @@ pub mod snapshot;
 pub mod stats;
 pub mod store;
 mod supervisor;
+mod throttle;
 mod upstream;
 pub mod wire;

@@ -37,6 +37,7 @@ pub use self::operator::Removal;
 pub use self::protocol::*;
 use crate::config::{self, Caps};
 use crate::snapshot::{Event, InstanceKey, Moment, Reason, Text};
+use crate::throttle::Throttle;
 
 /// A deadline that fires later than this shows that we were not running: suspended, stopped or paused.
 const STALL: Duration = Duration::from_millis(250);
@@ -84,7 +85,7 @@ struct Context {
     #[serde(skip)]
     fleet_changed: bool,
     #[serde(skip)]
-    fleet_full_noted: Option<Moment>,
+    fleet_full_events: Throttle,
     #[serde(skip)]
     shutting_down: bool,
 }

@@ -89,8 +89,7 @@ impl Instance {
     }
 
     pub fn note_fleet_full(&self, cx: &mut Context, refusal: &Refusal) {
-        if cx.fleet_full_noted.is_none_or(|noted| noted + FLEET_FULL_EVENT_GAP <= cx.now) {
-            cx.fleet_full_noted = Some(cx.now);
+        if cx.fleet_full_events.admits(cx.now, FLEET_FULL_EVENT_GAP) {
             self.log(cx, EventKind::FleetFull, refusal.sentence.clone());
         }
     }

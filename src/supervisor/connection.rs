@@ -164,8 +164,7 @@ impl Subject {
         let now = clock::now();
         let is_news = self.runner(|runner| {
             runner.log.add_line(format!("[mcpwarden] {what}").as_bytes());
-            runner.violation_noted.take_if(|noted| *noted + VIOLATION_EVENT_GAP <= now);
-            *runner.violation_noted.get_or_insert(now) == now
+            runner.violation_events.admits(now, VIOLATION_EVENT_GAP)
         });
         if is_news == Some(true) {
             self.handle.record(Event::about(&self.key, EventKind::ProtocolError, what));

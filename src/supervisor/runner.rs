@@ -11,7 +11,8 @@ use super::launch::{Child, Prepared, prepare};
 use super::log::Log;
 use crate::config::{self, Place};
 use crate::policy::{Life, Report, Trouble};
-use crate::snapshot::{InstanceKey, Moment};
+use crate::snapshot::InstanceKey;
+use crate::throttle::Throttle;
 use crate::upstream::{Link, LinkError};
 use crate::wire::Message;
 
@@ -34,7 +35,7 @@ pub struct Runner {
     pub early: Vec<Message>,
     /// Why the link closed.
     pub lost: Option<LinkError>,
-    pub violation_noted: Option<Moment>,
+    pub violation_events: Throttle,
     /// Dropping a set ends its tasks: these end with the life, and `link_tasks` with the link.
     pub life_tasks: JoinSet<()>,
     pub link_tasks: JoinSet<()>,
