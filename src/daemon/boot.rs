@@ -101,7 +101,9 @@ impl Foundation {
         let warn = {
             let recorder = recorder.clone();
             move |warning: String| {
-                recorder.get().map_or((), |handle| handle.record(Event::new(EventKind::Warning, warning)))
+                if let Some(supervisor) = recorder.get() {
+                    supervisor.record(Event::new(EventKind::Warning, warning));
+                }
             }
         };
         let alerter =

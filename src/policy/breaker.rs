@@ -146,7 +146,11 @@ impl Breaker {
 
     /// True, once, after two trials in a row have timed out.
     pub fn take_hung(&mut self) -> bool {
-        self.hung_trials >= 2 && std::mem::take(&mut self.hung_trials) > 0
+        let is_hung = self.hung_trials >= 2;
+        if is_hung {
+            self.hung_trials = 0;
+        }
+        is_hung
     }
 
     /// An open breaker keeps its cooldown.

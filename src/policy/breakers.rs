@@ -44,6 +44,11 @@ pub enum Evidence<'a> {
     AgainstServer(Failure<'a>),
 }
 
+/// Begins an event's message when that is about one tool.
+pub fn tool_prefix(tool: Option<&Text>) -> String {
+    tool.map(|tool| format!("tool {tool}: ")).unwrap_or_default()
+}
+
 impl Breakers {
     pub fn cooldown_ends(&self) -> Option<Moment> {
         self.tools.values().chain([&self.server]).filter_map(Breaker::cooldown_ends).min()
@@ -72,7 +77,10 @@ impl Instance {
         let Some(tool) = call.demand.tool.as_ref().filter(|_| rules.per == BreakerPer::Tool) else { return Ok(()) };
         let Some(breaker) = self.tool_breaker(cx.now, tool) else { return Ok(()) };
         call.passes.tool = breaker.admit(call.passes.tool, &rules);
-        call.passes.tool.map(drop).ok_or_else(|| self.refuse_open(cx, Some(tool)))
+        if call.passes.tool.is_none() {
+            return Err(self.refuse_open(cx, Some(tool)));
+        }
+        Ok(())
     }
 
     fn tool_breaker(&mut self, now: Moment, tool: &Text) -> Option<&mut Breaker> {
@@ -167,13 +175,10 @@ impl Instance {
             BreakerState::Open => EventKind::BreakerOpened,
             BreakerState::Held => EventKind::BreakerHeld,
         };
-        let message = match tool {
-            Some(tool) => format!("tool {tool}: {sentence}"),
-            None => {
-                self.breakers.mark(cx.now, state);
-                sentence
-            }
-        };
+        if tool.is_none() {
+            self.breakers.mark(cx.now, state);
+        }
+        let message = tool_prefix(tool) + &sentence;
         cx.record(Event::about(&self.key, kind, message).by(by.cloned()));
     }
 }

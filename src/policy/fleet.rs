@@ -6,7 +6,7 @@ use super::instance::{Instance, Phase, QueueStage};
 use super::ledger::{Ledger, Occupant};
 use super::lifecycle::Departure;
 use super::{Context, InstanceId, Policy};
-use crate::snapshot::{EvictionReason, Moment, units};
+use crate::snapshot::{EvictionReason, Moment, Refusal, units};
 
 pub const MAX_STARTING: usize = 8;
 /// A start stops counting against `MAX_STARTING` after this, so that hung ones hold nobody up.
@@ -42,14 +42,18 @@ impl Plan {
         let mut candidates = self.victims.iter().rev();
         while !fits(&ledger) {
             let victim = *candidates.next()?;
-            let by_count = !fits(&ledger.weightless());
-            chosen.push((victim, if by_count { EvictionReason::OverCap } else { EvictionReason::OverMemory }));
+            chosen.push((victim, bound_at_fault(&ledger, &fits)));
             ledger.remove(victim.weight);
         }
         self.victims.truncate(self.victims.len() - chosen.len());
         self.future = ledger;
         Some(chosen)
     }
+}
+
+/// For a ledger that does not fit: memory, unless its count alone would be too high.
+fn bound_at_fault(ledger: &Ledger, fits: impl Fn(&Ledger) -> bool) -> EvictionReason {
+    if fits(&ledger.weightless()) { EvictionReason::OverMemory } else { EvictionReason::OverCap }
 }
 
 impl Policy {
@@ -64,7 +68,8 @@ impl Policy {
         let changed =
             self.instances.values().filter(|instance| instance.yielding != plan.yielding.contains(&instance.id));
         for id in changed.map(|instance| instance.id).collect::<Vec<_>>() {
-            self.touch(id, |instance, _| instance.yielding = !instance.yielding && instance.phase == Phase::Ready);
+            let yields = plan.yielding.contains(&id);
+            self.touch(id, |instance, _| instance.yielding = yields && instance.phase == Phase::Ready);
         }
         self.plan_at = plan.look_again;
         self.contended = !queue.is_empty() || self.over_budget_since.is_some();
@@ -134,14 +139,10 @@ impl Policy {
         while !fits(&plan.future)
             && let Some(victim) = plan.victims.pop()
         {
-            let by_count = !fits(&plan.future.weightless());
+            let reason = bound_at_fault(&plan.future, fits);
             plan.future.remove(victim.weight);
             if victim.idle {
-                self.evict(
-                    victim.id,
-                    if by_count { EvictionReason::OverCap } else { EvictionReason::OverMemory },
-                    None,
-                );
+                self.evict(victim.id, reason, None);
                 continue;
             }
             let drain_at = *self.over_budget_since.get_or_insert(self.cx.now) + self.cx.queue_timeout / 3;
@@ -216,7 +217,7 @@ impl Policy {
         false
     }
 
-    fn refuse_room(&self, newcomer: &Instance, weight: u64) -> Option<crate::snapshot::Refusal> {
+    fn refuse_room(&self, newcomer: &Instance, weight: u64) -> Option<Refusal> {
         let mut pins = Ledger::new(self.caps);
         let pinned = self.instances.values().filter(|one| one.settings.pinned && one.tree.is_some() && one.alive());
         pinned.for_each(|instance| pins.add(instance.weight_measured()));
@@ -231,17 +232,18 @@ impl Policy {
 
     fn evict(&mut self, victim: InstanceId, reason: EvictionReason, heir: Option<InstanceId>) {
         let now = self.cx.now;
-        let heir = heir.and_then(|id| self.instances.get_mut(&id)).map(|heir| {
+        let mut bequest = String::new();
+        if let Some(heir) = heir.and_then(|id| self.instances.get_mut(&id)) {
             heir.budget.evicted_for_it = Some(now);
-            format!("; its room goes to {}", heir.key)
-        });
+            bequest = format!("; its room goes to {}", heir.key);
+        }
         let bound = match reason {
             EvictionReason::OverCap => format!("the fleet's cap is {}", units::count(self.caps.servers, "server")),
             _ => format!("the fleet's memory is capped at {}", units::size(self.caps.memory.unwrap_or_default())),
         };
         self.touch(victim, |instance, _| {
             let idle = units::duration(now - instance.unused_since());
-            let detail = format!("{bound}; least recently used (idle {idle}){}", heir.unwrap_or_default());
+            let detail = format!("{bound}; least recently used (idle {idle}){bequest}");
             instance.depart(Departure::eviction(reason, detail));
         });
     }

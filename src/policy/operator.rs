@@ -1,5 +1,6 @@
 //! Operators' commands.
 
+use super::breakers::tool_prefix;
 use super::holds::Held;
 use super::instance::{Instance, Phase};
 use super::lifecycle::Departure;
@@ -22,7 +23,7 @@ pub enum Removal {
 impl Policy {
     /// The hold's own times are on the wall clock; `since` and `ends` are the same times on ours.
     pub fn trip(&mut self, now: Moment, hold: Hold, since: Moment, ends: Option<Moment>) {
-        let subject = hold.tool.as_ref().map(|tool| format!("tool {tool}: ")).unwrap_or_default();
+        let subject = tool_prefix(hold.tool.as_ref());
         let length = ends.map(|ends| format!(" for {}", units::duration(ends - now))).unwrap_or_default();
         let reason = hold.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         let target = InstanceKey::shared(hold.server.clone());
@@ -54,8 +55,11 @@ impl Policy {
         let why = format!("reset by {by}");
         self.lift_holds(now, &why, Some(by), |held| held.hold.server == *server && covers(held.hold.tool.as_ref()));
         self.visit_all(now, &InstanceKey::shared(server.clone()), |instance, cx| {
-            instance
-                .move_breakers(cx, Some(by), |name, breaker| covers(name).then(|| breaker.close(now, why.clone()))?);
+            instance.move_breakers(
+                cx,
+                Some(by),
+                |name, breaker| if covers(name) { breaker.close(now, why.clone()) } else { None },
+            );
             if tool.is_none() {
                 instance.forgive(cx);
             }
@@ -65,7 +69,7 @@ impl Policy {
     pub(super) fn lift_holds(&mut self, now: Moment, why: &str, by: Option<&Text>, matches: impl Fn(&Held) -> bool) {
         for Held { hold, .. } in self.cx.holds.lift(matches) {
             let target = InstanceKey::shared(hold.server);
-            let subject = hold.tool.as_ref().map(|tool| format!("tool {tool}: ")).unwrap_or_default();
+            let subject = tool_prefix(hold.tool.as_ref());
             let message = format!("{subject}the hold by {} is over: {why}", hold.by);
             self.cx.record(Event::about(&target, EventKind::BreakerClosed, message).by(by.cloned()));
             self.cx.actions.push_back(Action::HoldsChanged);
@@ -123,8 +127,8 @@ impl Policy {
             }
             let event = Event::about(&instance.key, EventKind::CallCancelled, format!("call {number}, by {by}"));
             cx.record(event.by(Some(by.clone())));
-        })
-        .is_some()
+        });
+        true
     }
 }
 

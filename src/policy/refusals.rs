@@ -46,11 +46,14 @@ impl Instance {
     }
 
     pub fn refuse_absent(&self, cx: &Context) -> Option<Refusal> {
-        let what = match () {
-            () if cx.shutting_down => "is stopping with its supervisor",
-            () if self.retired.is_some() => "has been removed",
-            () if !self.settings.enabled => "is disabled in the config",
-            () => return None,
+        let what = if cx.shutting_down {
+            "is stopping with its supervisor"
+        } else if self.retired.is_some() {
+            "has been removed"
+        } else if !self.settings.enabled {
+            "is disabled in the config"
+        } else {
+            return None;
         };
         Some(self.refusal(Reason::Unavailable, what, false, None))
     }

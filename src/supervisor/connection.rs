@@ -150,9 +150,15 @@ impl Subject {
     fn on_link_event(&self, event: LinkEvent, stdio: bool) {
         match event {
             LinkEvent::Message(message) => self.pass_on(message),
-            LinkEvent::Noise(line) => drop(self.runner(|runner| runner.log.add_line(&line))),
+            LinkEvent::Noise(line) => {
+                self.runner(|runner| runner.log.add_line(&line));
+            }
             LinkEvent::Violation(what) => self.note_violation(what),
-            LinkEvent::Renewed => self.link().iter().for_each(|link| self.greet(link)),
+            LinkEvent::Renewed => {
+                if let Some(link) = self.link() {
+                    self.greet(&link);
+                }
+            }
             LinkEvent::CredentialChanged => {
                 self.handle.tell_listener(|listener| listener.credential_changed(&self.key))
             }
@@ -172,14 +178,14 @@ impl Subject {
     }
 
     fn pass_on(&self, message: Message) {
-        match self.link() {
-            Some(link) => self.handle.tell_listener(|listener| listener.heard(&self.key, &link, message)),
-            None => drop(self.runner(|runner| {
-                if runner.early.len() < MAX_EARLY_MESSAGES {
-                    runner.early.push(message);
-                }
-            })),
+        if let Some(link) = self.link() {
+            return self.handle.tell_listener(|listener| listener.heard(&self.key, &link, message));
         }
+        self.runner(|runner| {
+            if runner.early.len() < MAX_EARLY_MESSAGES {
+                runner.early.push(message);
+            }
+        });
     }
 
     /// For a link that stays ready, though its session is new or we are.

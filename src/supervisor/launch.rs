@@ -125,8 +125,13 @@ impl Endpoint {
 
 impl Child {
     pub fn new(tree: Tree, stdin: Option<OwnedFd>, pipes: Vec<OwnedFd>, log: Arc<Log>) -> Self {
-        let watch = |pipe| Output::new(pipe, log.clone()).map_err(|error| log.add_line(error.to_string().as_bytes()));
-        let outputs: Vec<_> = pipes.into_iter().flat_map(watch).map(Arc::new).collect();
+        let mut outputs = Vec::new();
+        for pipe in pipes {
+            match Output::new(pipe, log.clone()) {
+                Ok(output) => outputs.push(Arc::new(output)),
+                Err(error) => log.add_line(error.to_string().as_bytes()),
+            }
+        }
         let _readers = outputs.iter().map(|output| output.clone().drain()).collect();
         Self { tree, stdin: Mutex::new(stdin), outputs, log_start: log.newest(), log, _readers }
     }
@@ -147,11 +152,12 @@ impl Child {
 
     /// Its link, if that holds its stdin, has been closed.
     pub async fn end(&self, grace: Duration) {
-        let stdin = self.stdin.lock().take();
-        match stdin.map(drop) {
-            // A network server is not bound to watch its stdin, so waiting on that alone would be time lost.
-            Some(()) => self.tree.terminate(grace).await,
-            None => self.tree.end(grace).await,
+        let was_network_server = self.stdin.lock().take().is_some();
+        if was_network_server {
+            // It is not bound to watch its stdin, so waiting on that alone would be time lost.
+            self.tree.terminate(grace).await;
+        } else {
+            self.tree.end(grace).await;
         }
         self.outputs.iter().for_each(|output| output.catch_up());
     }

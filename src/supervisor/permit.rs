@@ -12,8 +12,7 @@ use crate::policy::{Admission, CallKind, Decision, Demand, Outcome, Purpose, Roo
 use crate::snapshot::{Ending, Event, EventKind, InstanceKey, Moment, Reason, Refusal, Text, Traffic};
 use crate::stats::Sample;
 use crate::upstream::{Link, LinkError};
-
-const INTERNAL_ERROR: i64 = -32603;
+use crate::wire::era::code::INTERNAL_ERROR;
 
 #[derive(Clone, Debug)]
 pub struct Call {

@@ -53,7 +53,10 @@ fn rows(state: &State, now: Moment, previous: &[Arc<Row>]) -> Vec<Arc<Row>> {
         row.impact = state.stats.impact(&row.key, now);
         row.log_tail = state.runners.get(&id).map(|runner| runner.log.tail(0, LOG_TAIL_LINES)).unwrap_or_default();
         while previous.next_if(|old| old.key < row.key).is_some() {}
-        previous.peek().filter(|old| ****old == row).map_or_else(|| Arc::new(row.clone()), |&old| old.clone())
+        match previous.peek() {
+            Some(&old) if **old == row => old.clone(),
+            _ => Arc::new(row),
+        }
     };
     state.policy.rows().into_iter().map(complete).collect()
 }

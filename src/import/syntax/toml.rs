@@ -35,7 +35,9 @@ pub fn edit(text: &str, keys: &[String], present: &Members, wanted: &Members) ->
         // Assigning keeps the comments above the key, which inserting would drop.
         *table.entry(key).or_insert(Item::None) = Item::Value(inline(value)?);
     }
-    dropped(present, wanted).for_each(|key| drop(table.remove(key)));
+    for key in dropped(present, wanted) {
+        table.remove(key);
+    }
     // The printer ends every file with a line break, whether or not it had one.
     let edited = document.to_string();
     Some(edited.strip_suffix('\n').filter(|_| !text.ends_with('\n')).unwrap_or(&edited).to_owned())
