@@ -16,11 +16,11 @@ mod tests;
 mod undo;
 mod variables;
 
-pub use apply::{Applied, Bridge, Redirect, apply};
+pub use apply::{Applied, Bridge, apply};
 pub use clients::{CLIENTS, Client, Folders};
 pub use git::is_tracked_by_git;
 pub use ledger::{Change, Ledger};
 pub use ours::OurConfig;
 pub use plan::{Fate, Finding, Plan};
-pub use source::{Source, Unreadable};
+pub use source::Source;
 pub use undo::{undo, withdraw};

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::source::Unreadable;
 use super::syntax::{Document, Syntax};
 use super::*;
 
