@@ -96,6 +96,11 @@ impl StateDir {
         self.0.join("start.lock")
     }
 
+    /// Locked for as long as a supervisor's servers may run, which is a little longer if it is killed.
+    pub fn trees_lock_file(&self) -> PathBuf {
+        self.0.join("trees.lock")
+    }
+
     pub fn database(&self) -> PathBuf {
         self.0.join("history.db")
     }

@@ -43,7 +43,7 @@ impl Daemon {
         process::raise_descriptor_limit();
         state.create()?;
         let (lock, unclean_pid) = Lock::take(&state)?;
-        let processes = Processes::start().context("cannot start the watchdog")?;
+        let processes = Processes::succeed(&state.trees_lock_file()).context("cannot supervise processes")?;
         let host = Text::from_bytes(rustix::system::uname().nodename().to_bytes());
         let identity =
             Identity { host, version: VERSION.into(), pid: std::process::id(), generation: 1, started: clock::now() };

@@ -1,6 +1,7 @@
 //! What is known of each tree. Every change is passed on to the watchdog.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::time::Duration;
 
@@ -209,7 +210,7 @@ impl Ledger {
     }
 
     pub fn reap(&mut self) {
-        if self.custody == Custody::Guest {
+        if matches!(self.custody, Custody::Guest) {
             return self.reap_leaders();
         }
         while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG) {
@@ -244,6 +245,13 @@ impl Ledger {
         std::mem::take(&mut self.warnings)
     }
 
+    pub fn tenancy(&self) -> Option<&File> {
+        match &self.custody {
+            Custody::Sole { tenancy } => tenancy.as_ref(),
+            Custody::Guest => None,
+        }
+    }
+
     pub fn watchdog(&self) -> Option<&Watchdog> {
         self.watchdog.as_ref()
     }
@@ -256,7 +264,7 @@ impl Ledger {
 
     /// Replaces a watchdog that has died. Returns when to try again, if there is none yet.
     pub fn guard(&mut self) -> Option<Moment> {
-        if self.custody == Custody::Guest || self.trees.is_empty() || self.watchdog.is_some() {
+        if matches!(self.custody, Custody::Guest) || self.trees.is_empty() || self.watchdog.is_some() {
             return None;
         }
         let replaced = clock::now() >= self.next_watchdog && self.ensure_watchdog().is_ok();
@@ -264,9 +272,9 @@ impl Ledger {
     }
 
     fn ensure_watchdog(&mut self) -> io::Result<Option<&Watchdog>> {
-        if self.custody == Custody::Sole && self.watchdog.is_none() {
+        if matches!(self.custody, Custody::Sole { .. }) && self.watchdog.is_none() {
             self.next_watchdog = clock::now() + WATCHDOG_PACE;
-            self.watchdog = Some(Watchdog::start(self.records())?);
+            self.watchdog = Some(Watchdog::start(self.records(), self.tenancy())?);
         }
         Ok(self.watchdog.as_ref())
     }

@@ -12,12 +12,15 @@ mod host;
 mod keeper;
 mod launch;
 mod ledger;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod watchdog;
 
+use std::fs::File;
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -27,7 +30,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
 use crate::clock;
-use crate::handover::Descriptors;
+use crate::handover::{Descriptors, Slot};
 use census::Census;
 use gauge::Gauge;
 pub use host::host_memory;
@@ -54,10 +57,9 @@ struct Shared {
 }
 
 /// How much of this process is ours to manage.
-#[derive(Clone, Copy, PartialEq)]
 enum Custody {
-    /// We inherit orphans, reap every child and keep a watchdog.
-    Sole,
+    /// We inherit orphans, reap every child and keep a watchdog, with which we share the lock of [`tenancy`].
+    Sole { tenancy: Option<File> },
     /// We touch only what we spawned.
     Guest,
 }
@@ -66,13 +68,20 @@ enum Custody {
 pub struct Saved {
     trees: Vec<Record>,
     watchdog: Option<SavedWatchdog>,
+    tenancy: Option<Slot>,
     descriptor_limit: Option<u64>,
 }
 
 impl Processes {
     /// Takes charge of all children of this process, whose binary must answer to `watchdog` with [`watchdog_main`].
     pub fn start() -> io::Result<Self> {
-        Self::new(Custody::Sole, Vec::new(), None)
+        Self::new(Custody::Sole { tenancy: None }, Vec::new(), None)
+    }
+
+    /// [`Self::start`], once the trees of the last supervisor that used this lock file are gone. This blocks.
+    pub fn succeed(lock_file: &Path) -> io::Result<Self> {
+        // With no room for the file, a moment's overlap is better than no supervisor.
+        Self::new(Custody::Sole { tenancy: tenancy::take(lock_file).ok() }, Vec::new(), None)
     }
 
     /// With no watchdog, and leaving other code's children alone, as a test must.
@@ -82,7 +91,7 @@ impl Processes {
 
     fn new(custody: Custody, trees: Vec<Record>, watchdog: Option<Watchdog>) -> io::Result<Self> {
         census::check_proc()?;
-        let adopter = (custody == Custody::Sole).then(rustix::process::getpid);
+        let adopter = matches!(custody, Custody::Sole { .. }).then(rustix::process::getpid);
         if adopter.is_some() {
             rustix::process::set_child_subreaper(adopter)?;
         }
@@ -155,6 +164,7 @@ impl Processes {
         Ok(Saved {
             trees: ledger.records().cloned().collect(),
             watchdog: ledger.watchdog().map(|watchdog| watchdog.save(descriptors)).transpose()?,
+            tenancy: ledger.tenancy().map(|file| descriptors.keep(file)).transpose()?,
             descriptor_limit: launch::childrens_descriptor_limit(),
         })
     }
@@ -164,7 +174,8 @@ impl Processes {
         let watchdog = saved.watchdog.map(|saved| Watchdog::restore(saved, descriptors)).transpose()?;
         let contained: Vec<_> =
             saved.trees.iter().filter(|tree| tree.container.is_some()).map(|tree| tree.id).collect();
-        let processes = Self::new(Custody::Sole, saved.trees, watchdog)?;
+        let tenancy = saved.tenancy.map(|slot| descriptors.take(slot)).transpose()?.map(File::from);
+        let processes = Self::new(Custody::Sole { tenancy }, saved.trees, watchdog)?;
         for id in contained {
             tokio::spawn(container::discover(processes.clone(), id));
         }

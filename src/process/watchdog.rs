@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CStr, OsStr};
+use std::fs::File;
 use std::io::{self, BufRead, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
@@ -45,7 +46,7 @@ pub struct SavedWatchdog {
 }
 
 impl Watchdog {
-    pub fn start<'a>(mut trees: impl Iterator<Item = &'a Record>) -> io::Result<Self> {
+    pub fn start<'a>(mut trees: impl Iterator<Item = &'a Record>, tenancy: Option<&File>) -> io::Result<Self> {
         let (lifeline, far_end) = UnixStream::pair()?;
         lifeline.set_write_timeout(Some(STALL))?;
         // The file that we were started from may have been replaced since.
@@ -57,6 +58,10 @@ impl Watchdog {
             .stdin(OwnedFd::from(far_end))
             .stdout(Stdio::null())
             .stderr(Stdio::null());
+        if let Some(file) = tenancy {
+            // It prints nothing. This only has it hold the lock for as long as it lives.
+            command.stdout(file.try_clone()?);
+        }
         let watchdog = Self { pid: Pid::from_child(&command.spawn()?), lifeline };
         match trees.try_for_each(|tree| watchdog.tell(&Notice::Tree(Box::new(tree.clone())))) {
             Ok(()) => Ok(watchdog),

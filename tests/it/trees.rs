@@ -85,6 +85,20 @@ fn after_sigkill_the_watchdog_ends_our_trees_and_no_other_supervisors() {
 }
 
 #[test]
+fn after_sigkill_the_next_supervisor_starts_nothing_until_the_old_trees_are_gone() {
+    let lab = Lab::new();
+    let (mut warden, tree) = stubborn_tree(&lab);
+    warden.command(&["upgrade"]);
+    let stats: Vec<_> = tree.iter().map(|pid| format!("/proc/{pid}/stat")).collect();
+    let witness = format!("grep -hsv ') Z' {} >draft; mv draft overlap", stats.join(" "));
+    lab.configure(&behind(&witness, &lab.mock("next", Legacy), ""));
+    warden.stop(Signal::KILL);
+    let _next = Warden::start(&lab, lab.command(&["serve"]));
+    eventually("the next server starts", || lab.path("overlap").exists());
+    assert_eq!(lab.read("overlap"), "");
+}
+
+#[test]
 fn a_watchdog_that_dies_is_replaced_by_one_that_knows_every_tree() {
     let (mut warden, tree) = stubborn_tree(&Lab::new());
     let first = watchdog(&warden, 0);
