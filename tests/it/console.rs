@@ -21,16 +21,20 @@ struct Terminal {
     settings_at_start: String,
 }
 
+fn command(lab: &Lab, arguments: &[&str]) -> CommandBuilder {
+    let mut command = CommandBuilder::new(&lab.binary);
+    command.args(arguments);
+    command.cwd(lab.dir());
+    command.env_clear();
+    lab.command(&[]).get_envs().for_each(|(name, value)| command.env(name, value.unwrap()));
+    command
+}
+
 impl Terminal {
     fn open(lab: &Lab, arguments: &[&str]) -> Self {
         let pty = native_pty_system().openpty(PtySize::default()).unwrap();
         let settings_at_start = format!("{:?}", pty.master.get_termios());
-        let mut command = CommandBuilder::new(&lab.binary);
-        command.args(arguments);
-        command.cwd(lab.dir());
-        command.env_clear();
-        lab.command(&[]).get_envs().for_each(|(name, value)| command.env(name, value.unwrap()));
-        let child = pty.slave.spawn_command(command).unwrap();
+        let child = pty.slave.spawn_command(command(lab, arguments)).unwrap();
 
         let parser = Arc::new(Mutex::new(vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0)));
         let bytes_drawn = Arc::new(AtomicUsize::new(0));
@@ -170,6 +174,21 @@ fn an_idle_console_sends_only_what_changes() {
     std::thread::sleep(Duration::from_secs(4));
     let rate = (console.bytes_drawn.load(Ordering::Relaxed) - before) as f64 / began.elapsed().as_secs_f64();
     assert!(rate < 500.0, "{rate} bytes a second");
+}
+
+#[test]
+fn it_exits_when_its_terminal_dies_with_no_signal_and_the_supervisor_carries_on() {
+    let lab = Lab::new();
+    let warden = two_servers(&lab);
+    let pty = native_pty_system().openpty(PtySize::default()).unwrap();
+    let mut attach = command(&lab, &["attach"]);
+    attach.set_controlling_tty(false);
+    let mut console = pty.slave.spawn_command(attach).unwrap();
+    pty.master.try_clone_reader().unwrap().read_exact(&mut [0; 500]).unwrap();
+    drop(pty);
+    let exited = patiently(|| console.try_wait().unwrap());
+    assert!(exited.is_some(), "it was still running, and had to be killed: {:?}", console.kill());
+    warden.expect("alpha", json!({"state": "ready"}));
 }
 
 #[test]

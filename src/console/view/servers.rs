@@ -203,7 +203,7 @@ fn note(entry: &Entry, app: &App) -> Words {
             format!("evicted {} ago", age(app.now - row.since))
         }
         (Condition::Stopped | Condition::Stopping | Condition::Draining, _, Some(cause)) => cause.to_string(),
-        (Condition::Stopped, ..) => "starts on its next call".into(),
+        (Condition::Stopped, ..) => "starts when called".into(),
         (Condition::Serving, ..) if row.pinned => "pinned".into(),
         (Condition::Serving, ..) if app.snapshot.fleet.next_out.as_ref() == Some(&row.key) => "next out".into(),
         (Condition::Serving, ..) => idle.map(|idle| format!("idle {}", age(idle))).unwrap_or_default(),
