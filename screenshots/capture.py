@@ -159,7 +159,7 @@ class Demo:
         time.sleep(0.5)
 
     def select(self, server: str) -> None:
-        self.press("/", server[:4], "Enter", "Escape")
+        self.press("/", server[:4], "Enter", "h")
 
     def wait_for(self, *patterns: str) -> str:
         deadline = time.monotonic() + PATIENCE_SECONDS

@@ -73,11 +73,12 @@ pub enum Outcome {
     Acted(Vec<Answer>),
 }
 
-/// What only drawing can know, left here for the keys that scroll.
+/// What only drawing can know, left here for the keys.
 #[derive(Default)]
 pub struct Viewport {
     pub top: Cell<usize>,
     pub page: Cell<usize>,
+    pub too_small: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -179,6 +180,8 @@ impl App {
         self.notice.take_if(|notice| notice.tone != Tone::Working);
         match std::mem::take(&mut self.focus) {
             _ if key == Key::Ctrl('c') => self.done = true,
+            // Nothing is done that cannot be seen.
+            _ if self.viewport.too_small.get() => self.done |= key == Key::Char('q'),
             Focus::Filter => self.type_filter(&key),
             Focus::Dialog(mut dialog) => match dialog.press(&key) {
                 Decision::Pending => self.focus = Focus::Dialog(dialog),
@@ -236,7 +239,7 @@ impl App {
     }
 
     fn go(&mut self, motion: Motion) {
-        let Viewport { top, page } = &self.viewport;
+        let Viewport { top, page, .. } = &self.viewport;
         match self.view {
             View::Servers => self.roster.go(motion, page.get()),
             // Drawing brings it back within the page's length.

@@ -10,12 +10,16 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-/// How long an escape byte stands alone before it is the Escape key.
-const ESCAPE_WAIT: Duration = Duration::from_millis(150);
+/// How long an escape byte stands alone before it is the Escape key. Any key that follows ends the wait.
+const ESCAPE_WAIT: Duration = Duration::from_millis(500);
+/// After this long, what comes is no longer taken for the rest of a sequence that has not shown its kind.
+const SEQUENCE_WAIT: Duration = Duration::from_secs(3);
 const MAX_SEQUENCE_BYTES: usize = 32;
 const MAX_PASTE_BYTES: usize = 1024;
 /// More different characters than this in one read were pasted, by a terminal that does not mark pastes.
 const MAX_TYPED_AT_ONCE: usize = 8;
+/// The same, for a read that ends in a line break.
+const MAX_TYPED_BEFORE_ENTER: usize = 2;
 const QUEUED_READS: usize = 16;
 const ESC: u8 = 0x1b;
 const CTRL_C: u8 = 0x03;
@@ -37,6 +41,8 @@ pub enum Key {
     PageUp,
     PageDown,
     Paste(String),
+    /// One that nothing is bound to, which still cancels a confirmation.
+    Other,
 }
 
 pub struct Keyboard {
@@ -69,6 +75,9 @@ impl Keyboard {
             _ => Ok(self.reads.recv().await),
         };
         let Ok(bytes) = read else { return Some(self.decoder.pause()) };
+        if self.last_read.elapsed() > SEQUENCE_WAIT && matches!(self.decoder.state, State::LateEscape | State::Reply) {
+            self.decoder.state = State::Ground;
+        }
         self.last_read = Instant::now();
         Some(self.decoder.feed(&bytes?))
     }
@@ -100,11 +109,14 @@ struct Decoder {
 impl Decoder {
     fn feed(&mut self, bytes: &[u8]) -> Vec<Key> {
         // Alt and a key come in one read. In two they are Escape and a key, however soon we get to them.
-        let escaped = matches!(self.state, State::Escape) && !matches!(bytes.first(), Some(b'[' | b'O' | b']'));
+        let escaped = matches!(self.state, State::Escape) && !matches!(bytes.first(), Some(b'[' | b'O'));
         let mut keys = if escaped { self.pause() } else { Vec::new() };
         keys.extend(bytes.iter().filter_map(|&byte| self.step(byte)));
         let characters = || keys.iter().filter_map(|key| if let Key::Char(c) = key { Some(*c) } else { None });
-        let pasted = characters().collect::<BTreeSet<_>>().len() > MAX_TYPED_AT_ONCE;
+        // A filter that was typed ahead is a whole line too, and can do no harm.
+        let is_line = keys.last() == Some(&Key::Enter) && keys.first() != Some(&Key::Char('/'));
+        let most = if is_line { MAX_TYPED_BEFORE_ENTER } else { MAX_TYPED_AT_ONCE };
+        let pasted = characters().collect::<BTreeSet<_>>().len() > most;
         if pasted { vec![Key::Paste(characters().collect())] } else { keys }
     }
 
@@ -120,9 +132,10 @@ impl Decoder {
             (State::Escape, ESC) => (State::Escape, Some(Key::Escape)),
             (_, ESC) => (State::Escape, None),
             (State::Escape | State::LateEscape, b'[' | b'O') => (State::Sequence(Vec::new()), None),
-            (State::Escape | State::LateEscape, b']') | (State::Escape, b'P' | b'_') => (State::Reply, None),
+            (State::Escape, b']' | b'P' | b'_') => (State::Reply, None),
             // Alt and a key.
-            (State::Escape, _) | (State::Reply, 0x07 | b'\r') => (State::Ground, None),
+            (State::Escape, _) => (State::Ground, Some(Key::Other)),
+            (State::Reply, 0x07 | b'\r') => (State::Ground, None),
             (State::Reply, _) => (State::Reply, None),
             (State::Sequence(parameters), _) => sequence(parameters, byte),
             (State::Character(bytes), 0x80..) => character(bytes, byte),
@@ -169,7 +182,7 @@ fn sequence(mut parameters: Vec<u8>, byte: u8) -> (State, Option<Key>) {
         (b"", b'F') | (b"4" | b"8", b'~') => Key::End,
         (b"5", b'~') => Key::PageUp,
         (b"6", b'~') => Key::PageDown,
-        _ => return (State::Ground, None),
+        _ => Key::Other,
     };
     (State::Ground, Some(key))
 }
@@ -204,8 +217,9 @@ mod tests {
 
     #[test]
     fn no_piece_of_a_slow_sequence_is_a_key() {
-        // F3, keypad 5, Left, Shift+F3, the Linux console's F5 and a colour report: each holds an action's letter.
-        assert_eq!(slowly(b"\x1bOR\x1b[E\x1b[D\x1b[1;2R\x1b[[E\x1b]11;rgb:EE/DD/EE\x07j"), [Key::Char('j')]);
+        // F3, keypad 5, Left, Shift+F3 and the Linux console's F5: each holds an action's letter.
+        assert_eq!(slowly(b"\x1bOR\x1b[E\x1b[D\x1b[1;2R\x1b[[E"), vec![Key::Other; 5]);
+        assert_eq!(Decoder::default().feed(b"\x1b]11;rgb:EE/DD/EE\x07j"), [Key::Char('j')]);
     }
 
     #[test]
@@ -222,14 +236,33 @@ mod tests {
 
     #[test]
     fn an_unmarked_paste_is_told_from_a_held_key() {
-        assert_eq!(Decoder::default().feed(b"Type quickly\r"), [Key::Paste("Type quickly".into())]);
+        assert_eq!(Decoder::default().feed(b"Type quickly"), [Key::Paste("Type quickly".into())]);
+        assert_eq!(Decoder::default().feed(b"top\n"), [Key::Paste("top".into())]);
+        assert_eq!(Decoder::default().feed(b"/top\r").len(), 5);
         assert_eq!(Decoder::default().feed(&[b'j'; 40]).len(), 40);
     }
 
     #[test]
     fn a_key_after_escape_is_a_key_unless_both_come_in_one_read() {
         let mut decoder = Decoder::default();
-        assert_eq!(decoder.feed(b"\x1bT\x1b"), []);
+        assert_eq!(decoder.feed(b"\x1bT\x1b"), [Key::Other]);
         assert_eq!(decoder.feed(b"T"), [Key::Escape, Key::Char('T')]);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn an_escape_waits_for_the_rest_of_its_sequence_but_not_for_ever() {
+        let (terminal, reads) = mpsc::channel(QUEUED_READS);
+        let mut keyboard = Keyboard { reads, decoder: Decoder::default(), last_read: Instant::now() };
+        tokio::spawn(async move {
+            for (pause, bytes) in [(0, "\x1b"), (499, "[B"), (0, "\x1b"), (3001, "[j")] {
+                tokio::time::sleep(Duration::from_millis(pause)).await;
+                terminal.send(bytes.into()).await.unwrap();
+            }
+        });
+        let mut keys = Vec::new();
+        while let Some(more) = keyboard.keys().await {
+            keys.extend(more);
+        }
+        assert_eq!(keys, [Key::Down, Key::Escape, Key::Char('['), Key::Char('j')]);
     }
 }

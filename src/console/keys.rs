@@ -114,7 +114,7 @@ pub const SECTIONS: &[(&str, &[Binding])] = &[
         bind(&[Char('b'), Key::PageUp], Action::Move(Motion::PageUp), ALL, "a page up"),
         bind(&[Char('g'), Key::Home], Action::Move(Motion::First), ALL, "first"),
         bind(&[Char('G'), Key::End], Action::Move(Motion::Last), ALL, "last, and follow"),
-        bind(&[Key::Escape], Action::Back, ALL, "clear filter, marks; back").hint("back", 1),
+        bind(&[Key::Escape, Char('h')], Action::Back, ALL, "clear filter, marks; back").hint("back", 1),
         bind(&[Ctrl('l')], Action::Repaint, ALL, "repaint"),
         bind(&[Char('?')], Action::Show(Help), ALL, "this help").hint("help", 0),
         bind(&[Char('q'), Ctrl('c')], Action::Quit, ALL, "quit the console").hint("quit", 0),

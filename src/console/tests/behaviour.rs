@@ -53,6 +53,21 @@ fn nothing_is_confirmed_unseen_or_by_a_paste() {
 }
 
 #[test]
+fn a_key_that_is_bound_to_nothing_cancels_too() {
+    let mut console = Console::new();
+    console.press("T").0.press(Key::Other);
+    assert_eq!(console.press("y").sent(), []);
+}
+
+#[test]
+fn a_terminal_that_is_too_small_takes_only_the_key_that_quits() {
+    let mut console = Console::new();
+    console.screen(20, 5);
+    assert_eq!(console.press("Typ").sent(), []);
+    assert!(console.press("q").0.is_done());
+}
+
+#[test]
 fn the_selection_and_the_marks_follow_names() {
     let probe = || [Command::Probe { target: key("postgres") }];
     let mut console = Console::new();

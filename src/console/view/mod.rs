@@ -31,7 +31,8 @@ const MIN_EVENT_ROWS: u16 = 1;
 
 pub fn draw(app: &App, buffer: &mut Buffer) {
     let mut area = buffer.area;
-    if area.width < MIN_WIDTH || area.height < MIN_HEIGHT {
+    app.viewport.too_small.set(area.width < MIN_WIDTH || area.height < MIN_HEIGHT);
+    if app.viewport.too_small.get() {
         let text =
             format!("Terminal too small: {}x{}, needs {MIN_WIDTH}x{MIN_HEIGHT}. q quits.", area.width, area.height);
         return Paragraph::new(text).wrap(Wrap { trim: true }).render(area, buffer);
