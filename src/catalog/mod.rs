@@ -22,7 +22,14 @@ use crate::snapshot::{InstanceKey, Moment, Text};
 use crate::wire::Handshake;
 use crate::wire::era::ListKind;
 
-type Observer = Arc<dyn Fn(&InstanceKey, ListKind) + Send + Sync>;
+type Observer = Arc<dyn Fn(&InstanceKey, ListKind, Change) + Send + Sync>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Change {
+    /// There was no list before.
+    Appeared,
+    Altered,
+}
 
 #[derive(Default)]
 pub struct Catalogs {
@@ -96,7 +103,7 @@ impl State {
 
 impl Catalogs {
     /// Sets who hears of each changed list.
-    pub fn observe(&self, observer: impl Fn(&InstanceKey, ListKind) + Send + Sync + 'static) {
+    pub fn observe(&self, observer: impl Fn(&InstanceKey, ListKind, Change) + Send + Sync + 'static) {
         *self.observer.lock() = Some(Arc::new(observer));
     }
 
@@ -164,13 +171,14 @@ impl Catalogs {
         let is_pristine = std::mem::take(&mut entry.slots[kind as usize].pristine);
         // Resources are an instance's own data, such as the files of its workspace.
         let is_typical = is_pristine && !list.terms.private && (kind != ListKind::Resources || list.items().is_empty());
+        let change = if state.list(key, kind).is_some() { Change::Altered } else { Change::Appeared };
         let keys = [Some(key.clone()), (key.scope.is_some() && is_typical).then(|| bare(key))];
         let changed: Vec<_> = keys.into_iter().flatten().filter(|key| state.replace(key, &list)).collect();
         if !state.unsaved.is_empty() {
             self.changed.notify_one();
         }
         drop(state);
-        changed.iter().for_each(|key| self.announce(key, kind));
+        changed.iter().for_each(|key| self.announce(key, kind, change));
         !changed.is_empty()
     }
 
@@ -182,7 +190,7 @@ impl Catalogs {
                 slot.list.take_if(|list| list.terms.private)
             });
             if forgotten.is_some_and(|list| !list.items().is_empty()) {
-                self.announce(key, kind);
+                self.announce(key, kind, Change::Altered);
             }
         }
     }
@@ -206,8 +214,8 @@ impl Catalogs {
         self.changed.notified().await;
     }
 
-    fn announce(&self, key: &InstanceKey, kind: ListKind) {
+    fn announce(&self, key: &InstanceKey, kind: ListKind, change: Change) {
         let observer = self.observer.lock().clone();
-        observer.inspect(|observer| observer(key, kind));
+        observer.inspect(|observer| observer(key, kind, change));
     }
 }

@@ -26,6 +26,8 @@ pub enum Next {
     End,
     /// It goes on past our bounds, and is kept as far as it came.
     Endless,
+    /// The page holds something that is no array.
+    Malformed,
 }
 
 impl Pages {
@@ -38,6 +40,10 @@ impl Pages {
     pub fn add(&mut self, result: &[u8]) -> Next {
         let page = Object::of(result);
         let Listing { kind, terms, items } = &mut self.listing;
+        // Go writes an empty list as `null`.
+        if !matches!(page.get(kind.member()), None | Some([b'[', ..] | b"null")) {
+            return Next::Malformed;
+        }
         if terms.era == Era::Modern {
             let millis = page.get(Field::TtlMs.key()).and_then(json::integer).unwrap_or(0);
             terms.ttl = Some(terms.ttl.unwrap_or(Duration::MAX).min(Duration::from_millis(millis)));

@@ -45,6 +45,7 @@ pub struct Facts {
     pub name: Option<Text>,
     pub hello: Option<Arc<Hello>>,
     pub level: Option<Level>,
+    pub has_listed: bool,
     /// The key of its private instances, once it has needed one.
     pub scope: Option<Text>,
     pub workspace: Option<Arc<Workspace>>,

@@ -48,7 +48,8 @@ pub fn notification(agent: &Arc<Agent>, message: &Message) {
         "notifications/cancelled" => message.get(Field::RequestId).into_iter().for_each(|id| agent.cancel(id)),
         "notifications/progress" => agent.hub.questions.progress(agent, message),
         "notifications/roots/list_changed" => pass_on(agent, message, |scope, era| (scope, era) == PRIVATE_LEGACY),
-        _ if agent.sees_fleet() => {}
+        // A call with no id would get past filters, holds and breakers.
+        method if agent.sees_fleet() || Method::named(method, Era::Legacy) != Some(Method::Unknown) => {}
         _ => pass_on(agent, message, |_, _| true),
     }
 }

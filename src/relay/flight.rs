@@ -10,7 +10,7 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::bridge::{self, Crossing};
-use super::instance::Instance;
+use super::instance::{Cause, Instance};
 use super::intake::Request;
 use super::notices;
 use super::outcome::Failure;
@@ -20,7 +20,7 @@ use super::seat::{Seat, Seated};
 use crate::clock;
 use crate::snapshot::{Moment, Text};
 use crate::supervisor::{Call, CallKind, Lease, Permit, Verdict};
-use crate::upstream::{self, Link, LinkError, Replies};
+use crate::upstream::{self, Fault, Link, LinkError, Replies};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{Method, code, headers};
 use crate::wire::object::Object;
@@ -141,7 +141,7 @@ impl Flight {
             if link.era() == Era::Modern && link.carries_headers() { self.headers() } else { HeaderMap::new() };
         let replies =
             link.call(upstream::Request { id, payload: edit.finish(), method: request.message.method(), headers });
-        self.replies = Some(replies);
+        (self.replies, self.seated.owed) = (Some(replies), Some(id));
         self.seat().token.store(id, Ordering::Relaxed);
         Ok(())
     }
@@ -220,7 +220,7 @@ impl Flight {
                 }
                 Ok(message) if !message.is_reply() => self.pass_on(message),
                 ending => {
-                    self.replies = None;
+                    (self.replies, self.seated.owed) = (None, None);
                     return Poll::Ready(ending.map_err(Mishap::Link));
                 }
             }
@@ -241,13 +241,13 @@ impl Flight {
             return notices::hear(self.request.hub(), self.instance(), self.link(), message, Some(self.seat()));
         }
         self.permit.progress();
-        self.instance().count_notification(&self.request.hub().supervisor);
+        self.instance().count_notifications(&self.request.hub().supervisor, 1);
         self.seat().report_progress(&message);
     }
 
     /// Ends a call whose server has broken the protocol.
     pub fn broken(&self, complaint: &str) -> Mishap {
-        self.instance().complain(&self.request.hub().supervisor, complaint);
+        self.instance().complain(&self.request.hub().supervisor, Cause::BrokenCall, complaint);
         Failure::new(code::INTERNAL_ERROR, format!("Server {} {complaint}.", self.server())).into()
     }
 
@@ -257,7 +257,16 @@ impl Flight {
 
     pub async fn abort(self, mishap: Mishap) -> Failure {
         match mishap {
-            Mishap::Link(error) => self.permit.failed(error).await.into(),
+            Mishap::Link(error) => {
+                // Any other link that is lost leaves an event of its own.
+                let is_cut = matches!(error.fault, Fault::Lost) && error.delivered && self.link().carries_headers();
+                if is_cut || matches!(error.fault, Fault::Unparsable) {
+                    let complaint =
+                        format!("gave no usable reply to {}: {}", self.request.method_label(), error.detail);
+                    self.instance().complain(&self.request.hub().supervisor, Cause::BrokenCall, &complaint);
+                }
+                self.permit.failed(error).await.into()
+            }
             Mishap::Other(failure) => failure,
         }
     }

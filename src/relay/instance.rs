@@ -1,6 +1,6 @@
 //! What the relay keeps for each instance: who is calling it, and what agents want to hear from it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -22,8 +22,14 @@ use crate::wire::era::{Level, ListKind};
 
 /// Unanswered `input_required` results that keep one instance from eviction. Past it the oldest stops counting.
 const MAX_AWAITED_RETRIES: usize = 1024;
-/// More notifications than this in a second are a burst, and leave an event.
+/// This many notifications in a second are a burst, and leave an event.
 const BURST: u32 = 200;
+/// A `list_changed` counts as this many.
+pub const LIST_CHANGE_WEIGHT: u32 = 20;
+/// How long a server is taken to work on at a call that was given up, unless it answers. One that obeys never does.
+const GHOST_TIME: Duration = Duration::from_secs(30);
+const MAX_GHOSTS: usize = 256;
+const SECOND: Duration = Duration::from_secs(1);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -53,7 +59,17 @@ pub struct State {
     /// By the fingerprint of the retry that will end each, oldest first.
     retries: Vec<(u64, Moment, Lease)>,
     notifications: (Moment, u32),
-    complained: Option<Moment>,
+    /// Calls that were given up, newest first.
+    ghosts: VecDeque<(u64, Caller, Moment)>,
+    complained: HashMap<Cause, Moment>,
+}
+
+/// What a server has done that its operator should hear of.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Cause {
+    Burst,
+    UnclearQuestion,
+    BrokenCall,
 }
 
 /// Who has called over the present link.
@@ -104,6 +120,7 @@ impl Instances {
         instance.link.send_replace(None);
         let mut state = instance.state.lock();
         (state.users, state.listening, state.upkeep) = (Users::Nobody, None, None);
+        state.ghosts.clear();
     }
 
     pub fn save(&self) -> Vec<SavedInstance> {
@@ -163,21 +180,35 @@ impl Instance {
         retries.iter().position(|&(awaited, ..)| awaited == retry).map(|index| retries.remove(index).2)
     }
 
-    pub fn count_notification(&self, supervisor: &Handle) {
+    pub fn add_ghost(&self, id: u64, caller: Caller) {
+        let ghosts = &mut self.state.lock().ghosts;
+        ghosts.push_front((id, caller, clock::now() + GHOST_TIME));
+        ghosts.truncate(MAX_GHOSTS);
+    }
+
+    /// Whether the server may still be at work on a call that another agent gave up.
+    pub fn is_haunted(&self, link: &Link, caller: &Caller) -> bool {
+        let (now, ghosts) = (clock::now(), &mut self.state.lock().ghosts);
+        ghosts.retain(|&(id, _, until)| until > now && !link.answered_late(id));
+        ghosts.iter().any(|(_, other, _)| other != caller)
+    }
+
+    pub fn count_notifications(&self, supervisor: &Handle, weight: u32) {
         let (now, mut state) = (clock::now(), self.state.lock());
-        let (since, count) = state.notifications;
-        state.notifications = if now - since < Duration::from_secs(1) { (since, count + 1) } else { (now, 1) };
+        let (since, before) = Some(state.notifications).filter(|&(since, _)| now - since < SECOND).unwrap_or((now, 0));
+        let count = before.saturating_add(weight);
+        state.notifications = (since, count);
         drop(state);
-        if count == BURST {
-            self.complain(supervisor, "sent a burst of notifications; an agent that cannot keep up loses some");
+        if before < BURST && count >= BURST {
+            self.complain(supervisor, Cause::Burst, "sent a burst of notifications; repeats are merged or dropped");
         }
     }
 
-    /// Leaves an event, but not one for each of a flood of causes.
-    pub fn complain(&self, supervisor: &Handle, complaint: &str) {
+    /// Leaves an event, but not one for each of a flood of the same.
+    pub fn complain(&self, supervisor: &Handle, cause: Cause, complaint: &str) {
         let (now, mut state) = (clock::now(), self.state.lock());
-        if state.complained.is_none_or(|last| now - last >= COMPLAINT_INTERVAL) {
-            state.complained = Some(now);
+        if state.complained.get(&cause).is_none_or(|&last| now - last >= COMPLAINT_INTERVAL) {
+            state.complained.insert(cause, now);
             drop(state);
             supervisor.record(Event::about(&self.key, EventKind::ProtocolError, complaint));
         }

@@ -27,19 +27,25 @@ const PATIENCE: Duration = Duration::from_secs(3);
 type Source = (Target, Option<Arc<List>>);
 
 pub async fn serve(request: Arc<Request>, kind: ListKind) -> Outcome {
+    let outcome = answer(&request, kind).await;
+    request.agent.state.lock().facts.has_listed = true;
+    outcome
+}
+
+async fn answer(request: &Request, kind: ListKind) -> Outcome {
     if request.message.get(Field::Cursor).is_some_and(|cursor| !matches!(cursor, b"null" | b"\"\"")) {
         return Err(Failure::invalid("Unknown cursor. The whole list comes as one page: ask without one."));
     }
     let Some(target) = request.agent.sole_target().transpose()? else {
-        return Ok(render(&request, kind, &of_fleet(&request.agent, kind).await));
+        return Ok(render(request, kind, &of_fleet(&request.agent, kind).await));
     };
     let list = current(&request.agent, &target, kind).await?;
     let handshake = request.hub().supervisor.catalogs().handshake(&target.key);
     let declared = handshake.as_ref().and_then(|handshake| capabilities::declared(handshake, &[kind.capability()]));
     if declared.is_none() && list.items().is_empty() {
-        return Err(Failure::no_method(&request));
+        return Err(Failure::no_method(request));
     }
-    Ok(render(&request, kind, &[(target, Some(list))]))
+    Ok(render(request, kind, &[(target, Some(list))]))
 }
 
 /// One server's list. If none is remembered, this waits for as long as the server takes.
@@ -103,6 +109,7 @@ async fn learn(supervisor: &Handle, target: &Target, kind: ListKind, room: Room)
             let theirs = Text::new(reply.text(Field::Message).unwrap_or_default());
             Failure::new(code::INTERNAL_ERROR, format!("Server {} refused {}: {theirs}", key.server, kind.method()))
         }
+        Unlisted::Malformed => unlisted(key, Reason::Unavailable, "its result holds no list"),
         Unlisted::Link(error) => unlisted(key, reason_for(&error.fault), &error.detail),
         Unlisted::TimedOut(limit) => {
             unlisted(key, Reason::Timeout, &format!("it took over {}", humantime::format_duration(limit)))

@@ -88,8 +88,8 @@ impl Relay {
             supervisor,
         });
         let weak = Arc::downgrade(&hub);
-        hub.supervisor.catalogs().observe(move |key, kind| {
-            weak.upgrade().inspect(|hub| hub.watchers.list_changed(key, kind));
+        hub.supervisor.catalogs().observe(move |key, kind, change| {
+            weak.upgrade().inspect(|hub| hub.watchers.list_changed(key, kind, change));
         });
         hub.supervisor.set_listener(Arc::new(Ear(Arc::downgrade(&hub))));
         tokio::spawn(announce_reloads(Arc::downgrade(&hub), hub.supervisor.reconfigured()));

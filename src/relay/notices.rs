@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use super::agent::Agent;
-use super::instance::{Instance, Users};
+use super::instance::{Instance, LIST_CHANGE_WEIGHT, Users};
 use super::intake::Caller;
 use super::seat::Seat;
 use super::{Hub, questions, tasks, upkeep};
@@ -33,8 +33,9 @@ pub fn hear(hub: &Arc<Hub>, instance: &Arc<Instance>, link: &Link, message: Mess
         let origin = origin(hub, instance, link, &message, carrier);
         return questions::ask(hub, instance, link, message, origin);
     }
-    instance.count_notification(&hub.supervisor);
     let (method, params) = (message.method(), message.get(Field::Params).unwrap_or_default());
+    let is_list_change = ListKind::ALL.iter().any(|kind| kind.notification() == method);
+    instance.count_notifications(&hub.supervisor, if is_list_change { LIST_CHANGE_WEIGHT } else { 1 });
     match method {
         "notifications/resources/updated" => hub.watchers.resource_updated(key, &message),
         "notifications/progress" => late_progress(hub, instance, &message),
@@ -46,7 +47,7 @@ pub fn hear(hub: &Arc<Hub>, instance: &Arc<Instance>, link: &Link, message: Mess
         "notifications/elicitation/complete" => {
             hub.questions.visitor(key, params).inspect(|agent| agent.notifications().put(message.clone().into()));
         }
-        _ if ListKind::ALL.iter().any(|kind| kind.notification() == method) => {
+        _ if is_list_change => {
             let kinds = ListKind::ALL.into_iter().filter(|kind| kind.notification() == method);
             kinds.for_each(|kind| upkeep::outdate(hub, instance, kind, ListKind::ANNOUNCED.contains(&kind)));
         }
@@ -83,7 +84,13 @@ fn origin(hub: &Hub, instance: &Instance, link: &Link, message: &Message, carrie
         seats.retain(|seat| asked_for_logs(seat));
     }
     let Some(first) = seats.first().map(|seat| seat.request()) else { return Origin::Idle };
-    if seats.iter().all(|seat| seat.request().caller == first.caller) { Origin::Calls(seats) } else { Origin::Unclear }
+    let is_named = carrier.is_some() || message.get(Field::RelatedTask).is_some();
+    let is_alone = seats.iter().all(|seat| seat.request().caller == first.caller);
+    if is_alone && (is_named || !instance.is_haunted(link, &first.caller)) {
+        Origin::Calls(seats)
+    } else {
+        Origin::Unclear
+    }
 }
 
 fn asked_for_logs(seat: &Seat) -> bool {

@@ -9,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::agent::{Agent, is_same_id};
 use super::flight::Flight;
-use super::instance::Instance;
+use super::instance::{Cause, Instance};
 use super::intake::{Request, fingerprint};
 use super::mailbox::Outlet;
 use super::notices::Origin;
@@ -100,7 +100,11 @@ pub fn ask(hub: &Hub, instance: &Instance, link: &Link, message: Message, origin
     };
     let Some(outlet) = outlet else {
         let why = "mcpwarden cannot tell which agent this request is for. Set scope = \"client\" for this server.";
-        instance.complain(&hub.supervisor, &format!("{} was refused: {why}", Text::new(question.message.method())));
+        instance.complain(
+            &hub.supervisor,
+            Cause::UnclearQuestion,
+            &format!("{} was refused: {why}", Text::new(question.message.method())),
+        );
         return question.refuse(code::INTERNAL_ERROR, why);
     };
     let (era, declared) = match &outlet {

@@ -25,6 +25,8 @@ pub struct Seat {
 pub struct Seated {
     pub seat: Arc<Seat>,
     pub instance: Arc<Instance>,
+    /// The id of the request that the server has not answered.
+    pub owed: Option<u64>,
 }
 
 /// Stops a call's timeout for as long as it lives.
@@ -99,7 +101,7 @@ impl Seated {
             _ => {}
         }
         drop(state);
-        Self { seat, instance }
+        Self { seat, instance, owed: None }
     }
 
     pub fn leave(&self) {
@@ -110,6 +112,9 @@ impl Seated {
 impl Drop for Seated {
     fn drop(&mut self) {
         self.leave();
+        if let Some(id) = self.owed {
+            self.instance.add_ghost(id, self.seat.request().caller.clone());
+        }
         if self.seat.is_paused() {
             self.seat.request().hub().questions.call_ended(&self.seat);
         }

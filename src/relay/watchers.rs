@@ -12,6 +12,7 @@ use super::instance::Instance;
 use super::listen::Extension;
 use super::mailbox::Outlet;
 use super::outcome::Failure;
+use crate::catalog::Change;
 use crate::config::{Config, Server};
 use crate::snapshot::InstanceKey;
 use crate::wire::era::{ListKind, translate};
@@ -156,8 +157,12 @@ impl Watchers {
         self.0.lock().values().filter(reaches).map(|watcher| watcher.agent().clone()).collect()
     }
 
-    pub fn list_changed(&self, key: &InstanceKey, kind: ListKind) {
-        for watcher in self.0.lock().values() {
+    pub fn list_changed(&self, key: &InstanceKey, kind: ListKind, change: Change) {
+        // A session that has not asked for any list has not missed this one.
+        let cares = |it: &&Watcher| {
+            change == Change::Altered || it.subscription.is_some() || it.agent().state.lock().facts.has_listed
+        };
+        for watcher in self.0.lock().values().filter(cares) {
             let catalogs = watcher.agent().hub.supervisor.catalogs();
             let sees = |own: InstanceKey| own == *key || key.scope.is_none() && !catalogs.has_own_list(&own, kind);
             if watcher.instance_of(&key.server).is_some_and(sees) {

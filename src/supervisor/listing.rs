@@ -29,6 +29,7 @@ const MAX_COMPLAINTS: usize = 8;
 pub enum Unlisted {
     /// The server's own error.
     Answered(Message),
+    Malformed,
     Link(LinkError),
     TimedOut(Duration),
 }
@@ -59,9 +60,15 @@ impl Handle {
             Ok(())
         };
         let outcome = tokio::time::timeout(limit, refresh).await.unwrap_or(Err(Unlisted::TimedOut(limit)));
-        if let Err(Unlisted::TimedOut(_)) = outcome {
-            let limit = units::duration(limit);
-            self.complain(key, kind, &format!("it did not end within {limit}"));
+        match outcome {
+            Err(Unlisted::TimedOut(_)) => {
+                self.complain(key, kind, &format!("it did not end within {}", units::duration(limit)));
+            }
+            // Not again for each agent that asks.
+            Err(Unlisted::Malformed) if asked == Moment::ZERO => {
+                self.complain(key, kind, &format!("its \"{}\" is no array", kind.member()));
+            }
+            _ => {}
         }
         outcome
     }
@@ -116,6 +123,7 @@ async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), Unlisted> {
             Kind::Error => return Err(Unlisted::Answered(reply)),
             _ => match pages.add(reply.get(Field::Result).unwrap_or_default()) {
                 Next::Page(next) => cursor = Some(next),
+                Next::Malformed => return Err(Unlisted::Malformed),
                 end => return Ok((pages, end)),
             },
         }

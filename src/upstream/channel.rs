@@ -47,6 +47,8 @@ pub struct State {
     pub ping: PingSupport,
     pub last_heard: Option<Moment>,
     pub last_reply: Option<Moment>,
+    /// The latest calls that were answered after they had been given up, newest first.
+    pub late_replies: std::collections::VecDeque<u64>,
     pub strays: Strays,
 }
 
@@ -68,6 +70,7 @@ impl Channel {
             ping: PingSupport::Unknown,
             last_heard: None,
             last_reply: None,
+            late_replies: Default::default(),
             strays: Strays::default(),
         };
         Arc::new(Self {

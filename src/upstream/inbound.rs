@@ -17,6 +17,7 @@ use crate::wire::{self, Field, Frame, Kind, Malformed, Message, Remains, json};
 const INLINE_SCAN_BYTES: usize = 1 << 20;
 /// Lines of noise past this many in a second are skipped.
 pub const MAX_STRAYS_A_SECOND: u32 = 1000;
+const MAX_LATE_REPLIES: usize = 256;
 const MAX_NOISE_BYTES: usize = 16 << 10;
 /// Violations end up in the history, so those that follow one within this time are only noise.
 const VIOLATION_INTERVAL: Duration = Duration::from_secs(60);
@@ -97,6 +98,9 @@ impl Channel {
         state.last_reply = now;
         if let Some(call) = state.calls.open(id).filter(|call| call.delivered) {
             call.settle(outcome);
+        } else {
+            state.late_replies.push_front(id);
+            state.late_replies.truncate(MAX_LATE_REPLIES);
         }
         true
     }

@@ -156,6 +156,11 @@ impl Link {
         self.channel().state.lock().last_reply
     }
 
+    /// Whether the server is known to have finished a call that was given up.
+    pub fn answered_late(&self, id: u64) -> bool {
+        self.channel().state.lock().late_replies.contains(&id)
+    }
+
     pub fn call(&self, request: Request) -> Replies {
         let purpose = if request.method == "subscriptions/listen" { Purpose::Listen } else { Purpose::Work };
         self.channel().call(request, purpose)

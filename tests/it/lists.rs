@@ -43,8 +43,11 @@ fn a_denied_tool_is_neither_listed_nor_callable() {
         let escaped =
             format!(r#"{{"jsonrpc":"2.0","id":9,"method":"tools\/call","params":{{"name":"{prefix}\u0063rash"}}}}"#);
         assert_eq!(agent.send(&escaped).code(), Some(-32602));
+        agent.notify("tools/call", json!({"name": "crash"}));
     }
     assert_eq!(warden.agent("/mcp", Modern).call("nobody__echo", json!({})).code(), Some(-32602));
+    warden.agent("/mcp/db", Legacy).notify("notifications/acme", json!({}));
+    db.expect("notifications/acme", 1);
     assert!(db.calls().is_empty());
 }
 
@@ -134,6 +137,11 @@ fn a_bad_listing_costs_only_its_bad_items_and_leaves_an_event() {
     assert_eq!(warden.agent("/mcp", Legacy).tools().len(), own.len() - 1);
     let events = json!(warden.events(json!({"kind": "protocol_error"}))).to_string();
     assert!(events.contains("odd is left out") && events.contains("is not listed"), "{events}");
+
+    db.set_faults(json!({"results": {"tools/list": {"tools": "none"}}}));
+    warden.command(&["restart", "db"]);
+    warden.expect_event(json!({"message": "tools/list: its \"tools\" is no array"}));
+    assert_eq!(warden.agent("/mcp/db", Legacy).tools(), own);
 }
 
 #[test]

@@ -158,9 +158,7 @@ fn a_stream_that_ends_with_no_reply_costs_one_call_and_leaves_an_event() {
         let cut = agent.request("prompts/get", json!({"name": "greet"}));
         assert!(fits(cut.refusal(), &json!({"reason": "connection_lost", "delivered": true})), "{cut:?}");
         assert_eq!((agent.echo("next").as_str(), db.seen("prompts/get").len()), ("next", 1));
-        eventually("an event tells of it", || {
-            json!(warden.events(json!({"server": "db"}))).to_string().contains("repl")
-        });
+        warden.expect_event(json!({"server": "db", "kind": "protocol_error"}));
     }
 }
 

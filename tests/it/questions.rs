@@ -178,3 +178,19 @@ fn a_legacy_demand_for_a_visit_is_input_required_to_a_modern_agent() {
     assert_eq!(agent.call("error", arguments).code(), Some(-32602));
     assert_eq!(db.calls().len(), 3);
 }
+
+#[test]
+fn a_call_that_was_given_up_may_still_be_the_one_that_asks_until_it_is_answered() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&db.entry(""));
+    let (mut quitter, mut other) = (warden.connect(&["db"], Legacy), warden.connect(&["db"], Legacy));
+    let id = quitter.begin_call("wait", json!({"gate": "open"}));
+    db.expect("tools/call", 1);
+    quitter.notify("notifications/cancelled", json!({"requestId": id}));
+    db.expect("notifications/cancelled", 1);
+    assert!(other.call("ask", json!({})).before.is_empty());
+    assert_eq!(quitter.call("ask", json!({})).before.len(), 1);
+    lab.write("open", "");
+    eventually("the other agent is asked again", || other.call("ask", json!({})).before.len() == 1);
+}
