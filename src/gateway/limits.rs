@@ -15,6 +15,8 @@ pub const HEADER_BYTES: usize = 64 << 10;
 pub const UPLOADS: usize = 8;
 /// Unsent to one agent. Past it, that agent's notifications are dropped and its requests are not read.
 pub const BACKLOG_BYTES: usize = 4 << 20;
+/// A `connect` that has this much unread, beyond one `max_message`, is closed.
+pub const UNREAD_BYTES: usize = 64 << 20;
 /// Of what a call's stream has already sent, for an agent that resumes it.
 pub const REPLAY_BYTES: usize = 256 << 10;
 /// Of all the ended calls whose streams can still be resumed. Past it, a stream can be resumed only while its call runs.

@@ -84,7 +84,7 @@ impl Listener {
     }
 
     fn poll_accept(&self, cx: &mut Context) -> Poll<io::Result<Arrival>> {
-        let exposed = matches!(self.address, Address::Tcp(address) if !address.ip().is_loopback());
+        let exposed = matches!(self.address, Address::Tcp(address) if !address.ip().to_canonical().is_loopback());
         match &self.socket {
             Either::Left(tcp) => tcp.poll_accept(cx).map_ok(|(socket, _)| Arrival::Http { socket, exposed }),
             Either::Right(unix) => unix.poll_accept(cx).map_ok(|(socket, _)| Arrival::Socket(socket)),

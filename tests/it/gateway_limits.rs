@@ -161,3 +161,24 @@ fn an_agent_that_stops_reading_stalls_nobody_and_still_gets_its_replies() {
     check(&warden, &db, warden.agent("/mcp/db", Legacy));
     check(&warden, &db, warden.connect(&["db"], Legacy));
 }
+
+#[test]
+fn a_connect_that_hoards_results_is_cut_off_told_which_server_and_served_again() {
+    const RESULT: usize = 4_000_000;
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&format!("max_message = '4MiB'\n{}", db.entry("")));
+    let mut agent = warden.connect(&[], Legacy);
+    // Sent in one piece, so that all are taken before the first result stops the gateway from reading.
+    let calls = limits::UNREAD_BYTES / RESULT + 5;
+    let big = json!({"name": "db__big", "arguments": {"bytes": RESULT}});
+    let lines: String = (0..calls).map(|_| format!("{}\n", agent.compose("tools/call", big.clone()))).collect();
+    agent.transport.write(&lines).unwrap();
+    db.expect("tools/call", calls);
+    assert!(warden.agent("/mcp/db", Legacy).call("big", json!({})).ok());
+    warden.expect("db", json!({"in_flight": 0}));
+
+    let lost = json!({"reason": "connection_lost", "server": "db"});
+    assert!((0..calls).filter(|_| fits(agent.finish().refusal(), &lost)).count() > calls / 2);
+    assert!(agent.call("db__echo", json!({})).ok());
+}

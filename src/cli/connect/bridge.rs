@@ -13,10 +13,11 @@ use parking_lot::{Condvar, Mutex};
 
 use super::dial::{Dialer, Link, read_line};
 use super::ledger::{Ledger, Request};
+use crate::catalog::names;
 use crate::cli::output;
 use crate::relay;
 use crate::snapshot::{Reason, Refusal, Text};
-use crate::wire::{Frame, LineFramer};
+use crate::wire::{Field, Frame, LineFramer};
 
 /// A longer line is passed on in pieces, and only its id is kept.
 const KEPT_LINE_BYTES: usize = 256 << 10;
@@ -30,7 +31,8 @@ const LAST_REPLIES: Duration = Duration::from_secs(3);
 pub struct Bridge {
     /// Locked while dialling, so that the two threads open one connection between them.
     dialer: Mutex<Dialer>,
-    server: Text,
+    /// `None` is the whole fleet.
+    server: Option<Text>,
     state: Mutex<State>,
     settled: Condvar,
     /// Held from a reply's settling until it is written, so that we never exit in between.
@@ -47,7 +49,7 @@ struct State {
 type Route = Result<Arc<UnixStream>, Text>;
 
 impl Bridge {
-    pub fn new(dialer: Dialer, server: Text) -> Self {
+    pub fn new(dialer: Dialer, server: Option<Text>) -> Self {
         let state = Mutex::new(State { socket: None, lost_at: Instant::now(), ledger: Ledger::default() });
         Self { dialer: Mutex::new(dialer), server, state, settled: Condvar::new(), speaking: Mutex::new(()) }
     }
@@ -83,7 +85,7 @@ impl Bridge {
                 _ => {
                     drop(state);
                     let cause = route.clone().err().unwrap_or_else(|| "the supervisor stopped".into());
-                    return self.refuse(requests, &self.unavailable(cause));
+                    return self.refuse(requests, |server| unavailable(server, &cause));
                 }
             }
         }
@@ -146,30 +148,31 @@ impl Bridge {
         (state.socket, state.lost_at) = (None, Instant::now());
         let calls = state.ledger.take_calls();
         drop(state);
-        let sentence = format!(
-            "mcpwarden stopped during this call to {}, which may or may not have taken effect. Check before repeating it.",
-            self.server
-        );
-        let lost = Refusal::new(Reason::ConnectionLost, self.server.clone(), sentence);
-        self.refuse(calls, &Refusal { delivered: true, ..lost });
+        self.refuse(calls, lost);
         self.settled.notify_all();
     }
 
-    fn unavailable(&self, cause: Text) -> Refusal {
-        let sentence = format!(
-            "{} cannot be reached: {cause}. The call was not sent. Try again, or ask an operator to run `mcpwarden serve --detach`.",
-            self.server
-        );
-        let refusal = Refusal::new(Reason::Unavailable, self.server.clone(), sentence);
-        Refusal { last_error: Some(cause), retry_after_ms: Some(SLOW_REDIAL.as_millis() as u64), ..refusal }
-    }
-
-    fn refuse(&self, requests: Vec<Request>, refusal: &Refusal) {
+    fn refuse(&self, requests: Vec<Request>, refusal: impl Fn(Text) -> Refusal) {
         let _speaking = self.speaking.lock();
         for Request { id, message } in requests {
-            say(&relay::refusal_reply(&id, message.as_ref(), refusal).into_line().into_bytes());
+            let named = || names::likely_server(&message.as_ref()?.text(Field::Name)?).map(Text::new);
+            let server = self.server.clone().or_else(named).unwrap_or_else(|| "mcpwarden".into());
+            say(&relay::refusal_reply(&id, message.as_ref(), &refusal(server)).into_line().into_bytes());
         }
     }
+}
+
+fn lost(server: Text) -> Refusal {
+    let advice = "which may or may not have taken effect. Check before repeating it.";
+    let sentence = format!("The connection to the supervisor ended during this call to {server}, {advice}");
+    Refusal { delivered: true, ..Refusal::new(Reason::ConnectionLost, server, sentence) }
+}
+
+fn unavailable(server: Text, cause: &Text) -> Refusal {
+    let advice = "Try again, or ask an operator to run `mcpwarden serve --detach`.";
+    let sentence = format!("{server} cannot be reached: {cause}. The call was not sent. {advice}");
+    let refusal = Refusal::new(Reason::Unavailable, server, sentence);
+    Refusal { last_error: Some(cause.clone()), retry_after_ms: Some(SLOW_REDIAL.as_millis() as u64), ..refusal }
 }
 
 /// An agent that has closed our stdout has left, and the main thread may be in a read that nothing can cancel.

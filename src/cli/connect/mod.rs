@@ -45,7 +45,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     };
     let stream = stream.with_context(|| format!("no supervisor answers at {}", socket.path.display()))?;
     let link = dialer.greet(stream)?;
-    let bridge = Arc::new(Bridge::new(dialer, hello.server.as_deref().unwrap_or("mcpwarden").into()));
+    let bridge = Arc::new(Bridge::new(dialer, hello.server.map(Text::new)));
     bridge.adopt(link)?;
     Ok(bridge.carry(io::stdin().lock())?)
 }

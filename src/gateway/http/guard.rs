@@ -48,7 +48,8 @@ fn is_loopback(authority: &str) -> bool {
     let without_port = authority.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(':');
     let host = without_port.unwrap_or(authority);
     let address = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
-    host.eq_ignore_ascii_case("localhost") || address.parse().is_ok_and(|address: IpAddr| address.is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || address.parse().is_ok_and(|address: IpAddr| address.to_canonical().is_loopback())
 }
 
 #[cfg(test)]

@@ -102,6 +102,9 @@ impl Connection {
             self.take_lines(cx, shared, stage)?;
             let was_congested = self.outbox.is_congested();
             let _ = self.outbox.poll_flush(&mut self.stream, cx)?;
+            if was_congested && self.is_overrun(shared) {
+                return Err(End::Closed);
+            }
             let relieved = was_congested && !self.outbox.is_congested();
             if !relieved && (!self.wants_more() || self.poll_read(cx, shared)?.is_pending()) {
                 break;
@@ -119,6 +122,10 @@ impl Connection {
 
     fn in_flight(&self) -> usize {
         self.agent.as_ref().map_or(0, |agent| agent.calls.len())
+    }
+
+    fn is_overrun(&self, shared: &Shared) -> bool {
+        self.outbox.len() > shared.supervisor.config().gateway.max_message.saturating_add(limits::UNREAD_BYTES)
     }
 
     fn wants_more(&self) -> bool {
