@@ -1,6 +1,5 @@
 //! One request's traffic back to its agent: whatever comes first, and then the reply.
 
-use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -63,10 +62,6 @@ impl Exchange {
             }
         }
         Poll::Ready(self.reply.take().map(|(reply, status)| Outgoing::Reply(reply, status)))
-    }
-
-    pub async fn next(&mut self) -> Option<Outgoing> {
-        poll_fn(|context| self.poll_next(context)).await
     }
 
     fn release(&mut self) {

@@ -1,6 +1,5 @@
 //! The gateway's handle on one agent.
 
-use std::future::poll_fn;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::task::{Context, Poll};
@@ -135,9 +134,5 @@ impl Notifications {
     /// Ends when the agent has left, or has opened a newer stream.
     pub fn poll_next(&mut self, context: &mut Context) -> Poll<Option<Payload>> {
         self.0.poll_next(context)
-    }
-
-    pub async fn next(&mut self) -> Option<Payload> {
-        poll_fn(|context| self.poll_next(context)).await
     }
 }
