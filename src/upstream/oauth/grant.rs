@@ -4,6 +4,7 @@ use std::fs::{self, DirBuilder, File};
 use std::io::{ErrorKind, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
 
 use anyhow::{Context, ensure};
 use rmcp::transport::auth::{
@@ -51,9 +52,19 @@ impl Grant {
         [self.access_token(), self.token("refresh_token"), self.client.secret.clone()].into_iter().flatten()
     }
 
-    /// By its name in RFC 6749, since rmcp does not export the trait that reads its token type.
+    fn has_expired(&self) -> bool {
+        let life = self.field("expires_in").and_then(|seconds| seconds.as_u64());
+        let expiry = self.tokens.token_received_at.zip(life).map(|(received, life)| received.saturating_add(life));
+        expiry.is_some_and(|expiry| UNIX_EPOCH.elapsed().is_ok_and(|now| now.as_secs() >= expiry))
+    }
+
     fn token(&self, name: &str) -> Option<String> {
-        Some(serde_json::to_value(&self.tokens.token_response).ok()?.get(name)?.as_str()?.to_owned())
+        self.field(name)?.as_str().map(str::to_owned)
+    }
+
+    /// By its name in RFC 6749, since rmcp does not export the trait that reads its token type.
+    fn field(&self, name: &str) -> Option<serde_json::Value> {
+        serde_json::to_value(&self.tokens.token_response).ok()?.get(name).cloned()
     }
 
     async fn refreshed(&self) -> anyhow::Result<StoredCredentials> {
@@ -108,7 +119,8 @@ impl GrantFile {
     /// the instances and processes that share this file take turns, and only the first of them asks.
     pub fn refresh(&self, url: &Url, refused: Option<&str>) -> anyhow::Result<Option<Grant>> {
         self.update(url, |grant| {
-            let is_due = grant.access_token().as_deref() == refused && grant.token("refresh_token").is_some();
+            let is_spent = grant.access_token().as_deref() == refused || grant.has_expired();
+            let is_due = is_spent && grant.token("refresh_token").is_some();
             if is_due {
                 let refreshed = tokio::runtime::Handle::current().block_on(grant.refreshed());
                 grant.tokens = refreshed.context("its login could not be refreshed")?;
@@ -146,7 +158,8 @@ impl GrantFile {
         let _lock = self.lock()?;
         let Some(mut grant) = self.read_for(url)? else { return Ok(None) };
         if change(&mut grant)? {
-            self.write(&grant)?;
+            // On a full disk the new token still serves until it expires. Only then is a login needed.
+            let _ = self.write(&grant);
         }
         Ok(Some(grant))
     }

@@ -175,7 +175,10 @@ impl Endpoint {
         *request.body_mut() = query.body();
         let pool = self.pool.lock().clone();
         pool.has_spares.fetch_or(Arc::strong_count(&pool) > 2, Ordering::Relaxed);
-        pool.client.execute(request).await.map_err(|error| refusal::transport(&origin, &error))
+        let mut response = pool.client.execute(request).await.map_err(|error| refusal::transport(&origin, &error))?;
+        // So that it counts as overlapping for as long as its body is being read.
+        response.extensions_mut().insert(pool);
+        Ok(response)
     }
 
     fn rest_left(&self) -> Option<Duration> {

@@ -2,6 +2,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::stage::{Stage, Visit, key, target};
 use super::*;
+use crate::config::ProbeMethod;
 use crate::upstream::Target;
 use crate::wire::Era;
 
@@ -243,4 +244,18 @@ async fn a_miss_replaces_idle_connections_and_spares_calls_in_flight() {
     assert!(!old_ports.contains(&next_visit.port));
     slow_visit.answer(json!(2));
     assert_eq!(result(slow).await, 2);
+}
+
+#[tokio::test]
+async fn a_probe_leaves_no_spare_connection_to_go_stale() {
+    let (link, mut stage, _events) = modern().await;
+    let burst = [call(&link), call(&link)];
+    let visits = [stage.next().await, stage.next().await];
+    let old_ports = visits.each_ref().map(|visit| visit.port);
+    visits.into_iter().for_each(|visit| visit.answer(json!(1)));
+    futures_util::future::join_all(burst.map(result)).await;
+    let answer = async { stage.expect("server/discover").await.answer(json!({})) };
+    assert_eq!(tokio::join!(link.probe(ProbeMethod::Auto, PATIENCE), answer).0, Ok(()));
+    let _calls = [call(&link), call(&link)];
+    assert!([stage.next().await, stage.next().await].iter().all(|visit| !old_ports.contains(&visit.port)));
 }

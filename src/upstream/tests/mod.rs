@@ -16,7 +16,7 @@ use crate::config::{Protocol, Transport};
 use crate::wire::{Field, Message};
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(60);
+const PATIENCE: Duration = Duration::from_secs(40);
 const MAX_MESSAGE: usize = 100_000;
 
 type Events = mpsc::UnboundedReceiver<LinkEvent>;
