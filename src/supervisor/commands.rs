@@ -10,6 +10,7 @@ use super::trial::trial_place;
 use crate::config::{Place, Scope, no_such_server};
 use crate::policy::{Decision, InstanceId, Removal, Ticket};
 use crate::snapshot::{Answer, Command, Failure, Hold, InstanceKey, Refusal, Reply, Text, units};
+use crate::upstream::Link;
 
 /// The scope of the instance that a probe starts for a scoped server that has none.
 const PROBE_SCOPE: &str = "(probe)";
@@ -82,7 +83,12 @@ impl Handle {
 
     fn reset(&self, server: &Text, tool: Option<&Text>, by: &Text) -> Lines {
         self.check_name(server)?;
-        self.with(|state, now| state.policy.reset(now, server, tool, by));
+        self.with(|state, now| {
+            state.policy.reset(now, server, tool, by);
+            let is_reset = |key: &InstanceKey| tool.is_none() && key.server == *server;
+            let runners = state.runners.values().filter(|it| it.life.as_ref().is_some_and(|(_, key)| is_reset(key)));
+            runners.flat_map(|runner| &runner.link).for_each(Link::end_rest);
+        });
         Ok(vec![format!("{} is reset, and its breaker is closed", subject(server, tool)).into()])
     }
 
@@ -160,6 +166,7 @@ fn subject(server: &Text, tool: Option<&Text>) -> String {
 
 fn start_failure(refusal: Refusal) -> Text {
     use crate::snapshot::Reason::{NeedsAuth, Unavailable};
+    use crate::upstream::Link;
     let cause = refusal
         .last_error
         .filter(|_| refusal.reason == NeedsAuth || refusal.reason == Unavailable && refusal.retry_after_ms.is_some());

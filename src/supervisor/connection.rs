@@ -48,6 +48,7 @@ impl Subject {
             protocol: settings.launch.protocol,
             max_message: self.handle.config().gateway.max_message,
             capabilities: listener.map_or_else(|| serde_json::json!({}), |listener| listener.capabilities(&self.key)),
+            session: self.runner(|runner| runner.session.take()).flatten(),
         }
     }
 
@@ -75,6 +76,7 @@ impl Subject {
     }
 
     async fn take_into_use(&self, link: Link) -> Result<(), LinkError> {
+        link.set_max_message(self.handle.config().gateway.max_message);
         let early = self.runner(|runner| {
             runner.link = Some(link.clone());
             std::mem::take(&mut runner.early)

@@ -102,6 +102,8 @@ impl Handle {
                 state.policy.restore_hold(hold, since, ends);
             }
             state.policy.configure(now, &config, caps);
+            let links = state.runners.values().flat_map(|runner| &runner.link);
+            links.for_each(|link| link.set_max_message(config.gateway.max_message));
         });
         handle
     }
@@ -203,6 +205,8 @@ impl Handle {
             let removed = old.servers.keys().filter(|name| !config.servers.contains_key(*name));
             removed.for_each(|name| state.stats.forget_server(name));
             state.policy.configure(now, &config, caps);
+            let links = state.runners.values().flat_map(|runner| &runner.link);
+            links.for_each(|link| link.set_max_message(config.gateway.max_message));
         });
     }
 

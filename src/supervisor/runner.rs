@@ -13,7 +13,7 @@ use crate::config::{self, Place};
 use crate::policy::{Life, Report, Trouble};
 use crate::snapshot::InstanceKey;
 use crate::throttle::Throttle;
-use crate::upstream::{Link, LinkError};
+use crate::upstream::{Link, LinkError, SavedSession};
 use crate::wire::Message;
 
 /// Lets the replies that a process wrote just before its exit reach their callers.
@@ -31,6 +31,8 @@ pub struct Runner {
     pub prepared: Option<Prepared>,
     pub child: Option<Arc<Child>>,
     pub link: Option<Link>,
+    /// Handed over by an upgrade, for the next link to go on with.
+    pub session: Option<SavedSession>,
     /// What a link said before it was handed to us.
     pub early: Vec<Message>,
     /// Why the link closed.

@@ -16,7 +16,7 @@ use crate::policy::{Life, Policy};
 use crate::process::TreeId;
 use crate::snapshot::{Event, InstanceKey, known_secrets, register_secret};
 use crate::stats::Stats;
-use crate::upstream::{Link, SavedLink};
+use crate::upstream::{Link, SavedLink, SavedSession};
 
 /// Generic so that it can be written from behind the lock without a copy of the state.
 #[derive(Serialize, Deserialize)]
@@ -36,6 +36,7 @@ struct SavedRunner {
     log: Lines,
     child: Option<SavedChild>,
     link: Option<SavedLink>,
+    session: Option<SavedSession>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -57,7 +58,8 @@ fn save_runner(runner: &Runner, descriptors: &mut Descriptors) -> io::Result<Opt
     let Some((life, key)) = runner.life.clone() else { return Ok(None) };
     let child = runner.child.as_ref().map(|child| save_child(child, descriptors)).transpose()?;
     let link = runner.link.as_ref().map(|link| link.save(descriptors)).transpose()?.flatten();
-    Ok(Some(SavedRunner { life, key, place: runner.place.clone(), log: runner.log.save(), child, link }))
+    let session = runner.link.as_ref().and_then(Link::save_session);
+    Ok(Some(SavedRunner { life, key, place: runner.place.clone(), log: runner.log.save(), child, link, session }))
 }
 
 impl Handle {
@@ -99,8 +101,14 @@ impl Handle {
     fn restore_runner(&self, saved: SavedRunner, descriptors: &mut Descriptors) -> io::Result<()> {
         let (subject, log) = (self.subject(saved.life, saved.key.clone()), Arc::new(Log::restore(saved.log)));
         let life = Some((saved.life, saved.key));
-        let runner =
-            Runner { place: saved.place, log: log.clone(), life, settings: subject.settings(), ..Runner::default() };
+        let runner = Runner {
+            place: saved.place,
+            session: saved.session,
+            log: log.clone(),
+            life,
+            settings: subject.settings(),
+            ..Runner::default()
+        };
         self.0.state.lock().runners.insert(saved.life.instance, runner);
         let Some(child) = saved.child else { return Ok(()) };
         let tree = self.0.processes.tree(child.tree).ok_or(io::ErrorKind::NotFound)?;

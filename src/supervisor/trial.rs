@@ -37,6 +37,7 @@ pub async fn trial(
         protocol: settings.launch.protocol,
         max_message: config.gateway.max_message,
         capabilities: serde_json::json!({}),
+        session: None,
     };
     let exit = async {
         match &child {

@@ -1,7 +1,7 @@
 //! What a link's handle, its tasks and its calls share.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
@@ -16,6 +16,7 @@ use super::probe::PingSupport;
 use super::remote::{EventSource, Streamable, WebSocket};
 use super::stdio::Stdio;
 use super::{Fault, LinkError, LinkEvent, Options, Replies, Request, Sink};
+use crate::config::Protocol;
 use crate::snapshot::Moment;
 use crate::wire::{Era, Handshake, Payload};
 
@@ -26,9 +27,25 @@ pub enum Carrier {
     WebSocket(Arc<WebSocket>),
 }
 
+/// A size that a reload can change under the readers that hold it.
+#[derive(Clone)]
+pub struct Limit(Arc<AtomicUsize>);
+
+impl Limit {
+    pub fn get(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    pub fn set(&self, bytes: usize) {
+        self.0.store(bytes, Ordering::Relaxed);
+    }
+}
+
 pub struct Channel {
     pub id: u64,
-    pub options: Options,
+    pub protocol: Protocol,
+    pub capabilities: serde_json::Value,
+    pub max_message: Limit,
     pub carrier: Carrier,
     pub state: Mutex<State>,
     pub next_id: AtomicU64,
@@ -75,7 +92,9 @@ impl Channel {
         };
         Arc::new(Self {
             id: LINKS.fetch_add(1, Ordering::Relaxed),
-            options,
+            protocol: options.protocol,
+            capabilities: options.capabilities,
+            max_message: Limit(Arc::new(options.max_message.into())),
             carrier,
             state: Mutex::new(state),
             next_id: AtomicU64::new(1),

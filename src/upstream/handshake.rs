@@ -21,7 +21,7 @@ pub fn identity() -> Implementation {
 }
 
 pub async fn negotiate(channel: &Arc<Channel>) -> Result<(), LinkError> {
-    match (channel.options.protocol, &channel.carrier) {
+    match (channel.protocol, &channel.carrier) {
         (Protocol::Legacy, _) => shake(channel, Era::Legacy).await,
         (Protocol::Modern, _) => shake(channel, Era::Modern).await,
         (Protocol::Auto, Carrier::Streamable(_)) => {
@@ -56,7 +56,7 @@ async fn fall_back(channel: &Arc<Channel>, first: Result<(), LinkError>, era: Er
 pub async fn shake(channel: &Arc<Channel>, era: Era) -> Result<(), LinkError> {
     let (method, capabilities, lifecycle) = match era {
         Era::Legacy => {
-            let declared = serde_json::from_value(channel.options.capabilities.clone()).unwrap_or_default();
+            let declared = serde_json::from_value(channel.capabilities.clone()).unwrap_or_default();
             ("initialize", declared, ClientLifecycleMode::Initialize)
         }
         Era::Modern => {

@@ -155,7 +155,7 @@ impl Channel {
     }
 
     pub fn too_large(&self) -> LinkError {
-        let limit = ByteSize(self.options.max_message as u64);
+        let limit = ByteSize(self.max_message.get() as u64);
         Fault::TooLarge.after_delivery(format!("the server sent a message larger than max_message ({limit})"))
     }
 

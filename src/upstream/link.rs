@@ -11,7 +11,7 @@ use url::Url;
 use super::calls::Purpose;
 use super::channel::{Carrier, Channel};
 use super::probe::{self, PingSupport};
-use super::remote::{Endpoint, EventSource, Streamable, WebSocket};
+use super::remote::{Endpoint, EventSource, SavedSession, Streamable, WebSocket};
 use super::stdio::{SavedStdio, Stdio};
 use super::{Credentials, Fault, LinkError, Options, Replies, Request, Sink, Target, handshake};
 use crate::config::{ProbeMethod, Transport};
@@ -80,7 +80,15 @@ impl Link {
             return event_source().await?.negotiated().await;
         }
         let http = Streamable::new(endpoint.clone());
-        match over(Carrier::Streamable(http.clone())).negotiated().await {
+        let link = over(Carrier::Streamable(http.clone()));
+        let opened = match options.session.clone() {
+            Some(saved) => {
+                http.session.restore(link.channel(), saved);
+                Ok(link)
+            }
+            None => link.negotiated().await,
+        };
+        match opened {
             Ok(link) => {
                 http.listen(link.channel());
                 Ok(link)
@@ -197,6 +205,19 @@ impl Link {
         }
     }
 
+    pub fn set_max_message(&self, bytes: usize) {
+        self.channel().max_message.set(bytes);
+    }
+
+    /// Forgets a 429, which holds back probes and lists as well as calls.
+    pub fn end_rest(&self) {
+        match &self.channel().carrier {
+            Carrier::Streamable(http) => http.endpoint.end_rest(),
+            Carrier::EventSource(source) => source.endpoint.end_rest(),
+            Carrier::Stdio(_) | Carrier::WebSocket(_) => {}
+        }
+    }
+
     /// Closes stdin or the connections, fails the calls in flight, and starts to end the session.
     pub fn close(&self) {
         self.channel().close();
@@ -207,6 +228,12 @@ impl Link {
         if let Carrier::Streamable(http) = &self.channel().carrier {
             http.left().await;
         }
+    }
+
+    /// For `Options::session`, if this is a legacy HTTP link that has one.
+    pub fn save_session(&self) -> Option<SavedSession> {
+        let Carrier::Streamable(http) = &self.channel().carrier else { return None };
+        http.session.save(self.channel())
     }
 
     /// Only a live stdio link can be handed over. The others are opened again.
@@ -227,7 +254,7 @@ impl Link {
     }
 
     pub fn restore(saved: SavedLink, descriptors: &mut Descriptors, options: Options, sink: Sink) -> io::Result<Self> {
-        let stdio = Stdio::restore(saved.stdio, descriptors, options.max_message)?;
+        let stdio = Stdio::restore(saved.stdio, descriptors)?;
         let link = Self::over(Carrier::Stdio(stdio.clone()), options, sink);
         let channel = link.channel();
         channel.next_id.store(saved.next_id, Ordering::Relaxed);

@@ -31,6 +31,7 @@ pub use credentials::Credentials;
 pub use error::{Fault, LinkError};
 pub use link::{Link, SavedLink};
 pub use oauth::oauth_file;
+pub use remote::SavedSession;
 pub use replies::Replies;
 
 use crate::config::{Protocol, Transport};
@@ -48,6 +49,8 @@ pub struct Options {
     pub max_message: usize,
     /// What we declare to a legacy server.
     pub capabilities: serde_json::Value,
+    /// From before an upgrade, to go on with in place of a handshake.
+    pub session: Option<SavedSession>,
 }
 
 /// Called in order of arrival, perhaps before `Link::open` returns, and only ever from the link's own tasks.

@@ -61,8 +61,7 @@ impl Stdio {
         Ok(Some(SavedStdio { stdin: descriptors.keep(stdin)?, stdout: descriptors.keep(stdout)?, framer }))
     }
 
-    pub fn restore(mut saved: SavedStdio, descriptors: &mut Descriptors, max_line: usize) -> io::Result<Arc<Self>> {
-        saved.framer.set_limit(max_line);
+    pub fn restore(saved: SavedStdio, descriptors: &mut Descriptors) -> io::Result<Arc<Self>> {
         Self::new(descriptors.take(saved.stdin)?, descriptors.take(saved.stdout)?, saved.framer)
     }
 
@@ -112,7 +111,12 @@ impl Stdio {
     async fn read_all(&self, channel: &Arc<Channel>) -> LinkError {
         loop {
             self.hand_on_lines(channel).await;
-            match poll_fn(|context| self.poll_read(context, |chunk| self.framer.lock().push(chunk))).await {
+            let frame = |chunk: &[u8]| {
+                let mut framer = self.framer.lock();
+                framer.set_limit(channel.max_message.get());
+                framer.push(chunk);
+            };
+            match poll_fn(|context| self.poll_read(context, frame)).await {
                 Ok(0) => break,
                 Ok(_) if channel.state.lock().strays.is_flood() => tokio::time::sleep(FLOOD_PAUSE).await,
                 Ok(_) => {}

@@ -85,9 +85,8 @@ impl SseFramer {
         self.retry
     }
 
-    /// Whether the event being read is already past the limit.
-    pub fn is_oversized(&self) -> bool {
-        self.data.is_oversized()
+    pub fn set_limit(&mut self, max_data: usize) {
+        self.data.set_limit(max_data);
     }
 
     fn extend_line(&mut self, mut text: &[u8]) {

@@ -191,6 +191,10 @@ impl Endpoint {
         rest
     }
 
+    pub fn end_rest(&self) {
+        *self.resting_until.lock() = None;
+    }
+
     /// Requests in flight keep their connections, which close when they are done.
     pub fn replace_connections(&self) {
         if let Ok(pool) = Pool::new(&self.url) {

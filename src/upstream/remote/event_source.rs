@@ -29,7 +29,7 @@ impl EventSource {
             return Err(Refusal::read(response).await.into_error());
         }
         let base = response.url().clone();
-        let mut events = Events::new(response, channel.options.max_message);
+        let mut events = Events::new(response, &channel.max_message);
         let post_url = read_post_url(&base, &mut events).await?;
         self.post_url.get_or_init(|| post_url);
         let owner = channel.clone();

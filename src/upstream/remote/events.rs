@@ -7,6 +7,7 @@ use http::header::CONTENT_TYPE;
 use reqwest::Response;
 
 use super::refusal;
+use crate::upstream::channel::Limit;
 use crate::upstream::{Fault, LinkError};
 use crate::wire::{SseEvent, SseFramer};
 
@@ -15,6 +16,7 @@ const MAX_RETRY: Duration = Duration::from_secs(300);
 pub struct Events {
     response: Response,
     framer: SseFramer,
+    limit: Limit,
 }
 
 /// Where a stream had got to, across its connections.
@@ -31,8 +33,8 @@ pub fn is_event_stream(response: &Response) -> bool {
 }
 
 impl Events {
-    pub fn new(response: Response, max_message: usize) -> Self {
-        Self { response, framer: SseFramer::new(max_message) }
+    pub fn new(response: Response, limit: &Limit) -> Self {
+        Self { response, framer: SseFramer::new(limit.get()), limit: limit.clone() }
     }
 
     /// The end of the stream is an error too, since every reader stops by itself when it has what it came for.
@@ -42,7 +44,10 @@ impl Events {
                 return Ok(event);
             }
             match self.response.chunk().await {
-                Ok(Some(chunk)) => self.framer.push(&chunk),
+                Ok(Some(chunk)) => {
+                    self.framer.set_limit(self.limit.get());
+                    self.framer.push(&chunk);
+                }
                 Ok(None) => return Err(Fault::Lost.after_delivery("the server ended its event stream early")),
                 Err(error) => return Err(refusal::transport(&self.response.url().origin(), &error)),
             }

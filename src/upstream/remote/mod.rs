@@ -11,5 +11,6 @@ mod websocket;
 
 pub use endpoint::Endpoint;
 pub use event_source::EventSource;
+pub use session::SavedSession;
 pub use streamable::Streamable;
 pub use websocket::WebSocket;

@@ -1,14 +1,16 @@
 //! A legacy HTTP session: begun by `initialize`, renewed when the server forgets it, and ended by `DELETE`.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use reqwest::Response;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
-use url::Origin;
+use url::{Origin, Url};
 
 use super::Streamable;
 use super::endpoint::Query;
@@ -36,6 +38,15 @@ impl SessionId {
     }
 }
 
+/// A session outlives its connections, so after an upgrade the server still has our state.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedSession {
+    id: String,
+    origin: Url,
+    next_id: u64,
+    handshake: Arc<Handshake>,
+}
+
 #[derive(Default)]
 pub struct Session {
     id: Mutex<Option<SessionId>>,
@@ -51,6 +62,23 @@ impl Session {
 
     pub fn begin(&self, id: Option<SessionId>) {
         *self.id.lock() = id;
+    }
+
+    pub fn save(&self, channel: &Channel) -> Option<SavedSession> {
+        let SessionId { value, origin } = self.id().filter(|_| !channel.ended.is_cancelled())?;
+        Some(SavedSession {
+            id: value.to_str().ok()?.to_owned(),
+            origin: origin.ascii_serialization().parse().ok()?,
+            next_id: channel.next_id.load(Ordering::Relaxed),
+            handshake: channel.handshake(),
+        })
+    }
+
+    /// If the server has forgotten it meanwhile, the first request renews it.
+    pub fn restore(&self, channel: &Channel, saved: SavedSession) {
+        self.begin(saved.id.parse().ok().map(|value| SessionId { value, origin: saved.origin.origin() }));
+        channel.next_id.store(saved.next_id, Ordering::Relaxed);
+        channel.state.lock().handshake = saved.handshake;
     }
 
     /// Waits out any renewal, and gives the epoch.

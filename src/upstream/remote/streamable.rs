@@ -30,7 +30,7 @@ const STREAM_END_PATIENCE: Duration = Duration::from_secs(1);
 
 pub struct Streamable {
     pub endpoint: Arc<Endpoint>,
-    pub(super) session: Session,
+    pub session: Session,
     listener: Mutex<Option<AbortHandle>>,
 }
 
@@ -120,7 +120,7 @@ impl Streamable {
         if is_event_stream(&response) {
             return self.follow_stream(channel, id, response, session).await;
         }
-        let mut body = Collector::new(channel.options.max_message);
+        let mut body = Collector::new(channel.max_message.get());
         let origin = response.url().origin();
         while let Some(chunk) = response.chunk().await.map_err(|error| refusal::transport(&origin, &error))? {
             body.push(&chunk);
@@ -149,7 +149,7 @@ impl Streamable {
     ) -> Result<(), LinkError> {
         let (mut bookmark, mut pause) = (Bookmark::default(), RESUME_PAUSE.0);
         loop {
-            let mut events = Events::new(response, channel.options.max_message);
+            let mut events = Events::new(response, &channel.max_message);
             let Err(cause) = read_until_reply(channel, id, &mut events).await else { return Ok(()) };
             pause = if events.update(&mut bookmark) { RESUME_PAUSE.0 } else { RESUME_PAUSE.1.min(pause * 2) };
             drop(events);
@@ -197,7 +197,7 @@ impl Streamable {
             let mut moved_on = false;
             match self.open_stream(&channel, &self.stream_query(&channel, &bookmark)).await {
                 Ok(response) => {
-                    let mut events = Events::new(response, channel.options.max_message);
+                    let mut events = Events::new(response, &channel.max_message);
                     while let Ok(event) = events.next().await {
                         if event.name.is_none() {
                             moved_on = true;

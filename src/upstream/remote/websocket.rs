@@ -42,7 +42,7 @@ pub struct WebSocket {
 
 impl WebSocket {
     pub async fn connect(self: Arc<Self>, channel: &Arc<Channel>, endpoint: &Endpoint) -> Result<(), LinkError> {
-        let limit = Some(channel.options.max_message.saturating_add(OVERSIZE_ALLOWANCE));
+        let limit = Some(channel.max_message.get().saturating_add(OVERSIZE_ALLOWANCE));
         let config =
             WebSocketConfig::default().read_buffer_size(READ_BYTES).max_message_size(limit).max_frame_size(limit);
         let socket = Socket::from_raw_socket(upgrade(channel, endpoint).await?, Role::Client, Some(config)).await;
@@ -84,7 +84,7 @@ impl WebSocket {
                 Some(Err(Error::Capacity(_))) => return channel.too_large(),
                 Some(Err(error)) => return lost(&error),
             };
-            let fits = data.len() <= channel.options.max_message;
+            let fits = data.len() <= channel.max_message.get();
             channel.receive(if fits { Frame::Whole(data) } else { Frame::Oversized(Remains::of(&data)) }, None).await;
         }
     }

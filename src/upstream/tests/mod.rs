@@ -22,7 +22,13 @@ const MAX_MESSAGE: usize = 100_000;
 type Events = mpsc::UnboundedReceiver<LinkEvent>;
 
 fn options(protocol: Protocol) -> Options {
-    Options { transport: Transport::Auto, protocol, max_message: MAX_MESSAGE, capabilities: json!({"sampling": {}}) }
+    Options {
+        transport: Transport::Auto,
+        protocol,
+        max_message: MAX_MESSAGE,
+        capabilities: json!({"sampling": {}}),
+        session: None,
+    }
 }
 
 fn sink() -> (Sink, Events) {
