@@ -166,7 +166,6 @@ fn subject(server: &Text, tool: Option<&Text>) -> String {
 
 fn start_failure(refusal: Refusal) -> Text {
     use crate::snapshot::Reason::{NeedsAuth, Unavailable};
-    use crate::upstream::Link;
     let cause = refusal
         .last_error
         .filter(|_| refusal.reason == NeedsAuth || refusal.reason == Unavailable && refusal.retry_after_ms.is_some());

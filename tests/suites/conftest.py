@@ -1,10 +1,14 @@
+import shutil
+import subprocess
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 
 import pytest
 
-from lab import Lab
+from lab import CACHE, Lab
+
+NODE = "nodejs=22"
 
 
 @pytest.fixture
@@ -23,3 +27,17 @@ def module_lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
 @pytest.fixture(scope="session")
 def anyio_backend() -> str:
     return "asyncio"
+
+
+@pytest.fixture(scope="session")
+def node() -> Path:
+    """The conformance suite needs Node 22: the system's if it is that new, and otherwise conda-forge's."""
+    if system := shutil.which("node"):
+        version = subprocess.check_output([system, "--version"], text=True)
+        if int(version.lstrip("v").split(".")[0]) >= 22:
+            return Path(system)
+    prefix = CACHE / "node22"
+    if not (prefix / "bin/node").exists():
+        assert shutil.which("micromamba"), "install Node 22 or newer, or micromamba to fetch it"
+        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", NODE], check=True)
+    return prefix / "bin/node"

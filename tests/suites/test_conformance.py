@@ -4,7 +4,6 @@ import hashlib
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tarfile
@@ -17,7 +16,6 @@ import pytest
 from lab import CACHE, NODE_BIN, Lab, eventually, free_port, listening
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
-NODE = "nodejs=22"
 # The SDK's fixture server is only in its source archive.
 SDK_VERSION, SDK_SHA256 = "2.4.1", "9617ceb4193b1f6600c38749a71a5ec707fbc1201f8ae5bff2d951252eb5030d"
 FIXTURE = f"mcp-{SDK_VERSION}/examples/servers/everything-server/mcp_everything_server/server.py"
@@ -39,20 +37,6 @@ UNTRANSLATABLE: dict[str, list[str]] = {
 
 # Passes and failures, by "scenario/check". A check can run several times in one scenario.
 Tally = tuple[Counter[str], dict[str, str]]
-
-
-@pytest.fixture(scope="module")
-def node() -> Path:
-    """The suite needs Node 22: the system's if it is that new, and otherwise conda-forge's."""
-    if system := shutil.which("node"):
-        version = subprocess.check_output([system, "--version"], text=True)
-        if int(version.lstrip("v").split(".")[0]) >= 22:
-            return Path(system)
-    prefix = CACHE / "node22"
-    if not (prefix / "bin/node").exists():
-        assert shutil.which("micromamba"), "install Node 22 or newer, or micromamba to fetch it"
-        subprocess.run(["micromamba", "create", "-qy", "-p", prefix, "-c", "conda-forge", NODE], check=True)
-    return prefix / "bin/node"
 
 
 def sdk_fixture() -> Path:

@@ -9,7 +9,6 @@ from pathlib import Path
 import pytest
 
 from lab import NODE_BIN, PATIENCE, PROGRAMS, SUITES
-from test_conformance import node as node
 
 # All but the extensions: client credentials, DPoP and federated identity.
 SCENARIOS = [
