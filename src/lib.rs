@@ -14,6 +14,7 @@ mod demo;
 mod disk;
 pub mod gateway;
 mod handover;
+mod http_client;
 mod import;
 mod observe;
 pub mod paths;

@@ -1,8 +1,8 @@
 //! What a login yielded, in a file that only its owner can read. Everything here blocks.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::{ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Client, manager};
+use crate::disk;
 
 pub const FORMAT: u32 = 1;
 const MAX_WANTED_SCOPES: usize = 64;
@@ -142,7 +143,7 @@ impl GrantFile {
     }
 
     pub fn replace(&self, grant: &Grant) -> anyhow::Result<()> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.folder()).with_context(|| self.unwritable())?;
+        disk::create_private_folder(self.0.parent().unwrap_or(Path::new("."))).with_context(|| self.unwritable())?;
         let _lock = self.lock()?;
         self.write(grant)
     }
@@ -165,24 +166,12 @@ impl GrantFile {
     }
 
     fn lock(&self) -> anyhow::Result<File> {
-        let file = File::options().create(true).append(true).mode(0o600).open(self.0.with_extension("lock"));
+        let file = File::options().create(true).append(true).mode(disk::PRIVATE).open(self.0.with_extension("lock"));
         file.and_then(|file| file.lock().map(|()| file)).with_context(|| self.unwritable())
     }
 
-    /// Whole or not at all. A temporary file is made with mode 0600.
     fn write(&self, grant: &Grant) -> anyhow::Result<()> {
-        let write = || -> anyhow::Result<()> {
-            let mut file = tempfile::NamedTempFile::new_in(self.folder())?;
-            file.write_all(&serde_json::to_vec_pretty(grant)?)?;
-            file.as_file().sync_all()?;
-            file.persist(&self.0)?;
-            Ok(File::open(self.folder())?.sync_all()?)
-        };
-        write().with_context(|| self.unwritable())
-    }
-
-    fn folder(&self) -> &Path {
-        self.0.parent().unwrap_or(Path::new("."))
+        disk::replace(&self.0, &serde_json::to_string_pretty(grant)?, disk::PRIVATE).with_context(|| self.unwritable())
     }
 
     fn unwritable(&self) -> String {

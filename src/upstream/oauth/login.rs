@@ -15,7 +15,7 @@ use url::Url;
 
 use super::grant::{FORMAT, canonical};
 use super::{Grant, GrantFile, manager};
-use crate::upstream::remote::client;
+use crate::http_client;
 
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -121,7 +121,7 @@ fn parameter(url: &Url, name: &str) -> Option<String> {
 
 /// How the server refuses a stranger, which may say where its metadata is and which scopes it wants.
 async fn challenge(server: &Url) -> anyhow::Result<Option<String>> {
-    let request = client::for_url(server)?.post(server.clone()).timeout(CHALLENGE_TIMEOUT);
+    let request = http_client::for_url(server)?.post(server.clone()).timeout(CHALLENGE_TIMEOUT);
     let request = request.header(ACCEPT, "application/json, text/event-stream");
     let response = request.json(&json!({"jsonrpc": "2.0", "id": 0, "method": "tools/list"})).send().await;
     let response = response.context("cannot reach the server")?;
@@ -144,7 +144,7 @@ fn vet(found: AuthorizationMetadataResolution, challenged: bool) -> anyhow::Resu
     for endpoint in
         [&issuer.authorization_endpoint, &issuer.token_endpoint].into_iter().chain(&issuer.registration_endpoint)
     {
-        let is_safe = |url: Url| url.scheme() == "https" || url.scheme() == "http" && client::is_loopback(&url);
+        let is_safe = |url: Url| url.scheme() == "https" || url.scheme() == "http" && http_client::is_loopback(&url);
         ensure!(endpoint.parse().is_ok_and(is_safe), "the authorization server's endpoint {endpoint} is not HTTPS");
     }
     Ok(issuer)

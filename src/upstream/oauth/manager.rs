@@ -6,17 +6,17 @@ use std::time::Duration;
 use rmcp::transport::auth::{AuthorizationManager, OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use url::Url;
 
-use crate::upstream::remote::client;
+use crate::http_client;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 
 pub async fn for_server(url: &Url) -> anyhow::Result<AuthorizationManager> {
-    if client::is_loopback(url) {
+    if http_client::is_loopback(url) {
         return Ok(AuthorizationManager::new_with_oauth_http_client(url.clone(), Arc::new(LoopbackAware)).await?);
     }
     // rmcp's own client keeps a public server from steering discovery to private addresses.
-    client::install_provider();
+    http_client::install_provider();
     Ok(AuthorizationManager::new(url.clone()).await?)
 }
 
@@ -28,7 +28,7 @@ impl OAuthHttpClient for LoopbackAware {
         Box::pin(async move {
             let mut request = reqwest::Request::try_from(request.request)?;
             *request.timeout_mut() = Some(REQUEST_TIMEOUT);
-            let mut response = client::for_url(request.url())?.execute(request).await?;
+            let mut response = http_client::for_url(request.url())?.execute(request).await?;
             let mut whole = http::Response::new(Vec::new());
             (*whole.status_mut(), *whole.headers_mut()) = (response.status(), response.headers().clone());
             while let Some(chunk) = response.chunk().await? {

@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use url::Url;
 
 use super::Login;
-use crate::upstream::remote::client;
+use crate::http_client;
 
 /// Browsers open connections that they never use, so several are served at once, each only briefly.
 const MAX_VISITS: usize = 16;
@@ -36,7 +36,7 @@ impl RedirectListener {
             let uri = format!("http://{}/callback", listener.local_addr()?).parse()?;
             return Ok(Self { uri, listener: Some(listener) });
         };
-        if uri.scheme() != "http" || !client::is_loopback(&uri) {
+        if uri.scheme() != "http" || !http_client::is_loopback(&uri) {
             return Ok(Self { uri, listener: None });
         }
         let listener = TcpListener::bind(&*uri.socket_addrs(|| None)?).await;

@@ -13,8 +13,9 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use url::{Origin, Url};
 
+use super::refusal;
 use super::session::{SESSION_ID, SessionId};
-use super::{client, refusal};
+use crate::http_client;
 use crate::upstream::channel::Channel;
 use crate::upstream::credentials::Presented;
 use crate::upstream::{Credentials, Fault, LinkError, LinkEvent};
@@ -98,7 +99,7 @@ impl Endpoint {
         let unusable = |reason: String| Fault::Rejected.before_delivery(reason);
         let scheme = if matches!(url.scheme(), "https" | "wss") { "https" } else { "http" };
         url.set_scheme(scheme).map_err(|()| unusable("its url must be http, https, ws or wss".into()))?;
-        client::prepare_for(&url).await;
+        http_client::prepare_for(&url).await;
         let pool = Pool::new(&url).map_err(|error| unusable(format!("cannot make an HTTP client: {error:#}")))?;
         let template = pool.client.get(url).build().map_err(|error| unusable(error.without_url().to_string()))?;
         let url = template.url().clone();
@@ -218,7 +219,7 @@ impl Endpoint {
 
 impl Pool {
     fn new(url: &Url) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { client: client::for_url(url)?, has_spares: AtomicBool::new(false) }))
+        Ok(Arc::new(Self { client: http_client::for_url(url)?, has_spares: AtomicBool::new(false) }))
     }
 }
 
@@ -240,7 +241,7 @@ fn redirection(method: &Method, response: &Response) -> Result<Option<Url>, Link
 /// A server may not send us from TLS to plain text, nor from another host to this one.
 fn may_lead(from: &Url, to: &Url) -> bool {
     let keeps_tls = to.scheme() == "https" || (to.scheme(), from.scheme()) == ("http", "http");
-    keeps_tls && (client::is_loopback(from) || !client::is_loopback(to))
+    keeps_tls && (http_client::is_loopback(from) || !http_client::is_loopback(to))
 }
 
 #[cfg(test)]

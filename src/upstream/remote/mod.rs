@@ -1,6 +1,5 @@
 //! The transports that reach a server by its URL.
 
-pub mod client;
 mod endpoint;
 mod event_source;
 mod events;
