@@ -13,6 +13,7 @@ use anyhow::{Context, bail};
 
 use crate::control::{self, greeting_at};
 use crate::paths::StateDir;
+use crate::process::leave_session;
 use crate::snapshot::{Failure, units};
 
 /// Tells a supervisor, and the binaries that it upgrades to, that its stderr is this file.
@@ -64,14 +65,6 @@ fn serve(config: &Path, state: &StateDir) -> io::Result<Command> {
     command.arg("serve").arg("--config").arg(config).arg("--state-dir").arg(state.path());
     command.stdin(Stdio::null()).stdout(Stdio::null());
     Ok(command)
-}
-
-fn leave_session() -> io::Result<()> {
-    rustix::process::setsid()?;
-    // SAFETY: it only marks descriptors. One that our caller leaked to us, such as a pipe whose end somebody
-    // awaits, must not stay open for the supervisor's life. A kernel before 5.11 refuses, which does no harm.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
-    Ok(())
 }
 
 fn serving(state: &StateDir) -> anyhow::Result<Option<u32>> {

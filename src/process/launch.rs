@@ -99,11 +99,20 @@ pub(super) fn command(spec: &Spec) -> Command {
     command
 }
 
-fn detach(descriptor_limit: Rlimit) -> io::Result<()> {
+/// For `pre_exec`: takes a session of its own, and lets no descriptor past the first three survive the `exec`. One that
+/// was leaked to us, such as a pipe whose end somebody awaits, must not stay open for the child's life.
+pub fn leave_session() -> io::Result<()> {
     setsid()?;
+    // SAFETY: it only marks descriptors. A kernel before 5.11 refuses, which does no harm.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    Ok(())
+}
+
+fn detach(descriptor_limit: Rlimit) -> io::Result<()> {
+    leave_session()?;
     setrlimit(Resource::Nofile, descriptor_limit)?;
     // SAFETY: plain system calls on a set that lives on this stack. An ignored or blocked signal (under `nohup`, say)
-    // and a descriptor that we inherited would otherwise outlive the `exec`.
+    // would otherwise outlive the `exec`.
     unsafe {
         for signal in 1..=LAST_SIGNAL {
             libc::signal(signal, libc::SIG_DFL);
@@ -111,7 +120,6 @@ fn detach(descriptor_limit: Rlimit) -> io::Result<()> {
         let mut none = std::mem::zeroed();
         libc::sigemptyset(&mut none);
         libc::sigprocmask(libc::SIG_SETMASK, &none, std::ptr::null_mut());
-        libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
     }
     Ok(())
 }

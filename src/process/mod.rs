@@ -34,7 +34,7 @@ use crate::handover::{Descriptors, Slot};
 use census::Census;
 use gauge::Gauge;
 pub use host::host_memory;
-pub use launch::{Pipes, Spec, locate, raise_descriptor_limit};
+pub use launch::{Pipes, Spec, leave_session, locate, raise_descriptor_limit};
 use ledger::{Ledger, Record, Role, Schedule};
 pub use tree::{Exit, Tree, TreeId};
 pub use watchdog::watchdog_main;

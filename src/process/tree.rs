@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use nix::sys::signal::Signal;
 use rustix::process::WaitStatus;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -98,28 +99,13 @@ impl From<WaitStatus> for Exit {
     }
 }
 
-const SIGNAL_NAMES: &[(i32, &str)] = &[
-    (libc::SIGHUP, "SIGHUP"),
-    (libc::SIGINT, "SIGINT"),
-    (libc::SIGQUIT, "SIGQUIT"),
-    (libc::SIGILL, "SIGILL"),
-    (libc::SIGTRAP, "SIGTRAP"),
-    (libc::SIGABRT, "SIGABRT"),
-    (libc::SIGBUS, "SIGBUS"),
-    (libc::SIGFPE, "SIGFPE"),
-    (libc::SIGKILL, "SIGKILL"),
-    (libc::SIGSEGV, "SIGSEGV"),
-    (libc::SIGPIPE, "SIGPIPE"),
-    (libc::SIGTERM, "SIGTERM"),
-];
-
 impl fmt::Display for Exit {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Status(status) => write!(formatter, "exited with status {status}"),
-            Self::Signal(number) => match SIGNAL_NAMES.iter().find(|(known, _)| *known == number) {
-                Some((_, name)) => write!(formatter, "was killed by {name}"),
-                None => write!(formatter, "was killed by signal {number}"),
+            Self::Signal(number) => match Signal::try_from(number) {
+                Ok(signal) => write!(formatter, "was killed by {signal:?}"),
+                Err(_) => write!(formatter, "was killed by signal {number}"),
             },
             Self::Unknown => formatter.write_str("ended"),
         }
