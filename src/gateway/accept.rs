@@ -18,7 +18,8 @@ use super::hello::Welcome;
 use super::listeners::Arrival;
 use super::{Shared, http, limits, socket};
 use crate::clock;
-use crate::snapshot::{Event, EventKind, Moment};
+use crate::snapshot::{Event, EventKind};
+use crate::throttle::Throttle;
 
 const SWEEP: Duration = Duration::from_secs(5);
 /// After an error that would only repeat at once.
@@ -28,7 +29,7 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 pub async fn run(shared: Arc<Shared>) {
     let mut sweeps = tokio::time::interval(SWEEP);
     sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut acceptor = Acceptor { shared: shared.clone(), spare: spare_descriptor(), next_warning: Moment::ZERO };
+    let mut acceptor = Acceptor { shared: shared.clone(), spare: spare_descriptor(), warnings: Throttle::default() };
     loop {
         tokio::select! {
             arrival = arrival(&shared) => match arrival {
@@ -59,7 +60,7 @@ struct Acceptor {
     shared: Arc<Shared>,
     /// Given up for a moment when descriptors run out, so that a newcomer can still be told.
     spare: Option<OwnedFd>,
-    next_warning: Moment,
+    warnings: Throttle,
 }
 
 impl Acceptor {
@@ -98,8 +99,7 @@ impl Acceptor {
     }
 
     fn refuse(&mut self, arrival: Arrival, why: String) {
-        if clock::now() >= self.next_warning {
-            self.next_warning = clock::now() + BETWEEN_WARNINGS;
+        if self.warnings.admits(clock::now(), BETWEEN_WARNINGS) {
             self.shared.supervisor.record(Event::new(EventKind::Warning, format!("an agent was refused: {why}")));
         }
         let (socket, refusal) = match &arrival {

@@ -5,9 +5,8 @@ use http::StatusCode;
 use super::limits;
 use crate::relay::Rejection;
 use crate::snapshot::units;
+use crate::wire::era::code::INVALID_REQUEST;
 use crate::wire::{Malformed, Payload, json};
-
-const INVALID_REQUEST: i64 = -32600;
 
 #[derive(Debug)]
 pub struct Problem {

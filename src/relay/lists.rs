@@ -13,7 +13,7 @@ use super::outcome::{Answer, Failure, Outcome};
 use super::scope::Target;
 use crate::catalog::{Item, List, names};
 use crate::clock;
-use crate::snapshot::{InstanceKey, Reason, Refusal, Text};
+use crate::snapshot::{InstanceKey, Reason, Refusal, Text, units};
 use crate::supervisor::{Handle, Room, Unlisted};
 use crate::upstream::Fault;
 use crate::wire::era::{ListKind, capabilities, code, translate};
@@ -112,7 +112,7 @@ async fn learn(supervisor: &Handle, target: &Target, kind: ListKind, room: Room)
         Unlisted::Malformed => unlisted(key, Reason::Unavailable, "its result holds no list"),
         Unlisted::Link(error) => unlisted(key, reason_for(&error.fault), &error.detail),
         Unlisted::TimedOut(limit) => {
-            unlisted(key, Reason::Timeout, &format!("it took over {}", humantime::format_duration(limit)))
+            unlisted(key, Reason::Timeout, &format!("it took over {}", units::duration(limit)))
         }
     })
 }

@@ -5,12 +5,13 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use bytesize::ByteSize;
 
 use super::channel::Channel;
 use super::{Fault, LinkError, LinkEvent};
 use crate::clock;
-use crate::snapshot::Moment;
+use crate::snapshot::{Moment, units};
+use crate::throttle::Throttle;
+use crate::wire::era::{code, translate};
 use crate::wire::{self, Field, Frame, Kind, Malformed, Message, Remains, json};
 
 /// A larger message is scanned on another thread.
@@ -26,7 +27,7 @@ const VIOLATION_INTERVAL: Duration = Duration::from_secs(60);
 pub struct Strays {
     second_began: Moment,
     count: u32,
-    last_violation: Option<Moment>,
+    violations: Throttle,
 }
 
 impl Strays {
@@ -36,14 +37,6 @@ impl Strays {
         }
         self.count = self.count.saturating_add(1);
         self.count
-    }
-
-    fn admits_violation(&mut self, now: Moment) -> bool {
-        let is_due = self.last_violation.is_none_or(|last| now - last >= VIOLATION_INTERVAL);
-        if is_due {
-            self.last_violation = Some(now);
-        }
-        is_due
     }
 
     pub fn is_flood(&self) -> bool {
@@ -108,7 +101,7 @@ impl Channel {
     fn pong(self: &Arc<Self>, ping: &Message) {
         self.state.lock().last_heard = Some(clock::now());
         let id = ping.id().unwrap_or_default();
-        self.send([br#"{"jsonrpc":"2.0","id":"#, id, br#","result":{}}"#].concat().into());
+        self.send(translate::reply(id, Field::Result, Bytes::from_static(b"{}")));
     }
 
     fn pass_on(&self, message: Message, origin: Option<u64>) {
@@ -149,18 +142,18 @@ impl Channel {
         if remains.is_reply() {
             return call_number(id.as_bytes()).is_some_and(|id| self.conclude(id, Err(error)));
         }
-        let message = json::quote(&error.detail);
-        self.send(format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":-32600,"message":{message}}}}}"#).into());
+        let error = translate::error(code::INVALID_REQUEST, &error.detail, None);
+        self.send(translate::reply(id.as_bytes(), Field::Error, error));
         false
     }
 
     pub fn too_large(&self) -> LinkError {
-        let limit = ByteSize(self.max_message.get() as u64);
+        let limit = units::size(self.max_message.get() as u64);
         Fault::TooLarge.after_delivery(format!("the server sent a message larger than max_message ({limit})"))
     }
 
     fn violation(&self, what: String) {
-        let is_admitted = self.state.lock().strays.admits_violation(clock::now());
+        let is_admitted = self.state.lock().strays.violations.admits(clock::now(), VIOLATION_INTERVAL);
         if is_admitted { self.emit(LinkEvent::Violation(what)) } else { self.noise(what.as_bytes()) }
     }
 

@@ -16,6 +16,7 @@ use super::channel::Channel;
 use super::handshake::identity;
 use super::{Fault, LinkError};
 use crate::config::ProbeMethod;
+use crate::snapshot::units;
 use crate::wire::Era;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,7 +40,7 @@ pub async fn probe(channel: &Arc<Channel>, method: ProbeMethod, timeout: Duratio
             }
         }
     };
-    let silence = |_| Fault::Lost.after_delivery(format!("no answer in {}", humantime::format_duration(timeout)));
+    let silence = |_| Fault::Lost.after_delivery(format!("no answer in {}", units::duration(timeout)));
     tokio::time::timeout(timeout, answer).await.map_err(silence)?
 }
 

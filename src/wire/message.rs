@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::era::code;
 use super::field::Parent;
 use super::scan::{Scanner, SyntaxError};
 use super::{Edit, Field, Remains, json};
@@ -54,8 +55,8 @@ impl Malformed {
     /// JSON-RPC's code for it: a parse error, or an invalid request.
     pub fn code(&self) -> i64 {
         match self.flaw {
-            Flaw::Encoding | Flaw::Syntax(_) => -32700,
-            Flaw::Ambiguous(_) | Flaw::Envelope(_) => -32600,
+            Flaw::Encoding | Flaw::Syntax(_) => code::PARSE_ERROR,
+            Flaw::Ambiguous(_) | Flaw::Envelope(_) => code::INVALID_REQUEST,
         }
     }
 }

@@ -15,10 +15,9 @@ use super::session::{Session, SessionId};
 use crate::upstream::calls::Purpose;
 use crate::upstream::channel::Channel;
 use crate::upstream::{Fault, LinkError, Request};
+use crate::wire::era::headers::{METHOD, VERSION};
 use crate::wire::{Collector, Era, Frame, Handshake, Payload};
 
-const PROTOCOL_VERSION: HeaderName = HeaderName::from_static("mcp-protocol-version");
-const METHOD: HeaderName = HeaderName::from_static("mcp-method");
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
 /// The pause before resuming a call's stream, unless the server asks for more. It doubles while nothing comes.
@@ -106,7 +105,7 @@ impl Streamable {
     pub(super) fn address(&self, query: &mut Query, handshake: &Handshake) {
         query.session = self.session.id();
         if let Ok(version) = HeaderValue::from_str(&handshake.version) {
-            query.headers.insert(PROTOCOL_VERSION, version);
+            query.headers.insert(VERSION, version);
         }
     }
 

@@ -19,6 +19,7 @@ pub const BATCHING_VERSION: &str = "2025-03-26";
 pub const LEGACY_VERSIONS: [&str; 4] = [LATEST_LEGACY_VERSION, "2025-06-18", BATCHING_VERSION, "2024-11-05"];
 
 pub mod code {
+    pub const PARSE_ERROR: i64 = -32700;
     pub const INVALID_REQUEST: i64 = -32600;
     pub const METHOD_NOT_FOUND: i64 = -32601;
     pub const INVALID_PARAMS: i64 = -32602;
