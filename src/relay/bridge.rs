@@ -180,7 +180,7 @@ async fn await_modern_task(flight: &mut Flight, created: Message) -> Result<Mess
         polls += 1;
         report_poll(&request, &polled, polls);
         let asked = json::members(polled.get(Field::InputRequests).unwrap_or_default());
-        let new: Object = asked.filter(|(key, _)| answered.insert(fingerprint(key))).collect();
+        let new: Object = asked.filter(|(key, _)| answered.insert(fingerprint(&[key.as_bytes()]))).collect();
         if !new.is_empty() {
             let responses = ask_agent(flight, &new.finish()).await?;
             let params = Object::new().with(Field::InputResponses.key(), responses);

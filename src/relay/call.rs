@@ -104,5 +104,6 @@ fn is_retry(request: &Request) -> bool {
 /// Pairs an `input_required` with its retry, from the state that both carry.
 fn retry_of(request: &Request, carrier: &Message) -> u64 {
     let subject = request.method.subject().and_then(|field| request.message.text(field));
-    fingerprint((subject, carrier.text(Field::RequestState)))
+    let state = carrier.text(Field::RequestState);
+    fingerprint(&[subject.unwrap_or_default().as_bytes(), state.unwrap_or_default().as_bytes()])
 }

@@ -1,10 +1,10 @@
 //! Decides a request's era, and holds it to that era's rules before anything acts on it.
 
 use std::borrow::Cow;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::{Arc, LazyLock};
 
 use http::{HeaderMap, StatusCode};
+use sha2::{Digest, Sha256};
 
 use super::Hub;
 use super::agent::{Agent, Hello};
@@ -115,11 +115,12 @@ impl Request {
     }
 }
 
-/// Names some text without keeping it.
-pub fn fingerprint(parts: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    parts.hash(&mut hasher);
-    hasher.finish()
+/// Names some text without keeping it. It crosses upgrades, so it is the same in every release.
+pub fn fingerprint(parts: &[&[u8]]) -> u64 {
+    let digest = parts
+        .iter()
+        .fold(Sha256::new(), |digest, part| digest.chain_update((part.len() as u64).to_be_bytes()).chain_update(part));
+    digest.finalize().first_chunk().map_or(0, |first| u64::from_be_bytes(*first))
 }
 
 fn era_of(agent: &Agent, message: &Message, has_session: bool) -> Era {

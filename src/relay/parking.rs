@@ -142,7 +142,7 @@ fn is_same_call(first: &Request, retry: &Request) -> bool {
 
 /// The same for as long as the question stays open.
 fn key_of(question: &Question) -> String {
-    format!("q{:x}", fingerprint(question.message.id()))
+    format!("q{:x}", fingerprint(&[question.message.id().unwrap_or_default()]))
 }
 
 fn mint() -> Result<String, Failure> {

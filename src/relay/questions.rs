@@ -297,5 +297,5 @@ impl Questions {
 }
 
 fn visit_in(key: &InstanceKey, params: &[u8]) -> Option<u64> {
-    Some(fingerprint((key, text_at(params, &["elicitationId"])?)))
+    Some(fingerprint(&[key.to_string().as_bytes(), text_at(params, &["elicitationId"])?.as_bytes()]))
 }

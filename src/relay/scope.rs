@@ -174,7 +174,10 @@ fn resolve(path: &Path, roots: &[PathBuf]) -> Result<(Arc<Path>, Text), String> 
     // The label is the instance's key, so two folders must not come to share one.
     match real.and_then(|real| Some((Text::new(real.to_str()?), real))) {
         Some((label, real)) if Path::new(label.as_str()) == real => Ok((real.into(), label)),
-        Some((label, real)) => Ok((real.as_path().into(), format!("{label}#{:x}", fingerprint(&real)).into())),
+        Some((label, real)) => Ok((
+            real.as_path().into(),
+            format!("{label}#{:x}", fingerprint(&[real.as_os_str().as_encoded_bytes()])).into(),
+        )),
         None => {
             let (name, remedy) = (Text::new(path.to_string_lossy()), "Give its full path, or add a root in [gateway]");
             Err(format!("The workspace {name} is not a folder inside workspace_roots. {remedy}."))
