@@ -216,6 +216,8 @@ impl Catalogs {
 
     fn announce(&self, key: &InstanceKey, kind: ListKind, change: Change) {
         let observer = self.observer.lock().clone();
-        observer.inspect(|observer| observer(key, kind, change));
+        if let Some(observer) = observer {
+            observer(key, kind, change);
+        }
     }
 }

@@ -103,7 +103,9 @@ pub async fn cross(flight: &mut Flight, reply: Message) -> Result<Option<Message
         [(Field::InputResponses, responses), (Field::RequestState, state), (Field::ClientCapabilities, widened)];
     flight.send(|edit| {
         for (field, value) in values {
-            value.map(|raw| edit.set(field, raw));
+            if let Some(raw) = value {
+                edit.set(field, raw);
+            }
         }
     })?;
     Ok(None)

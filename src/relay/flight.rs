@@ -129,8 +129,12 @@ impl Flight {
             edit.set_number(Field::MetaProgressToken, id);
         }
         match (&self.route.subject, request.method.subject()) {
-            (Some(subject), Some(field)) => drop(edit.set(field, json::quote(subject))),
-            (Some(subject), None) => drop(edit.set(Field::Ref, route::renamed_reference(request, subject))),
+            (Some(subject), Some(field)) => {
+                edit.set(field, json::quote(subject));
+            }
+            (Some(subject), None) => {
+                edit.set(Field::Ref, route::renamed_reference(request, subject));
+            }
             (None, _) => {}
         }
         if request.era != link.era() {
@@ -158,7 +162,9 @@ impl Flight {
         all.extend(subject.and_then(headers::encode).map(|name| (headers::NAME, name)));
         let arguments = request.message.get(Field::Arguments).unwrap_or_default();
         for mark in self.route.item.iter().flat_map(|tool| &tool.marks) {
-            mark.value(arguments).map(|value| all.insert(&mark.header, value));
+            if let Some(value) = mark.value(arguments) {
+                all.insert(&mark.header, value);
+            }
         }
         all
     }

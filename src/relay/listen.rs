@@ -88,7 +88,7 @@ pub async fn listen(request: Arc<Request>) -> Outcome {
         return Ok(Answer::Deferred);
     }
     let _closing = Closing(hub, number);
-    drop(ended.await);
+    let _ = ended.await;
     Ok(Answer::of(&request, Object::new().with("_meta", meta)))
 }
 
@@ -116,7 +116,7 @@ async fn take_effect(hub: &Hub, target: &Target) {
     let (supervisor, starting) = (hub.supervisor.clone(), target.clone());
     let start =
         tokio::spawn(async move { supervisor.ensure_running(&starting.key, &starting.place, Room::Free).await });
-    drop(tokio::time::timeout(upkeep::PATIENCE, start).await);
+    let _ = tokio::time::timeout(upkeep::PATIENCE, start).await;
     upkeep::settle(&hub.instances.get(&target.key)).await;
 }
 
@@ -239,7 +239,7 @@ impl Extension {
                     Some(_) => start = None,
                     None => {}
                 }
-                drop(links.changed().await);
+                let _ = links.changed().await;
             }
         });
         Self { key, filter, _job: job }
@@ -250,12 +250,9 @@ async fn pump(instance: &Instance, mut replies: Replies, outlet: &Outlet, id: &s
     let (hub, key) = (&outlet.agent().hub, &instance.key);
     while let Some(notice) = replies.next().await.ok().filter(|message: &Message| !message.is_reply()) {
         if let Some(Start { grant, opened }) = start.take() {
-            drop(
-                grant.send(
-                    notice.get(Field::Params).and_then(|params| at(params, &[FILTER])).unwrap_or_default().into(),
-                ),
-            );
-            drop(opened.await);
+            let granted = notice.get(Field::Params).and_then(|params| at(params, &[FILTER]));
+            let _ = grant.send(granted.unwrap_or_default().into());
+            let _ = opened.await;
         }
         if let Some(task) = notice.text(Field::TaskId).filter(|_| tasks::is_final(&notice)) {
             hub.tasks.end(key, &task);

@@ -91,10 +91,10 @@ async fn freshen(agent: &Agent, target: &Target, kind: ListKind) {
         if timeout(PATIENCE, &mut learning).await.is_err() {
             let _late = instance.mark_late(kind);
             drop(patience);
-            drop(learning.await);
+            let _ = learning.await;
         }
     });
-    drop(lost.await);
+    let _ = lost.await;
 }
 
 async fn learn(supervisor: &Handle, target: &Target, kind: ListKind, room: Room) -> Result<(), Failure> {

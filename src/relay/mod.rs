@@ -89,7 +89,9 @@ impl Relay {
         });
         let weak = Arc::downgrade(&hub);
         hub.supervisor.catalogs().observe(move |key, kind, change| {
-            weak.upgrade().inspect(|hub| hub.watchers.list_changed(key, kind, change));
+            if let Some(hub) = weak.upgrade() {
+                hub.watchers.list_changed(key, kind, change);
+            }
         });
         hub.supervisor.set_listener(Arc::new(Ear(Arc::downgrade(&hub))));
         tokio::spawn(announce_reloads(Arc::downgrade(&hub), hub.supervisor.reconfigured()));
@@ -144,7 +146,9 @@ impl Listener for Ear {
     }
 
     fn linked(&self, key: &InstanceKey, link: &Link) {
-        self.0.upgrade().inspect(|hub| upkeep::start(hub, &hub.instances.get(key), link));
+        if let Some(hub) = self.0.upgrade() {
+            upkeep::start(&hub, &hub.instances.get(key), link);
+        }
     }
 
     fn heard(&self, key: &InstanceKey, link: &Link, message: Message) {
@@ -154,11 +158,15 @@ impl Listener for Ear {
     }
 
     fn unlinked(&self, key: &InstanceKey) {
-        self.0.upgrade().inspect(|hub| hub.instances.unlink(key));
+        if let Some(hub) = self.0.upgrade() {
+            hub.instances.unlink(key);
+        }
     }
 
     fn credential_changed(&self, key: &InstanceKey) {
-        self.0.upgrade().inspect(|hub| hub.supervisor.catalogs().forget_private(key, clock::now()));
+        if let Some(hub) = self.0.upgrade() {
+            hub.supervisor.catalogs().forget_private(key, clock::now());
+        }
     }
 }
 

@@ -45,7 +45,9 @@ pub fn hear(hub: &Arc<Hub>, instance: &Arc<Instance>, link: &Link, message: Mess
             hub.questions.cancelled_by_server(link, message.get(Field::RequestId).unwrap_or_default());
         }
         "notifications/elicitation/complete" => {
-            hub.questions.visitor(key, params).inspect(|agent| agent.notifications().put(message.clone().into()));
+            if let Some(agent) = hub.questions.visitor(key, params) {
+                agent.notifications().put(message.clone().into());
+            }
         }
         _ if is_list_change => {
             let kinds = ListKind::ALL.into_iter().filter(|kind| kind.notification() == method);
@@ -118,7 +120,9 @@ fn deliver(hub: &Hub, instance: &Instance, message: &Message, origin: Origin) {
         (Origin::Calls(seats), _) => {
             let mut requests = seats.iter().rev().map(|seat| seat.request());
             let taker = requests.find(|request| !request.mailbox.is_closed() && (!is_log || request.takes_log(level)));
-            taker.inspect(|request| request.mailbox.offer(payload(&request.agent)));
+            if let Some(request) = taker {
+                request.mailbox.offer(payload(&request.agent));
+            }
         }
         (Origin::Agent(agent), _) => tell(&agent),
         // A log that comes between calls may still tell of one, so it goes out only if there is no doubt whose.

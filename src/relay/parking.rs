@@ -105,7 +105,7 @@ async fn keep(
         };
         drop(questions);
         let failure = flight.abort(mishap).await;
-        drop(claimed.await);
+        let _ = claimed.await;
         Err(failure)
     };
     let kept = tokio::time::timeout(limit, wait).await.ok();

@@ -203,7 +203,9 @@ impl Questions {
         if agent.sees_fleet() {
             tasks::qualify_related(&message, &mut edit, &key.server);
             let signed = (message.method() == ELICIT).then(|| signed(Object::of(question.params()), &key.server));
-            signed.as_ref().and_then(|params| params.get("message")).map(|text| edit.set(Field::Message, text));
+            if let Some(text) = signed.as_ref().and_then(|params| params.get("message")) {
+                edit.set(Field::Message, text);
+            }
         }
         self.note_visit(key, question.params(), &agent);
         self.send(id, Pending { outlet, asker: Asker::Server(question) }, edit.finish());
@@ -227,7 +229,9 @@ impl Questions {
                 Asker::Server(mut question) => {
                     let mut edit = answer.edit();
                     edit.set(Field::Id, question.message.id().unwrap_or_default());
-                    question.message.get(Field::RelatedTask).map(|task| edit.set(Field::RelatedTask, task));
+                    if let Some(task) = question.message.get(Field::RelatedTask) {
+                        edit.set(Field::RelatedTask, task);
+                    }
                     question.link.send(edit.finish());
                     question.is_open = false;
                 }

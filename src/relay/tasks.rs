@@ -89,10 +89,12 @@ pub fn follow(flight: &Flight, reply: &Message, edit: &mut Edit) {
     }
     if request.agent.sees_fleet() {
         qualify(reply, edit, server);
-        created.filter(|_| request.era == Era::Legacy).map(|task| edit.set(Field::Task, qualified(task, server)));
-        reply
-            .get(Field::InputRequests)
-            .map(|asked| edit.set(Field::InputRequests, questions::all_signed(asked, server)));
+        if let Some(task) = created.filter(|_| request.era == Era::Legacy) {
+            edit.set(Field::Task, qualified(task, server));
+        }
+        if let Some(asked) = reply.get(Field::InputRequests) {
+            edit.set(Field::InputRequests, questions::all_signed(asked, server));
+        }
     }
 }
 
@@ -119,12 +121,16 @@ fn qualified(task: &[u8], server: &str) -> Vec<u8> {
 }
 
 pub fn qualify(message: &Message, edit: &mut Edit, server: &str) {
-    message.text(Field::TaskId).map(|id| edit.set(Field::TaskId, qualified_id(server, &id)));
+    if let Some(id) = message.text(Field::TaskId) {
+        edit.set(Field::TaskId, qualified_id(server, &id));
+    }
     qualify_related(message, edit, server);
 }
 
 pub fn qualify_related(message: &Message, edit: &mut Edit, server: &str) {
-    message.get(Field::RelatedTask).map(|task| edit.set(Field::RelatedTask, qualified(task, server)));
+    if let Some(task) = message.get(Field::RelatedTask) {
+        edit.set(Field::RelatedTask, qualified(task, server));
+    }
 }
 
 /// A shared server's own list would show every agent's tasks, so this asks after the session's one by one.

@@ -86,7 +86,7 @@ pub fn is_behind(flight: &Flight) -> bool {
 }
 
 pub async fn catch_up(instance: Arc<Instance>) {
-    drop(timeout(CALL_PATIENCE, settle(&instance)).await);
+    let _ = timeout(CALL_PATIENCE, settle(&instance)).await;
 }
 
 /// Waits until a running server has been told all that is wanted now.
@@ -94,7 +94,7 @@ pub async fn settle(instance: &Instance) {
     let revision = instance.wanted.borrow().revision;
     if instance.link.borrow().is_some() {
         let mut grants = instance.granted.subscribe();
-        drop(timeout(PATIENCE, grants.wait_for(|granted| granted.revision >= revision)).await);
+        let _ = timeout(PATIENCE, grants.wait_for(|granted| granted.revision >= revision)).await;
     }
 }
 
@@ -148,7 +148,7 @@ impl Upkeep {
                 }
             }
             self.instance.granted.send_replace(Granted { revision, refused });
-            drop(wishes.changed().await);
+            let _ = wishes.changed().await;
         }
     }
 

@@ -107,7 +107,9 @@ impl Calls {
     /// Ends calls for a cause that is not their own, so each reports whether it had itself been delivered.
     pub fn fail_all(&mut self, cause: &LinkError, chosen: impl Fn(Purpose) -> bool) {
         for (_, call) in self.all_open().filter(|(_, call)| chosen(call.purpose)) {
-            call.task.take().inspect(AbortHandle::abort);
+            if let Some(task) = call.task.take() {
+                task.abort();
+            }
             let error = LinkError { delivered: call.delivered, ..cause.clone() };
             call.settle(Err(error.for_caller()));
         }

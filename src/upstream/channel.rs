@@ -192,7 +192,9 @@ impl Channel {
     pub fn cancel(self: &Arc<Self>, id: u64) {
         let mut state = self.state.lock();
         let Some(call) = state.calls.remove(id).filter(|call| call.is_open()) else { return };
-        call.task.inspect(AbortHandle::abort);
+        if let Some(task) = call.task {
+            task.abort();
+        }
         if !call.delivered {
             return state.outbox.withdraw(id);
         }

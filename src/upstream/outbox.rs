@@ -35,7 +35,9 @@ impl Outbox {
         if fits && !payload.is_empty() {
             self.bytes += payload.len();
             self.queue.push_back(Entry { call, payload });
-            self.writer.take().inspect(|writer| writer.wake_by_ref());
+            if let Some(writer) = self.writer.take() {
+                writer.wake();
+            }
         }
         fits
     }

@@ -45,7 +45,10 @@ impl Outbox {
     pub fn poll_flush(&mut self, stream: &mut UnixStream, cx: &mut Context) -> Poll<io::Result<()>> {
         while self.bytes > 0 {
             let mut slices = [IoSlice::new(&[]); PIECES_A_WRITE];
-            let used = slices.iter_mut().zip(&self.pieces).map(|(slice, piece)| *slice = IoSlice::new(piece)).count();
+            for (slice, piece) in slices.iter_mut().zip(&self.pieces) {
+                *slice = IoSlice::new(piece);
+            }
+            let used = self.pieces.len().min(PIECES_A_WRITE);
             let written = ready!(Pin::new(&mut *stream).poll_write_vectored(cx, &slices[..used]))?;
             self.advance(written);
         }

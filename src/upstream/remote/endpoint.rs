@@ -90,7 +90,9 @@ impl Query {
 
     /// From the moment that it may be written until the server is known to have refused it.
     pub fn mark_delivered(&self, channel: &Channel, delivered: bool) {
-        self.call.inspect(|&id| channel.state.lock().calls.mark_delivered(id, delivered));
+        if let Some(id) = self.call {
+            channel.state.lock().calls.mark_delivered(id, delivered);
+        }
     }
 }
 
@@ -212,7 +214,10 @@ impl Endpoint {
 
     pub fn in_background(&self, channel: &Channel, notice: impl Future<Output: Send> + Send + 'static) {
         if let Ok(permit) = self.notices.clone().try_acquire_owned() {
-            channel.spawn(async move { drop((tokio::time::timeout(NOTICE_TIMEOUT, notice).await, permit)) });
+            channel.spawn(async move {
+                let _ = tokio::time::timeout(NOTICE_TIMEOUT, notice).await;
+                drop(permit);
+            });
         }
     }
 }

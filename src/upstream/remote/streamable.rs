@@ -185,7 +185,9 @@ impl Streamable {
     pub fn listen(self: &Arc<Self>, channel: &Arc<Channel>) {
         if channel.era() == Era::Legacy {
             let listener = channel.spawn(Box::pin(self.clone().keep_listening(channel.clone())));
-            self.listener.lock().replace(listener).inspect(AbortHandle::abort);
+            if let Some(task) = self.listener.lock().replace(listener) {
+                task.abort();
+            }
         }
     }
 

@@ -106,7 +106,9 @@ impl WebSocket {
 fn take_next(channel: &Channel) -> Option<Bytes> {
     let mut state = channel.state.lock();
     let (call, payload) = state.outbox.pop()?;
-    call.inspect(|&id| state.calls.mark_delivered(id, true));
+    if let Some(id) = call {
+        state.calls.mark_delivered(id, true);
+    }
     drop(state);
     Some(payload.into_bytes())
 }

@@ -104,7 +104,9 @@ pub fn reply_to_modern(edit: &mut Edit, reply: &Message, method: Method) -> Opti
 pub fn reply_to_legacy(edit: &mut Edit, reply: &Message, method: Method) {
     edit.remove(Field::ResultType);
     match (method, reply.get(Field::StructuredContent)) {
-        (Method::ReadResource, _) => drop(edit.remove(Field::TtlMs).remove(Field::CacheScope)),
+        (Method::ReadResource, _) => {
+            edit.remove(Field::TtlMs).remove(Field::CacheScope);
+        }
         (Method::CallTool, Some(content)) if !is_object(content) => {
             edit.wrap(Field::StructuredContent, r#"{"result":"#, "}");
         }
