@@ -32,7 +32,7 @@ const QUIET_POLL: Duration = Duration::from_millis(2);
 /// How long the last replies may take to leave.
 const FAREWELL: Duration = Duration::from_secs(1);
 
-pub struct Gateway {
+pub(crate) struct Gateway {
     shared: Arc<Shared>,
     acceptor: JoinHandle<()>,
 }
