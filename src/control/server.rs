@@ -90,7 +90,7 @@ impl Server {
         let mut doors = self.doors.lock();
         for (path, &mode) in &wanted {
             if !doors.contains_key(path) {
-                doors.insert(path.clone(), Door::open(paths::bind(path, mode, None)?, &self.shared)?);
+                doors.insert(path.clone(), Door::open(paths::bind(path, mode)?, &self.shared)?);
             }
         }
         for (path, _) in doors.extract_if(.., |path, _| !wanted.contains_key(path)) {

@@ -37,7 +37,7 @@ impl Address {
 
     fn bind(&self) -> io::Result<OwnedFd> {
         match self {
-            Self::Unix { path, shared } => Ok(paths::bind(path, if *shared { 0o666 } else { 0o600 }, None)?.into()),
+            Self::Unix { path, shared } => Ok(paths::bind(path, if *shared { 0o666 } else { 0o600 })?.into()),
             Self::Tcp(address) => bind_tcp(*address).map_err(|error| {
                 io::Error::new(error.kind(), format!("cannot listen on {address}: {error}; change [gateway] listen"))
             }),

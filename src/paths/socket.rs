@@ -1,0 +1,57 @@
+//! Unix sockets at paths of any length.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
+use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+use std::path::Path;
+
+use rustix::fs::{Mode, OFlags};
+
+/// Listens at `path`, replacing a socket that nobody listens on. The listener is blocking, and errors name the path.
+pub fn bind(path: &Path, mode: u32) -> io::Result<UnixListener> {
+    let bind = || {
+        if let Some(folder) = path.parent() {
+            DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+        }
+        remove_stale_socket(path)?;
+        let listener = by_short_path(path, |short| UnixListener::bind(short))?;
+        fs::set_permissions(path, Permissions::from_mode(mode))?;
+        Ok(listener)
+    };
+    bind().map_err(|error: io::Error| {
+        io::Error::new(error.kind(), format!("cannot listen on {}: {error}", path.display()))
+    })
+}
+
+/// The stream is blocking.
+pub fn connect(path: &Path) -> io::Result<UnixStream> {
+    by_short_path(path, |short| UnixStream::connect(short))
+}
+
+/// Whether an error from [`connect`] means that no supervisor runs there.
+pub fn nobody_listens(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused)
+}
+
+fn remove_stale_socket(path: &Path) -> io::Result<()> {
+    let Ok(found) = fs::symlink_metadata(path) else { return Ok(()) };
+    if !found.file_type().is_socket() {
+        return Err(io::Error::new(ErrorKind::AlreadyExists, "a file that is no socket is in the way"));
+    }
+    match connect(path) {
+        Ok(_) => Err(io::Error::new(ErrorKind::AddrInUse, "another process listens there")),
+        Err(error) if nobody_listens(&error) => fs::remove_file(path),
+        Err(error) => Err(error),
+    }
+}
+
+/// A socket's address holds about 100 bytes, so a longer path is reached through a descriptor of its folder.
+fn by_short_path<T>(path: &Path, open: impl FnOnce(&Path) -> io::Result<T>) -> io::Result<T> {
+    let (Err(_), Some(folder), Some(name)) = (SocketAddr::from_pathname(path), path.parent(), path.file_name()) else {
+        return open(path);
+    };
+    let folder = rustix::fs::open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
+    open(&Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string()).join(name))
+}
