@@ -16,6 +16,7 @@ use super::seat::Seat;
 use crate::clock;
 use crate::snapshot::{Event, EventKind, InstanceKey, Moment};
 use crate::supervisor::{Handle, Lease};
+use crate::throttle::Throttle;
 use crate::upstream::Link;
 use crate::wire::Message;
 use crate::wire::era::{Level, ListKind};
@@ -61,7 +62,7 @@ pub struct State {
     notifications: (Moment, u32),
     /// Calls that were given up, newest first.
     ghosts: VecDeque<(u64, Caller, Moment)>,
-    complained: HashMap<Cause, Moment>,
+    complained: HashMap<Cause, Throttle>,
 }
 
 /// What a server has done that its operator should hear of.
@@ -206,10 +207,8 @@ impl Instance {
 
     /// Leaves an event, but not one for each of a flood of the same.
     pub fn complain(&self, supervisor: &Handle, cause: Cause, complaint: &str) {
-        let (now, mut state) = (clock::now(), self.state.lock());
-        if state.complained.get(&cause).is_none_or(|&last| now - last >= COMPLAINT_INTERVAL) {
-            state.complained.insert(cause, now);
-            drop(state);
+        let is_due = self.state.lock().complained.entry(cause).or_default().admits(clock::now(), COMPLAINT_INTERVAL);
+        if is_due {
             supervisor.record(Event::about(&self.key, EventKind::ProtocolError, complaint));
         }
     }
