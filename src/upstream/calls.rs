@@ -71,7 +71,7 @@ impl Call {
 
 pub enum Next {
     Interim(Message),
-    Last { outcome: Result<Message, LinkError>, delivered: bool },
+    Last(Result<Message, LinkError>),
 }
 
 #[derive(Default)]
@@ -85,6 +85,7 @@ impl Calls {
         self.0.entry(id).insert_entry(call).into_mut()
     }
 
+    #[cfg(test)]
     pub fn get(&self, id: u64) -> Option<&Call> {
         self.0.get(&id)
     }
@@ -137,7 +138,6 @@ impl Calls {
             return Poll::Pending;
         };
         self.remove(id);
-        let delivered = outcome.as_ref().err().is_none_or(|error| error.delivered);
-        Poll::Ready(Some(Next::Last { outcome, delivered }))
+        Poll::Ready(Some(Next::Last(outcome)))
     }
 }

@@ -62,7 +62,6 @@ pub struct State {
     /// While a handshake is under way, what is known of it so far.
     pub handshake: Arc<Handshake>,
     pub ping: PingSupport,
-    pub last_heard: Option<Moment>,
     pub last_reply: Option<Moment>,
     /// The latest calls that were answered after they had been given up, newest first.
     pub late_replies: std::collections::VecDeque<u64>,
@@ -85,7 +84,6 @@ impl Channel {
             phase: Phase::Opening,
             handshake: Arc::new(Handshake { era: Era::Legacy, version: String::new(), result: Bytes::new() }),
             ping: PingSupport::Unknown,
-            last_heard: None,
             last_reply: None,
             late_replies: Default::default(),
             strays: Strays::default(),

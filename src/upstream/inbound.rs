@@ -82,13 +82,11 @@ impl Channel {
 
     /// False if we never made that call. A late reply to one that was given up is still a sign of life.
     fn conclude(&self, id: u64, outcome: Result<Message, LinkError>) -> bool {
-        let now = Some(clock::now());
         let mut state = self.state.lock();
-        state.last_heard = now;
         if !(1..self.next_id.load(Ordering::Relaxed)).contains(&id) {
             return false;
         }
-        state.last_reply = now;
+        state.last_reply = Some(clock::now());
         if let Some(call) = state.calls.open(id).filter(|call| call.delivered) {
             call.settle(outcome);
         } else {
@@ -99,7 +97,6 @@ impl Channel {
     }
 
     fn pong(self: &Arc<Self>, ping: &Message) {
-        self.state.lock().last_heard = Some(clock::now());
         let id = ping.id().unwrap_or_default();
         self.send(translate::reply(id, Field::Result, Bytes::from_static(b"{}")));
     }
@@ -108,7 +105,6 @@ impl Channel {
         let token = message.get(Field::ProgressToken).filter(|_| message.method() == "notifications/progress");
         let owner = token.or(message.get(Field::SubscriptionId)).map_or(origin, call_number);
         let mut state = self.state.lock();
-        state.last_heard = Some(clock::now());
         let unowned = match owner.and_then(|id| state.calls.open(id)).filter(|call| call.purpose.is_cancellable()) {
             // A request must be answered by somebody, even when its call has no room for it.
             Some(call) => call.offer(message).err().filter(|message| message.kind() == Kind::Request),

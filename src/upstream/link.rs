@@ -154,11 +154,6 @@ impl Link {
         self.channel().next_id()
     }
 
-    /// When any message last came.
-    pub fn last_heard(&self) -> Option<Moment> {
-        self.channel().state.lock().last_heard
-    }
-
     /// When a reply last came, even to a call that had been given up.
     pub fn last_reply(&self) -> Option<Moment> {
         self.channel().state.lock().last_reply

@@ -11,26 +11,20 @@ use crate::wire::Message;
 pub struct Replies {
     channel: Arc<Channel>,
     id: u64,
-    progress: Progress,
-}
-
-#[derive(Clone, Copy)]
-enum Progress {
-    Waiting,
-    Ended { delivered: bool },
+    has_ended: bool,
 }
 
 impl Replies {
     pub(super) fn new(channel: Arc<Channel>, id: u64) -> Self {
-        Self { channel, id, progress: Progress::Waiting }
+        Self { channel, id, has_ended: false }
     }
 
     pub fn poll_next(&mut self, context: &mut Context) -> Poll<Result<Message, LinkError>> {
         let next = ready!(self.channel.state.lock().calls.poll(self.id, context.waker()));
         Poll::Ready(match next {
             Some(Next::Interim(message)) => Ok(message),
-            Some(Next::Last { outcome, delivered }) => {
-                self.progress = Progress::Ended { delivered };
+            Some(Next::Last(outcome)) => {
+                self.has_ended = true;
                 outcome
             }
             None => Err(Fault::Lost.after_delivery("the call has already ended")),
@@ -51,18 +45,16 @@ impl Replies {
         }
     }
 
-    /// Whether the server may have acted on the call.
+    /// Of a call whose outcome has not been taken: whether the server may have acted on it.
+    #[cfg(test)]
     pub fn delivered(&self) -> bool {
-        match self.progress {
-            Progress::Waiting => self.channel.state.lock().calls.get(self.id).is_some_and(|call| call.delivered),
-            Progress::Ended { delivered } => delivered,
-        }
+        self.channel.state.lock().calls.get(self.id).is_some_and(|call| call.delivered)
     }
 }
 
 impl Drop for Replies {
     fn drop(&mut self) {
-        if matches!(self.progress, Progress::Waiting) {
+        if !self.has_ended {
             self.channel.cancel(self.id);
         }
     }
