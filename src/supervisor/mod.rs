@@ -102,8 +102,6 @@ impl Handle {
                 state.policy.restore_hold(hold, since, ends);
             }
             state.policy.configure(now, &config, caps);
-            let links = state.runners.values().flat_map(|runner| &runner.link);
-            links.for_each(|link| link.set_max_message(config.gateway.max_message));
         });
         handle
     }
