@@ -12,7 +12,7 @@ use super::variables::Speller;
 use crate::config::is_passed_on;
 use crate::config::template::{escape, is_variable_name};
 
-const ENV: &[&str] = &["env", "environment"];
+pub const ENV: &[&str] = &["env", "environment"];
 const URL: &[&str] = &["httpUrl", "serverUrl", "url"];
 const HEADERS: &[&str] = &["headers", "http_headers"];
 pub const KIND: &[&str] = &["type", "transportType", "transport"];
@@ -246,6 +246,8 @@ impl<'a> Reader<'a> {
 pub fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
+        // As the clients print it: 10.0 is "10".
+        Value::Number(number) if number.is_f64() => number.as_f64().map(|float| float.to_string()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         _ => None,
     }

@@ -200,6 +200,18 @@ fn undo_keeps_edits_inside_and_around_each_entry() {
 }
 
 #[test]
+fn undo_keeps_a_variable_that_was_added_since() {
+    let place = ".cursor/mcp.json";
+    let home = Home::with(&[(place, r#"{"mcpServers": {"db": {"command": "db", "env": {"OLD": "1"}}}}"#)]);
+    home.import(&[place], true);
+    let mut edited = home.value(place);
+    edited["mcpServers"]["db"]["env"]["NEW"] = json!("2");
+    home.write(place, &edited.to_string());
+    home.undo(place);
+    assert_eq!(home.value(place)["mcpServers"]["db"], json!({"command": "db", "env": {"OLD": "1", "NEW": "2"}}));
+}
+
+#[test]
 fn undo_follows_a_rename_and_leaves_what_the_user_replaced_or_tuned() {
     let home = Home::with(&[(".mcp.json", r#"{"a": {"command": "a"}, "b": {"command": "b"}, "c": {"command": "c"}}"#)]);
     home.import(&[".mcp.json"], true);

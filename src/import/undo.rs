@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::apply::SAME_MODE;
-use super::entry::is_launch_key;
+use super::entry::{ENV, is_launch_key};
 use super::ledger::{Change, Ledger};
 use super::ours::OurConfig;
 use super::source;
@@ -62,13 +62,26 @@ fn bridge_words(entry: &Members) -> Vec<&str> {
 
 fn restore(change: &Change, keys: &[String], document: &Document) -> anyhow::Result<Document> {
     let present = document.table(keys).cloned().unwrap_or_default();
-    let mut wanted: Members = present.into_iter().filter(|(key, _)| !is_launch_key(key)).collect();
+    let mut wanted: Members = present.clone().into_iter().filter(|(key, _)| !is_launch_key(key)).collect();
     wanted.extend(change.before.clone().into_iter().filter(|(key, _)| is_launch_key(key)));
+    keep_added_variables(&present, &change.after, &mut wanted);
     let to_the_letter = change.text_before.as_ref().and_then(|text| document.with_text(keys, text, &wanted));
     to_the_letter.or_else(|| document.with_table(keys, &wanted)).ok_or_else(|| {
         let (file, backup) = (change.file.display(), change.backup.display());
         anyhow::anyhow!("{file}: {} cannot be restored as the file now stands; copy it from {backup}", keys.join("."))
     })
+}
+
+fn keep_added_variables(present: &Members, written: &Members, wanted: &mut Members) {
+    for &key in ENV {
+        let variables = present.get(key).and_then(|env| env.as_object()).into_iter().flatten();
+        let is_ours = |name: &str| written.get(key).is_some_and(|env| env.get(name).is_some());
+        for (name, value) in variables.filter(|(name, _)| !is_ours(name)) {
+            if let Some(env) = wanted.entry(key).or_insert_with(|| Members::new().into()).as_object_mut() {
+                env.insert(name.clone(), value.clone());
+            }
+        }
+    }
 }
 
 /// Takes out of our config the servers that were added for `restored` alone, unless they have been edited since.

@@ -62,7 +62,9 @@ fn needs<'a>(plan: &'a Plan, ours: &OurConfig) -> Vec<Needs<'a>> {
 
 fn report_needs(needs: &[Needs]) -> anyhow::Result<()> {
     if !needs.is_empty() {
-        say("\nThese servers take variables from the shell, which a supervisor under systemd does not have:")?;
+        say(
+            "\nThese servers take variables from the shell, which a supervisor lacks if systemd or a desktop app starts it:",
+        )?;
     }
     for Needs { server, set, unset, saved_in } in needs {
         let place = saved_in.as_ref().map(|path| format!(" (saved in {})", short(path))).unwrap_or_default();
