@@ -28,6 +28,8 @@ const FLOOD_PAUSE: Duration = Duration::from_millis(1);
 /// A line with no end, such as a prompt, is shown after this.
 const UNFINISHED_LINE_WAIT: Duration = Duration::from_secs(1);
 const LAST_WORDS_LINES: usize = 5;
+/// What came longer than this before the last line is ordinary chatter.
+const LAST_WORDS_SPAN: chrono::TimeDelta = chrono::TimeDelta::seconds(1);
 
 static NEWEST_SEQ: AtomicU64 = AtomicU64::new(0);
 
@@ -109,7 +111,9 @@ impl Log {
 
     /// The last lines that say something. Node and Java end a crash with stack frames, which do not.
     pub fn last_words(&self, after: u64) -> Option<String> {
-        let lines = self.tail(after, 10 * LAST_WORDS_LINES);
+        let mut lines = self.tail(after, 10 * LAST_WORDS_LINES);
+        let end = lines.last()?.at;
+        lines.retain(|line| end - line.at <= LAST_WORDS_SPAN);
         let telling = |line: &&str| !line.starts_with("at ") && line.chars().any(char::is_alphanumeric);
         let lines: Vec<_> = lines.iter().map(|line| line.text.trim()).filter(telling).collect();
         let last = &lines[lines.len().saturating_sub(LAST_WORDS_LINES)..];
