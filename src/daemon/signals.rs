@@ -2,6 +2,7 @@
 
 use std::io;
 
+use nix::sys::signal::{SIGHUP, SIGINT, SIGTERM, SigSet};
 use tokio::signal::unix::{self, SignalKind};
 
 pub enum Signal {
@@ -17,6 +18,25 @@ struct Streams {
     hang_up: unix::Signal,
 }
 
+/// Keeps signals pending, since after an `exec` they would be fatal until the new binary listens for them.
+pub struct Deferral(());
+
+fn answered() -> SigSet {
+    SIGTERM | SIGINT | SIGHUP
+}
+
+impl Deferral {
+    pub fn begin() -> io::Result<Self> {
+        Ok(answered().thread_block().map(Self)?)
+    }
+}
+
+impl Drop for Deferral {
+    fn drop(&mut self) {
+        let _ = answered().thread_unblock();
+    }
+}
+
 impl Signals {
     pub fn none() -> Self {
         Self(None)
@@ -25,11 +45,13 @@ impl Signals {
     pub fn listen() -> io::Result<Self> {
         // Caught and ignored, so that a limit on file size fails a write and does not end us.
         drop(unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?);
-        Ok(Self(Some(Streams {
+        let streams = Streams {
             terminate: unix::signal(SignalKind::terminate())?,
             interrupt: unix::signal(SignalKind::interrupt())?,
             hang_up: unix::signal(SignalKind::hangup())?,
-        })))
+        };
+        answered().thread_unblock()?;
+        Ok(Self(Some(streams)))
     }
 
     pub async fn next(&mut self) -> Signal {

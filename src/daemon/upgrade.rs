@@ -17,6 +17,7 @@ use tokio::time::timeout;
 
 use super::Daemon;
 use super::handover::{self, Handover};
+use super::signals::Deferral;
 use crate::handover::Descriptors;
 use crate::snapshot::{Event, EventKind, Failure, Text, units};
 
@@ -106,6 +107,7 @@ impl Daemon {
         let path = CString::new(binary.as_os_str().as_bytes())?;
         // Unlike `Command::exec`, this leaves our signal dispositions alone if it fails.
         let argv = [path.as_c_str(), c"resume", &CString::new(file.as_raw_fd().to_string())?];
+        let _deferred = Deferral::begin()?;
         nix::unistd::execv(&path, &argv).with_context(|| format!("cannot run {}", binary.display()))
     }
 }

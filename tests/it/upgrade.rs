@@ -79,3 +79,17 @@ fn a_binary_that_is_broken_or_rejects_the_config_leaves_the_old_one_serving() {
     refused("call_timout");
     assert_eq!(db.pids().len(), 1);
 }
+
+#[test]
+fn a_signal_that_arrives_during_the_exec_is_kept_for_the_new_binary() {
+    let lab = Lab::new();
+    let mut warden = serve_installed(&lab, "");
+    // Stands between the two binaries, for as long as it takes to send the signal.
+    let wrapper = format!("#!/bin/bash\n[ $1 = resume ] && kill -HUP $$\nexec '{}' \"$@\"", lab.binary.display());
+    let script = lab.write("script", wrapper);
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o700)).unwrap();
+    install(&lab, &script);
+    warden.command(&["upgrade"]);
+    warden.expect_event(json!({"kind": "reloaded", "by": "SIGHUP"}));
+    assert_eq!(warden.process.exited(), None);
+}
