@@ -12,21 +12,54 @@ use super::{AgentView, CallView, Detail, Event, EventKind, InstanceKey, LogLine,
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Command {
-    Probe { target: InstanceKey },
-    Trip { server: Text, tool: Option<Text>, reason: Option<Text>, duration: Option<Duration> },
-    Reset { server: Text, tool: Option<Text> },
-    Evict { target: InstanceKey, force: bool },
-    Restart { target: InstanceKey, force: bool },
-    Drain { server: Text, reason: Option<Text>, duration: Option<Duration> },
-    Cancel { call: u64 },
+    Probe {
+        target: InstanceKey,
+    },
+    Trip {
+        server: Text,
+        tool: Option<Text>,
+        reason: Option<Text>,
+        duration: Option<Duration>,
+    },
+    Reset {
+        server: Text,
+        tool: Option<Text>,
+    },
+    Evict {
+        target: InstanceKey,
+        force: bool,
+    },
+    Restart {
+        target: InstanceKey,
+        force: bool,
+    },
+    Drain {
+        server: Text,
+        reason: Option<Text>,
+        duration: Option<Duration>,
+    },
+    Cancel {
+        call: u64,
+    },
     Reload,
     Stop,
-    Upgrade { wait: Duration },
+    Upgrade {
+        wait: Duration,
+    },
     /// Starts a throwaway copy of a server as `config` now describes it, in the supervisor's environment.
-    Check { server: Text, config: std::path::PathBuf, folder: Option<std::path::PathBuf> },
-    Logs { target: InstanceKey, after: Option<u64> },
+    Check {
+        server: Text,
+        config: std::path::PathBuf,
+        folder: Option<std::path::PathBuf>,
+    },
+    Logs {
+        target: InstanceKey,
+        after: Option<u64>,
+    },
     Events(EventQuery),
-    Detail { target: InstanceKey },
+    Detail {
+        target: InstanceKey,
+    },
     Calls,
     Agents,
 }

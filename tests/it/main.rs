@@ -4,28 +4,28 @@ pub mod harness;
 
 mod check;
 mod commands;
-mod detach;
-mod import;
 mod connect;
 mod console;
+mod detach;
 mod gateway;
 mod gateway_limits;
 mod gateway_upgrade;
+mod import;
 
 mod alerts;
 
 mod history;
 
-mod trees;
 mod hosted;
+mod trees;
 
-mod login;
-mod fleet;
-mod reload;
-mod supervision;
-mod upgrade;
 mod eras;
+mod fleet;
 mod lists;
+mod login;
 mod notifications;
 mod questions;
+mod reload;
+mod supervision;
 mod tasks;
+mod upgrade;

@@ -8,7 +8,7 @@ use super::{Members, SyntaxError, changed, dropped};
 use crate::config::line_at;
 
 pub fn read(text: &str) -> Result<Value, SyntaxError> {
-    toml_edit::de::from_str(text).map_err(|error| SyntaxError {
+    toml::from_str(text).map_err(|error| SyntaxError {
         line: line_at(text.as_bytes(), error.span().map_or(0, |span| span.start)),
         problem: format!("not TOML: {}", error.message()),
     })
