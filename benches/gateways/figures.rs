@@ -38,6 +38,7 @@ const CONNECT: (&str, Setup) = ("connect", Setup { gateway: Gateway::Connect, ..
 const EVERYONE: &[(&str, Setup)] = &[PIPE, HAPROXY, MCP_PROXY, MCPWARDEN, CONNECT];
 const GATEWAYS: &[(&str, Setup)] = &[HAPROXY, MCP_PROXY, MCPWARDEN];
 
+const IN_FLIGHT: usize = 16;
 const KB_100: Work = Work::Rows(100_000);
 const MB_5: Work = Work::Rows(5_000_000);
 
@@ -55,7 +56,7 @@ const CPU: Figure = Figure {
     name: "cpu",
     title: "CPU for a small call, 16 in flight",
     contenders: GATEWAYS,
-    measure: |rig, span| load::cpu_per_call(rig, Work::Small, span),
+    measure: |rig, span| load::cpu_per_call(rig, Work::Small, IN_FLIGHT, span),
     goals: &[Goal::Ratio("mcpwarden", 0.25, "mcp-proxy"), Goal::Ratio("mcpwarden", 1.0, "haproxy")],
     ..LATENCY
 };
@@ -69,6 +70,8 @@ const MEMORY: Figure = Figure {
     fresh: true,
     goals: &[Goal::Ratio("mcpwarden", 1.0, "haproxy"), Goal::Under("mcpwarden", 20.0)],
 };
+
+const TENFOLD: Figure = Figure { unit: "times", contenders: &[MCPWARDEN], goals: &[], ..LATENCY };
 
 const TWICE_HAPROXY: &[Goal] = &[Goal::Ratio("mcpwarden", 2.0, "haproxy")];
 
@@ -109,7 +112,7 @@ pub const FIGURES: &[Figure] = &[
         name: "fleet",
         title: "CPU for a small call through /mcp, 16 in flight and spread over all servers",
         contenders: &[("100", Setup { servers: 100, ..MERGED }), ("1000", Setup { servers: 1000, ..MERGED })],
-        measure: |rig, span| load::cpu_per_call(rig, Work::Spread, span),
+        measure: |rig, span| load::cpu_per_call(rig, Work::Spread, IN_FLIGHT, span),
         goals: &[Goal::Ratio("1000", 1.2, "100")],
         ..CPU
     },
@@ -138,5 +141,22 @@ pub const FIGURES: &[Figure] = &[
         measure: |rig, span| load::median_latency(rig, Work::List(5000), span),
         goals: &[Goal::Under("/mcp/NAME", 10_000.0), Goal::Under("/mcp", 10_000.0)],
         ..LATENCY
+    },
+    Figure {
+        name: "larger",
+        title: "p50 of a 50 MB result, against ten of 5 MB",
+        measure: |rig, span| {
+            Ok(load::median_latency(rig, Work::Rows(50_000_000), span)? / load::median_latency(rig, MB_5, span)? / 10.0)
+        },
+        ..TENFOLD
+    },
+    Figure {
+        name: "busier",
+        title: "CPU for a small call with 160 in flight, against 16",
+        measure: |rig, span| {
+            let cpu = |in_flight| load::cpu_per_call(rig, Work::Small, in_flight, span);
+            Ok(cpu(10 * IN_FLIGHT)? / cpu(IN_FLIGHT)?)
+        },
+        ..TENFOLD
     },
 ];

@@ -10,7 +10,6 @@ use futures_util::stream::{FuturesUnordered, TryStreamExt};
 use crate::client::{Client, Work};
 use crate::rig::{Rig, block_on};
 
-const IN_FLIGHT: usize = 16;
 const FEWEST_CALLS: usize = 3;
 const MIB: f64 = (1 << 20) as f64;
 
@@ -18,9 +17,9 @@ pub fn median_latency(rig: &Rig, work: Work, span: Duration) -> Result<f64> {
     block_on(async { Ok(percentile(repeat(&mut warm(rig, 0, work).await?, work, span).await?, 0.5)) })
 }
 
-pub fn cpu_per_call(rig: &Rig, work: Work, span: Duration) -> Result<f64> {
+pub fn cpu_per_call(rig: &Rig, work: Work, in_flight: usize, span: Duration) -> Result<f64> {
     block_on(async {
-        let mut clients = try_join_all((0..IN_FLIGHT).map(|_| warm(rig, 0, work))).await?;
+        let mut clients = try_join_all((0..in_flight).map(|_| warm(rig, 0, work))).await?;
         let own = rig.own_processes()?;
         let before = own.cpu()?;
         let loops: FuturesUnordered<_> = clients.iter_mut().map(|client| repeat(client, work, span)).collect();
