@@ -127,7 +127,13 @@ impl Instance {
 
     /// Admits or refuses each waiting call that need wait no longer, in order of arrival.
     pub fn dispatch(&mut self, cx: &mut Context) {
+        // Whatever else could end a wait leaves an event or a departure, so a long line is not walked for each call.
+        let is_routine = std::mem::replace(&mut self.work.events_seen, cx.events) == cx.events;
+        let in_line = is_routine && self.phase == Phase::Ready && self.departure.is_none() && !self.yielding;
         for _ in 0..self.work.waiting.len() {
+            if in_line && self.work.running.len() >= self.settings.max_in_flight {
+                break;
+            }
             let Some(mut call) = self.work.waiting.pop_front() else { break };
             match self.check(cx, &mut call) {
                 Err(refusal) => self.turn_away(cx, &call, refusal),

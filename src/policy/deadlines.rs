@@ -30,7 +30,7 @@ impl Instance {
             self.stable_deadline().map(|at| (at, Step::Stable)),
             self.breakers.cooldown_ends().map(|at| (at, Step::HalfOpen)),
             self.rate_limited_until.map(|at| (at, Step::EndRateLimit)),
-            self.work.waiting.iter().map(|call| call.deadline).min().map(|at| (at, Step::QueueTimeout)),
+            self.work.waiting.front().map(|call| (call.deadline, Step::QueueTimeout)),
         ];
         let shown = shown.into_iter().flatten().map(|(at, step)| (at, Timer::Shown(step)));
         let calls = self.work.running.iter().map(|(&number, call)| (call.deadline, Timer::CallTimeout(number)));

@@ -141,6 +141,8 @@ pub struct Work {
     pub errands: Vec<(u64, Errand)>,
     /// Goes up when a lost link is counted as a failure, so that the other calls that it ends are not.
     pub losses: u64,
+    /// `Context::events` when the waiting calls were last looked at.
+    pub events_seen: u64,
 }
 
 impl Instance {

@@ -80,6 +80,9 @@ struct Context {
     now: Moment,
     #[serde(skip)]
     actions: VecDeque<Action>,
+    /// How many have been recorded.
+    #[serde(skip)]
+    events: u64,
     #[serde(skip)]
     queue_timeout: Duration,
     #[serde(skip)]
@@ -103,6 +106,7 @@ impl Context {
     }
 
     fn record(&mut self, event: Event) {
+        self.events += 1;
         self.actions.push_back(Action::Record(event));
     }
 

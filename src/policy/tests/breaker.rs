@@ -167,3 +167,11 @@ fn a_rest_that_a_server_asks_for_is_free_of_calls_and_probes() {
     bench.happens_after(secs(100), |bench| bench.probes("db") == 1);
     bench.succeed("db");
 }
+
+#[test]
+fn calls_that_wait_for_a_place_are_refused_as_soon_as_it_is_held() {
+    let mut bench = Bench::one("max_in_flight = 1");
+    let [_, second, third] = [(); 3].map(|()| bench.call("db"));
+    bench.trip("db", None);
+    assert_eq!([second, third].map(|call| bench.reason(call)), [Some(Reason::Held); 2]);
+}

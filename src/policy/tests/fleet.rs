@@ -190,3 +190,28 @@ fn an_eager_server_whose_restart_found_no_room_comes_back_when_there_is() {
     bench.evict("b");
     bench.happens_after(secs(60), |bench| bench.state("a") == State::Ready);
 }
+
+#[test]
+fn calls_past_the_bound_on_waiting_are_refused_at_once() {
+    let mut bench = Bench::one("max_in_flight = 1");
+    for _ in 0..=calls::MAX_WAITING {
+        bench.call("db");
+    }
+    assert_eq!(bench.try_call("db"), Err(Reason::Busy));
+}
+
+#[test]
+fn past_the_bound_on_instances_a_stopped_one_is_forgotten_or_the_call_refused() {
+    let mut bench = Bench::new("[servers.db]\nurl = 'http://127.0.0.1:1/'\nscope = 'client'");
+    let settings = bench.policy.servers["db"].clone();
+    for number in 1..configure::MAX_INSTANCES as u64 {
+        let (id, key) = (InstanceId(u64::MAX - number), key(&format!("db@{number}")));
+        let ready = Instance { phase: Phase::Ready, ..Instance::new(id, key, settings.clone(), bench.now) };
+        bench.policy.instances.insert(id, ready);
+    }
+    bench.succeed("db@last");
+    assert_eq!(bench.try_call("db@more"), Err(Reason::FleetFull));
+    bench.evict("db@last");
+    bench.succeed("db@more");
+    assert_eq!((bench.policy.instances.len(), bench.policy.id(&key("db@last"))), (configure::MAX_INSTANCES, None));
+}
