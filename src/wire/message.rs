@@ -179,7 +179,7 @@ impl Spans {
         loop {
             match identify(scanner.key()?, parent, lookalikes)? {
                 Some(field) => self.record_value(scanner, field, lookalikes)?,
-                None => drop(scanner.value()?),
+                None => _ = scanner.value()?,
             }
             if !scanner.accept(b',') {
                 return Ok(scanner.expect(b'}')?);
@@ -196,7 +196,7 @@ impl Spans {
         let lookalikes = if matches!(field, Field::Result | Field::Error) { Lookalikes::Ignored } else { lookalikes };
         match field.children().filter(|_| is_object) {
             Some(parent) => self.record_object(scanner, parent, lookalikes)?,
-            None => drop(scanner.value()?),
+            None => _ = scanner.value()?,
         }
         self.0[field as usize] = (start as u32, scanner.position() as u32);
         Ok(())

@@ -30,7 +30,7 @@ const MOVES: [(u32, &str, Move); 14] = [
     (4, "operate", operate),
     (1, "agent leaves", agent_leaves),
     (1, "reload", reload),
-    (1, "upgrade", |world, _| (world.policy.open_calls() == 0).then(|| world.hand_over()).unwrap_or_default()),
+    (1, "upgrade", upgrade),
     (1, "look", |world, _| look(world)),
 ];
 
@@ -187,6 +187,12 @@ fn reload(world: &mut World, key: InstanceKey) {
     world.note(&(&world.caps, world.config.servers.get(key.server.as_str())));
     world.auditor.roused(None);
     world.policy.configure(world.now, &world.config, world.caps);
+}
+
+fn upgrade(world: &mut World, _: InstanceKey) {
+    if world.policy.open_calls() == 0 {
+        world.hand_over();
+    }
 }
 
 fn look(world: &World) {

@@ -53,7 +53,8 @@ fn value(rng: &mut Rng, depth: usize) -> String {
 }
 
 fn some_members(rng: &mut Rng, keys: &[&'static str], depth: usize) -> Vec<(&'static str, String)> {
-    keys.iter().filter_map(|&key| rng.bool().then(|| (key, value(rng, depth)))).collect()
+    let chosen: Vec<_> = keys.iter().filter(|_| rng.bool()).collect();
+    chosen.into_iter().map(|&key| (key, value(rng, depth))).collect()
 }
 
 /// In any order, with any spacing, and with some keys written as escapes.
