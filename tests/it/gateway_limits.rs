@@ -11,7 +11,8 @@ const CONNECTIONS: usize = DESCRIPTORS / 3;
 fn serve_with_few_descriptors(lab: &Lab, config: &str) -> Warden {
     lab.configure(config);
     let mut serve = lab.program("sh");
-    serve.arg("-c").arg(format!("ulimit -n {DESCRIPTORS} && exec \"$0\" serve")).arg(&lab.binary);
+    let script = format!("ulimit -d {MEMORY_CAP_KIB} && ulimit -n {DESCRIPTORS} && exec \"$0\" serve");
+    serve.arg("-c").arg(script).arg(&lab.binary);
     Warden::start(lab, serve)
 }
 
@@ -19,7 +20,7 @@ fn serve_with_few_descriptors(lab: &Lab, config: &str) -> Warden {
 fn an_oversized_request_is_refused_by_name_and_reaches_no_server() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
-    let warden = lab.serve(&format!("max_message = '1MiB'\n{}", db.entry("")));
+    let warden = lab.serve_capped(&format!("max_message = '1MiB'\n{}", db.entry("")));
     let (mut http, mut stdio) = (warden.agent("/mcp/db", Legacy), warden.connect(&["db"], Legacy));
     let text = "x".repeat(2 << 20);
 
@@ -40,7 +41,7 @@ fn an_oversized_request_is_refused_by_name_and_reaches_no_server() {
 
 #[test]
 fn oversized_headers_are_refused() {
-    let warden = Lab::new().serve("");
+    let warden = Lab::new().serve_capped("");
     let status = |bytes| Connection::once(warden.lab.port, "GET", "/healthz", &[("x", &"x".repeat(bytes))], "").status;
     assert_eq!([status(limits::HEADER_BYTES - 1000), status(limits::HEADER_BYTES)], [200, 431]);
 }
@@ -48,7 +49,7 @@ fn oversized_headers_are_refused() {
 #[test]
 fn unfinished_uploads_are_bounded_together_and_spare_small_calls() {
     let lab = Lab::new();
-    let warden = lab.serve(&format!("max_message = '1MiB'\n{}", lab.mock("db", Legacy).entry("")));
+    let warden = lab.serve_capped(&format!("max_message = '1MiB'\n{}", lab.mock("db", Legacy).entry("")));
     let unfinished = || {
         let mut connection = Connection::open(lab.port).unwrap();
         let request = connection.format("POST", "/mcp/db", &[], &" ".repeat(1 << 20));
@@ -70,7 +71,7 @@ fn unfinished_uploads_are_bounded_together_and_spare_small_calls() {
 fn calls_past_an_agents_limit_are_refused_at_once() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
-    let warden = lab.serve(&format!("[fleet]\nqueue_timeout = '5m'\n{}", db.entry("max_in_flight = 1")));
+    let warden = lab.serve_capped(&format!("[fleet]\nqueue_timeout = '5m'\n{}", db.entry("max_in_flight = 1")));
     let mut agent = warden.connect(&["db"], Legacy);
     for _ in 0..limits::CALLS {
         agent.begin_call("hang", json!({}));
@@ -123,7 +124,7 @@ fn when_every_connection_is_at_work_a_newcomer_is_told_the_limit_and_operators_a
 #[test]
 fn when_descriptors_run_out_a_newcomer_is_told_so_and_others_carry_on() {
     let lab = Lab::new();
-    let warden = lab.serve(&lab.mock("db", Legacy).entry(""));
+    let warden = lab.serve_capped(&lab.mock("db", Legacy).entry(""));
     let mut agent = warden.connect(&["db"], Legacy);
     assert_eq!(agent.echo("hi"), "hi");
     let allow = |current| {
@@ -157,7 +158,7 @@ fn an_agent_that_stops_reading_stalls_nobody_and_still_gets_its_replies() {
     }
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
-    let warden = lab.serve(&db.entry("breaker = { failures = 1 }"));
+    let warden = lab.serve_capped(&db.entry("breaker = { failures = 1 }"));
     check(&warden, &db, warden.agent("/mcp/db", Legacy));
     check(&warden, &db, warden.connect(&["db"], Legacy));
 }
@@ -167,7 +168,7 @@ fn a_connect_that_hoards_results_is_cut_off_told_which_server_and_served_again()
     const RESULT: usize = 4_000_000;
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
-    let warden = lab.serve(&format!("max_message = '4MiB'\n{}", db.entry("")));
+    let warden = lab.serve_capped(&format!("max_message = '4MiB'\n{}", db.entry("")));
     let mut agent = warden.connect(&[], Legacy);
     // Sent in one piece, so that all are taken before the first result stops the gateway from reading.
     let calls = limits::UNREAD_BYTES / RESULT + 5;

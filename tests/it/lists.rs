@@ -149,7 +149,7 @@ fn an_endless_listing_is_cut_and_its_server_still_serves() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
     db.set_faults(json!({"endless_tools": true}));
-    let warden = lab.serve(&db.entry(""));
+    let warden = lab.serve_capped(&db.entry(""));
     let mut agent = warden.agent("/mcp/db", Legacy);
     assert!(has(&mut agent, "echo") && agent.echo("hi") == "hi");
     assert!(

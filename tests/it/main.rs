@@ -21,6 +21,7 @@ mod trees;
 
 mod eras;
 mod fleet;
+mod limits;
 mod lists;
 mod login;
 mod notifications;

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use super::{Era, Mock, Warden, free_port, wait_for};
+use super::{Era, MEMORY_CAP_KIB, Mock, Warden, free_port, wait_for};
 
 #[derive(Clone)]
 pub struct Lab {
@@ -74,6 +74,14 @@ impl Lab {
     pub fn serve(&self, config: &str) -> Warden {
         self.configure(config);
         Warden::start(self, self.command(&["serve"]))
+    }
+
+    /// Like `serve`, under a cap on memory. Each server that it starts inherits a cap of that size.
+    pub fn serve_capped(&self, config: &str) -> Warden {
+        self.configure(config);
+        let mut serve = self.program("sh");
+        serve.arg("-c").arg(format!("ulimit -d {MEMORY_CAP_KIB} && exec \"$0\" serve")).arg(&self.binary);
+        Warden::start(self, serve)
     }
 
     /// A mock server for the supervisor to start.

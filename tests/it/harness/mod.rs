@@ -32,6 +32,8 @@ pub use warden::Warden;
 
 /// How long anything may take. Only a failing test waits for all of it.
 pub const PATIENCE: Duration = Duration::from_secs(40);
+/// For `ulimit -d`: a process that allocates more than this aborts.
+pub const MEMORY_CAP_KIB: usize = 512 << 10;
 pub const ERAS: [Era; 2] = [Legacy, Modern];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
