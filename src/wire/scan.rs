@@ -211,20 +211,11 @@ fn plain_run(text: &[u8]) -> usize {
     text.len() - rest.len() + rest.iter().take_while(|&&byte| !is_special(byte)).count()
 }
 
-/// Takes one branch for a whole block.
+/// With no branch inside a block, the compiler checks it with vector instructions.
 #[inline(never)]
-fn after_plain_blocks(mut text: &[u8]) -> &[u8] {
-    while let Some((block, after)) = text.split_first_chunk::<BLOCK>() {
-        let mut marks = 0;
-        for word in block.as_chunks().0 {
-            marks |= special_bytes(u64::from_le_bytes(*word));
-        }
-        if marks != 0 {
-            break;
-        }
-        text = after;
-    }
-    text
+fn after_plain_blocks(text: &[u8]) -> &[u8] {
+    let is_plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |seen, &byte| seen | is_special(byte));
+    text.get(text.as_chunks().0.iter().take_while(is_plain).count() * BLOCK..).unwrap_or_default()
 }
 
 #[inline(always)]
