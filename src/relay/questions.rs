@@ -216,6 +216,16 @@ impl Questions {
         if pending.values().filter(|old| old.outlet.agent().number == agent).count() < MAX_QUESTIONS {
             new.outlet.with(|mailbox| mailbox.put(payload));
             pending.insert(id, new);
+            return;
+        }
+        drop(pending);
+        let why = format!("The agent has {MAX_QUESTIONS} questions open, which is the limit. Ask again later.");
+        match new.asker {
+            Asker::Server(question) => question.refuse(code::INTERNAL_ERROR, &why),
+            Asker::Call(call) => {
+                let refusal = translate::reply(b"0", Field::Error, translate::error(code::INTERNAL_ERROR, &why, None));
+                let _ = Message::parse(refusal.into_bytes()).map(|refusal| call.send(refusal));
+            }
         }
     }
 

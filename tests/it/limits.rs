@@ -104,7 +104,7 @@ fn a_question_past_a_legacy_agents_limit_gets_an_error_until_one_is_answered() {
 
     let refused = agent.call("ask", json!({}));
     let told: Value = serde_json::from_str(refused.text()).unwrap();
-    assert!(told["error"]["message"].is_string(), "{refused:?}");
+    assert!(told["error"]["message"].as_str().unwrap().contains("256 questions open"), "{refused:?}");
 
     let answer = json!({"jsonrpc": "2.0", "id": open[0]["id"], "result": agent.answer});
     agent.transport.tell(&answer.to_string()).unwrap();
