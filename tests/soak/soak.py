@@ -24,6 +24,9 @@ UPGRADES_AND_KILLS_A_MINUTE = 5
 # An agent learns that its connection is dead only by using it.
 SECONDS_TO_NOTICE_A_KILL = 2
 HEAP_SLACK_KIB = 3072
+# Statistics, caches and the allocator take about this long to fill, and a shorter run must allow for that.
+SECONDS_TO_WARM_UP = 120
+COLD_HEAP_SLACK_KIB = 16384
 
 
 class Soak:
@@ -97,8 +100,11 @@ class Soak:
     def footprint_at_rest(self) -> dict[str, int]:
         for name in [*CALM, *FAULTY, HELD]:
             self.fleet.command("evict", name)
-        time.sleep(1)
-        return self.fleet.footprint()
+        samples = []
+        for _ in range(3):
+            time.sleep(1)
+            samples.append(self.fleet.footprint())
+        return {measure: min(sample[measure] for sample in samples) for measure in samples[0]}
 
     def look_for_leaks(self, seconds: float) -> None:
         footprints = []
@@ -108,7 +114,8 @@ class Soak:
             footprints.append(self.footprint_at_rest())
         before, after = footprints
         print(f"at rest after warming up: {before}\nat rest at half time:     {after}", flush=True)
-        for measure, slack in {"children": 0, "descriptors": 0, "heap KiB": HEAP_SLACK_KIB}.items():
+        heap_slack = HEAP_SLACK_KIB if seconds * 0.2 >= SECONDS_TO_WARM_UP else COLD_HEAP_SLACK_KIB
+        for measure, slack in {"children": 0, "descriptors": 0, "heap KiB": heap_slack}.items():
             self.expect(after[measure] <= before[measure] + slack, f"{measure} leaked")
 
     def upgrade_and_kill(self, seconds: float, rounds: int) -> None:
