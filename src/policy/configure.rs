@@ -146,8 +146,10 @@ impl Instance {
         self.move_breakers(cx, None, |_, breaker| breaker.close(now, "its launch settings changed".into()));
         (self.budget, self.rate_limited_until, self.size.known) = (Default::default(), None, None);
         self.history.last_error = None;
-        if self.phase != Phase::Stopped {
-            self.depart(Departure::Restart { detail: "its launch settings changed".into(), by: None });
+        match self.phase {
+            Phase::Stopped => {}
+            Phase::Queued { .. } => self.enqueue(cx),
+            _ => self.depart(Departure::Restart { detail: "its launch settings changed".into(), by: None }),
         }
     }
 

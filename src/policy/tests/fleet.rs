@@ -215,3 +215,14 @@ fn past_the_bound_on_instances_a_stopped_one_is_forgotten_or_the_call_refused() 
     bench.succeed("db@more");
     assert_eq!((bench.policy.instances.len(), bench.policy.id(&key("db@last"))), (configure::MAX_INSTANCES, None));
 }
+
+#[test]
+fn a_queued_server_that_a_reload_makes_remote_serves_its_call_though_it_is_to_be_evicted() {
+    let bounds = "[fleet]\nmax_servers = 1\n[defaults]\nstart = 'lazy'\n[servers.a]\ncommand = 'x'\n";
+    let mut bench = Bench::new(&format!("{bounds}[servers.b]\ncommand = 'x'"));
+    bench.call("a");
+    let call = bench.call("b");
+    bench.evict("b");
+    bench.configure(&format!("{bounds}[servers.b]\nurl = 'http://127.0.0.1:1/'"));
+    assert!(bench.admitted(call));
+}
