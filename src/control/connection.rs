@@ -41,12 +41,12 @@ struct Connection {
 }
 
 pub async fn serve(stream: UnixStream, credentials: Credentials, seat: &Seat, shared: &Shared) -> io::Result<()> {
-    let groups = shared.config.borrow().control.clone();
+    let groups = shared.supervisor.config.borrow().control.clone();
     let Some(mut connection) = open(stream, identify(credentials, groups.clone(), shared).await?, shared).await? else {
         return Ok(());
     };
     seat.keep();
-    let (mut config, is_guest) = (shared.config.clone(), connection.peer.role < Role::Owner);
+    let (mut config, is_guest) = (shared.supervisor.config.clone(), connection.peer.role < Role::Owner);
     let regrouped = async {
         let differs = |config: &Arc<config::Config>| is_guest && config.control != groups;
         config.wait_for(differs).await.is_ok()
@@ -90,12 +90,15 @@ async fn open(stream: UnixStream, peer: Result<Peer, Text>, shared: &Shared) -> 
     };
     let hello: Hello = serde_json::from_slice(&hello??)?;
     peer.read_only |= hello.read_only;
+    if hello.follow {
+        (shared.supervisor.refresh)();
+    }
     Ok(Some(Connection {
-        commander: shared.commander.on_behalf_of(peer.name.clone()),
+        commander: shared.supervisor.commander.on_behalf_of(peer.name.clone()),
         peer,
         lines,
         writer,
-        snapshots: shared.snapshots.clone(),
+        snapshots: shared.supervisor.snapshots.clone(),
         sent: hello.follow.then(Snapshot::default),
         next_heartbeat: Instant::now() + HEARTBEAT,
         pending: JoinSet::new(),

@@ -15,5 +15,5 @@ mod update;
 
 pub use attach::attach;
 pub use client::{Client, Error, Purpose, Target, connect, greeting_at};
-pub use server::{Saved, Server};
+pub use server::{Saved, Server, Supervisor};
 pub use ssh::{Host, Ssh};

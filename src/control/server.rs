@@ -51,10 +51,17 @@ struct Door {
     _open: DropGuard,
 }
 
-pub(super) struct Shared {
+/// All that operators reach of the supervisor.
+pub struct Supervisor {
     pub snapshots: watch::Receiver<Snapshot>,
+    /// Brings `snapshots` up to date, ahead of its pace.
+    pub refresh: Box<dyn Fn() + Send + Sync>,
     pub commander: Commander,
     pub config: watch::Receiver<Arc<Config>>,
+}
+
+pub(super) struct Shared {
+    pub supervisor: Supervisor,
     pub seats: Arc<Seats>,
     pub reserve: Reserve,
     pub closing: CancellationToken,
@@ -62,13 +69,11 @@ pub(super) struct Shared {
 
 impl Server {
     pub fn start(
-        snapshots: watch::Receiver<Snapshot>,
-        commander: Commander,
-        config: watch::Receiver<Arc<Config>>,
+        supervisor: Supervisor,
         state: &StateDir,
         inherited: Option<(Saved, &mut Descriptors)>,
     ) -> io::Result<Self> {
-        let shared = Arc::new(Shared::new(snapshots, commander, config));
+        let shared = Arc::new(Shared::new(supervisor));
         let mut doors = BTreeMap::new();
         if let Some((saved, descriptors)) = inherited {
             for (path, slot) in saved.listeners {
@@ -77,7 +82,7 @@ impl Server {
         }
         let server = Self { own_socket: state.control_socket(), doors: Mutex::new(doors), shared };
         if server.doors.lock().is_empty() {
-            server.rebind(&server.shared.config.borrow().control)?;
+            server.rebind(&server.shared.supervisor.config.borrow().control)?;
         }
         Ok(server)
     }
@@ -126,18 +131,14 @@ impl Door {
 }
 
 impl Shared {
-    pub fn new(
-        snapshots: watch::Receiver<Snapshot>,
-        commander: Commander,
-        config: watch::Receiver<Arc<Config>>,
-    ) -> Self {
+    pub fn new(supervisor: Supervisor) -> Self {
         let reserve = Reserve::default();
         reserve.refill();
-        Self { snapshots, commander, config, seats: Arc::default(), reserve, closing: CancellationToken::new() }
+        Self { supervisor, seats: Arc::default(), reserve, closing: CancellationToken::new() }
     }
 
     pub fn greeting(&self) -> Greeting {
-        let us = &self.snapshots.borrow().supervisor;
+        let us = &self.supervisor.snapshots.borrow().supervisor;
         let (version, pid, generation) = (us.version.clone(), us.pid, us.generation);
         Greeting { protocol: PROTOCOL, version, pid, generation, read_only: false, refusal: None }
     }

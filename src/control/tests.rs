@@ -73,14 +73,18 @@ impl Stage {
         Target::Socket(self.state().control_socket())
     }
 
-    fn start(&self, inherited: Option<(Saved, &mut Descriptors)>) -> Server {
+    fn supervisor(&self) -> Supervisor {
         let (snapshots, config) = (self.snapshots.subscribe(), self.config.subscribe());
-        Server::start(snapshots, self.commander.clone(), config, &self.state(), inherited).unwrap()
+        Supervisor { snapshots, refresh: Box::new(|| {}), commander: self.commander.clone(), config }
+    }
+
+    fn start(&self, inherited: Option<(Saved, &mut Descriptors)>) -> Server {
+        Server::start(self.supervisor(), &self.state(), inherited).unwrap()
     }
 
     /// A connection that the kernel says is from `peer`.
     async fn visit(&self, peer: Credentials, read_only: bool) -> Visit {
-        let shared = Shared::new(self.snapshots.subscribe(), self.commander.clone(), self.config.subscribe());
+        let shared = Shared::new(self.supervisor());
         let (near, far) = UnixStream::pair().unwrap();
         let served = tokio::spawn(async move {
             let seat = shared.seats.take(peer).unwrap();

@@ -136,8 +136,14 @@ impl Foundation {
     ) -> std::io::Result<(Daemon, mpsc::Receiver<Request>)> {
         let Self { config_path, state, binary, identity, lock, log, processes } = self;
         let (commander, requests) = Commander::channel(paths::account(rustix::process::getuid().as_raw()));
-        let (snapshots, configs) = (supervisor.snapshots(), supervisor.reconfigured());
-        let control = control::Server::start(snapshots, commander.clone(), configs, &state, inherited)?;
+        let publisher = supervisor.clone();
+        let reached = control::Supervisor {
+            snapshots: supervisor.snapshots(),
+            refresh: Box::new(move || publisher.publish_if_changed()),
+            commander: commander.clone(),
+            config: supervisor.reconfigured(),
+        };
+        let control = control::Server::start(reached, &state, inherited)?;
         let daemon = Daemon {
             config_path,
             state,

@@ -27,6 +27,14 @@ impl Handle {
         }
     }
 
+    /// For a reader that looks once, and must see all that happened before it came.
+    pub fn publish_if_changed(&self) {
+        let is_behind = self.0.state.lock().unpublished;
+        if is_behind {
+            self.publish();
+        }
+    }
+
     pub fn publish(&self) {
         let mut state = self.0.state.lock();
         state.unpublished = false;

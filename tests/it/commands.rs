@@ -118,6 +118,19 @@ fn a_call_is_listed_without_its_arguments_and_can_be_cancelled() {
 }
 
 #[test]
+fn a_status_right_after_a_call_shows_the_instance_that_it_started() {
+    let lab = Lab::new();
+    let files = lab.mock("files", Legacy);
+    let warden = lab.serve(&format!("workspace_roots = [{:?}]\n{}", lab.dir(), files.entry("scope = \"workspace\"")));
+    for name in ["a", "b", "c", "d", "e", "f"] {
+        std::fs::create_dir(lab.path(name)).unwrap();
+        let identity = warden.agent(&format!("/mcp/files?workspace={}", lab.path(name).display()), Legacy).whoami();
+        let status = lab.run(&["status", &format!("files@{name}"), "--json"]).json();
+        assert!(fits(&status["servers"][0], &json!({"state": "ready", "pid": identity["pid"]})), "{status}");
+    }
+}
+
+#[test]
 fn one_instance_is_named_by_the_end_of_its_workspace() {
     let lab = Lab::new();
     let files = lab.mock("files", Legacy);

@@ -68,6 +68,7 @@ async fn route(client: &Client, request: Request<Incoming>) -> Result<Response, 
         }
         (Route::Mcp(_), _) => Ok(response::wrong_method("POST", "POST a message; GET and DELETE need a session")),
         (Route::Metrics, Method::GET | Method::HEAD) => {
+            shared.supervisor.publish_if_changed();
             let metrics = observe::metrics(&shared.supervisor.snapshot(), &shared.supervisor.totals());
             Ok(response::whole(StatusCode::OK, observe::METRICS_CONTENT_TYPE, metrics.into(), head.headers))
         }
