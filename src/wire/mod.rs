@@ -13,6 +13,7 @@ mod payload;
 mod remains;
 pub mod saved_bytes;
 mod scan;
+mod specials;
 mod sse;
 #[cfg(test)]
 mod tests;

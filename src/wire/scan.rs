@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::specials::Specials;
+
 /// The offset of the first byte that breaks the grammar.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SyntaxError(pub usize);
@@ -14,6 +16,7 @@ type Scanned<T> = Result<T, SyntaxError>;
 pub struct Scanner<'a> {
     text: &'a [u8],
     at: usize,
+    specials: Specials,
 }
 
 pub fn is_space(byte: u8) -> bool {
@@ -22,7 +25,7 @@ pub fn is_space(byte: u8) -> bool {
 
 impl<'a> Scanner<'a> {
     pub fn new(text: &'a [u8]) -> Self {
-        Self { text, at: 0 }
+        Self { text, at: 0, specials: Specials::default() }
     }
 
     pub fn position(&self) -> usize {
@@ -81,12 +84,17 @@ impl<'a> Scanner<'a> {
         let mut local = self.clone();
         let mut open = Nesting::default();
         while local.descend(&mut open)? || local.advance_to_sibling(&mut open)? {}
-        Ok(std::mem::replace(&mut self.at, local.at)..local.at)
+        let start = std::mem::replace(self, local).at;
+        Ok(start..self.at)
     }
 
     /// Passes the start of a value. True if that opened a container, whose first value is now due.
     #[inline(always)]
     fn descend(&mut self, open: &mut Nesting) -> Scanned<bool> {
+        // The commonest value, which thus skips the jump table below.
+        if self.take(|byte| byte == b'"') {
+            return self.string_body().map(|()| false);
+        }
         let (container, closer) = match self.peek() {
             Some(b'{') => (Container::Object, b'}'),
             Some(b'[') => (Container::Array, b']'),
@@ -155,29 +163,31 @@ impl<'a> Scanner<'a> {
 
     #[inline(always)]
     fn digits(&mut self) -> Scanned<()> {
-        let count = self.rest().iter().take_while(|byte| byte.is_ascii_digit()).count();
-        (count > 0).then(|| self.at += count).ok_or(SyntaxError(self.at))
+        let start = self.at;
+        while self.take(|byte| byte.is_ascii_digit()) {}
+        (self.at > start).then_some(()).ok_or(SyntaxError(self.at))
     }
 
     #[inline(always)]
     fn string_body(&mut self) -> Scanned<()> {
         loop {
-            self.at += plain_run(self.rest());
+            self.at = self.specials.next(self.text, self.at);
+            if self.take(|byte| byte == b'"') {
+                return Ok(());
+            }
             self.at += match self.rest() {
-                [b'"', ..] => break,
-                [b'\\', b'"' | b'\\' | b'/' | b'b' | b'f' | b'n' | b'r' | b't', ..] => 2,
-                [b'\\', b'u', a, b, c, d, ..] if [a, b, c, d].iter().all(|digit| digit.is_ascii_hexdigit()) => 6,
-                _ => return Err(SyntaxError(self.at)),
+                [b'\\', b'"' | b'\\' | b'n', ..] => 2,
+                rest => rare_escape(rest).ok_or(SyntaxError(self.at))?,
             };
         }
-        self.at += 1;
-        Ok(())
     }
 
     #[inline(always)]
     fn take(&mut self, wanted: impl Fn(u8) -> bool) -> bool {
         let found = self.current().is_some_and(wanted);
-        self.at += usize::from(found);
+        if found {
+            self.at += 1;
+        }
         found
     }
 
@@ -192,44 +202,14 @@ impl<'a> Scanner<'a> {
     }
 }
 
-const BLOCK: usize = 64;
-
-/// How many bytes come before the first quote, backslash or control character.
-#[inline(always)]
-fn plain_run(text: &[u8]) -> usize {
-    let mut rest = text;
-    while let Some((word, after)) = rest.split_first_chunk() {
-        let passed = text.len() - rest.len();
-        match special_bytes(u64::from_le_bytes(*word)) {
-            0 => rest = after,
-            marks => return passed + marks.trailing_zeros() as usize / 8,
-        }
-        if passed == BLOCK {
-            rest = after_plain_blocks(rest);
-        }
-    }
-    text.len() - rest.len() + rest.iter().take_while(|&&byte| !is_special(byte)).count()
-}
-
-/// With no branch inside a block, the compiler checks it with vector instructions.
+/// Its length. Out of line, so that the common ones need no jump table.
 #[inline(never)]
-fn after_plain_blocks(text: &[u8]) -> &[u8] {
-    let is_plain = |block: &&[u8; BLOCK]| !block.iter().fold(false, |seen, &byte| seen | is_special(byte));
-    text.get(text.as_chunks().0.iter().take_while(is_plain).count() * BLOCK..).unwrap_or_default()
-}
-
-#[inline(always)]
-fn is_special(byte: u8) -> bool {
-    (byte == b'"') | (byte == b'\\') | (byte < b' ')
-}
-
-/// `is_special` for eight bytes at once. Only the lowest mark is exact, since a borrow can set those above it.
-#[inline(always)]
-fn special_bytes(word: u64) -> u64 {
-    const EACH: u64 = u64::MAX / 255;
-    let below = |word: u64, bound: u8| word.wrapping_sub(EACH * u64::from(bound)) & !word;
-    let equal = |byte: u8| below(word ^ (EACH * u64::from(byte)), 1);
-    (equal(b'"') | equal(b'\\') | below(word, b' ')) & (EACH << 7)
+fn rare_escape(text: &[u8]) -> Option<usize> {
+    match text.strip_prefix(b"\\")? {
+        [b'/' | b'b' | b'f' | b'r' | b't', ..] => Some(2),
+        [b'u', digits @ ..] => digits.get(..4)?.iter().all(u8::is_ascii_hexdigit).then_some(6),
+        _ => None,
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]

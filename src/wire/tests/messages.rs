@@ -44,6 +44,16 @@ fn a_special_byte_is_found_wherever_it_stands_in_a_long_string() {
 }
 
 #[test]
+fn every_escape_is_judged_as_serde_json_does_wherever_a_block_ends() {
+    for padding in 55..70 {
+        for escape in (0..=0x7f).map(|letter| format!("\\{}00e9", char::from(letter))).chain(["\\u00e".into()]) {
+            let text = format!("[\"{}{escape}\",\"\"]", "x".repeat(padding));
+            assert_eq!(is_valid(text.as_bytes()), serde_json::from_str::<&RawValue>(&text).is_ok(), "{text}");
+        }
+    }
+}
+
+#[test]
 fn every_field_is_what_serde_json_finds_there() {
     for_seeds(1000, |rng| {
         let text = message(rng);
