@@ -17,9 +17,9 @@ use super::connections::Connection;
 use super::hello::Welcome;
 use super::listeners::Arrival;
 use super::{Shared, http, limits, socket};
-use crate::clock;
 use crate::snapshot::{Event, EventKind};
 use crate::throttle::Throttle;
+use crate::{clock, wire};
 
 const SWEEP: Duration = Duration::from_secs(5);
 /// After an error that would only repeat at once.
@@ -39,6 +39,7 @@ pub async fn run(shared: Arc<Shared>) {
             _ = sweeps.tick() => {
                 shared.connections.sweep(clock::now());
                 shared.sessions.sweep(clock::now());
+                wire::SPARE.release();
             }
         }
     }

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::Remains;
 use super::remains::Salvage;
 use super::scan::Scanner;
+use super::spare::{SMALL_BYTES, SPARE};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame {
@@ -47,10 +48,15 @@ impl Collector {
     }
 
     pub fn push(&mut self, piece: &[u8]) {
-        if self.is_oversized() || self.held.len() + piece.len() > self.limit {
+        let length = self.held.len() + piece.len();
+        if self.is_oversized() || length > self.limit {
             let salvage = self.overflow.get_or_insert_default();
             salvage.feed(&std::mem::take(&mut self.held));
             salvage.feed(piece);
+        } else if self.held.len() <= SMALL_BYTES && length > SMALL_BYTES {
+            let beginning = std::mem::replace(&mut self.held, SPARE.take());
+            self.held.extend_from_slice(&beginning);
+            self.held.extend_from_slice(piece);
         } else if self.held.is_empty() {
             // An exact fit becomes `Bytes` with no second allocation.
             self.held = piece.to_vec();
@@ -60,9 +66,11 @@ impl Collector {
     }
 
     pub fn take(&mut self) -> Frame {
+        let held = std::mem::take(&mut self.held);
         match self.overflow.take() {
             Some(salvage) => Frame::Oversized(salvage.finish()),
-            None => Frame::Whole(std::mem::take(&mut self.held).into_boxed_slice().into()),
+            None if held.len() > SMALL_BYTES => Frame::Whole(SPARE.lend(held)),
+            None => Frame::Whole(held.into_boxed_slice().into()),
         }
     }
 }

@@ -13,6 +13,7 @@ mod payload;
 mod remains;
 pub mod saved_bytes;
 mod scan;
+mod spare;
 mod specials;
 mod sse;
 #[cfg(test)]
@@ -26,4 +27,5 @@ pub use lines::LineFramer;
 pub use message::{Flaw, Kind, Malformed, Message, batch};
 pub use payload::Payload;
 pub use remains::Remains;
+pub use spare::SPARE;
 pub use sse::{SseEvent, SseFramer};

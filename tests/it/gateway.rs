@@ -201,3 +201,18 @@ fn a_sessions_call_is_resumed_after_the_last_event_that_arrived() {
     assert_eq!(resume(&agent.transport, &rest.last_event_id).0.status, 204);
     assert_eq!(db.calls().len(), 1);
 }
+
+#[test]
+fn large_results_that_overlap_each_arrive_whole() {
+    let lab = Lab::new();
+    let [left, right] = ["left", "right"].map(|name| lab.mock(name, Legacy));
+    let warden = lab.serve(&(left.entry("") + &right.entry("")));
+    let (mut http, mut stdio) = (warden.agent("/mcp/left", Legacy), warden.connect(&["right"], Legacy));
+    // Each size takes over the memory of the one before.
+    for (round, count) in [200_000, 10_000, 150_000, 5, 40_000].into_iter().enumerate() {
+        let [one, other] = ['h', 's'].map(|letter| format!("{letter}{round}, ").repeat(count));
+        http.begin_call("echo", json!({"text": one}));
+        stdio.begin_call("echo", json!({"text": other}));
+        assert!(stdio.finish().text() == other && http.finish().text() == one, "round {round}");
+    }
+}
