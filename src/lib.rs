@@ -17,6 +17,7 @@ mod handover;
 mod http_client;
 mod import;
 mod observe;
+mod pace;
 pub mod paths;
 pub mod policy;
 pub mod process;

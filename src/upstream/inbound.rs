@@ -15,7 +15,7 @@ use crate::wire::era::{code, translate};
 use crate::wire::{self, Field, Frame, Kind, Malformed, Message, Remains, json};
 
 /// A larger message is scanned on another thread.
-const INLINE_SCAN_BYTES: usize = 1 << 20;
+const INLINE_SCAN_BYTES: usize = 256 << 10;
 /// Lines of noise past this many in a second are skipped.
 pub const MAX_STRAYS_A_SECOND: u32 = 1000;
 const MAX_LATE_REPLIES: usize = 256;

@@ -18,6 +18,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 use super::channel::Channel;
 use super::{Fault, LinkError};
 use crate::handover::{Descriptors, Slot};
+use crate::pace::Pace;
 use crate::wire::LineFramer;
 
 /// All that a pipe holds by default.
@@ -109,6 +110,7 @@ impl Stdio {
     }
 
     async fn read_all(&self, channel: &Arc<Channel>) -> LinkError {
+        let mut pace = Pace::default();
         loop {
             self.hand_on_lines(channel).await;
             let frame = |chunk: &[u8]| {
@@ -116,7 +118,7 @@ impl Stdio {
                 framer.set_limit(channel.max_message.get());
                 framer.push(chunk);
             };
-            match poll_fn(|context| self.poll_read(context, frame)).await {
+            match poll_fn(|context| pace.poll(context, |context| self.poll_read(context, frame))).await {
                 Ok(0) => break,
                 Ok(_) if channel.state.lock().strays.is_flood() => tokio::time::sleep(FLOOD_PAUSE).await,
                 Ok(_) => {}

@@ -11,16 +11,18 @@ use tokio::net::TcpStream;
 
 use crate::clock;
 use crate::gateway::connections::{Phase, Status};
+use crate::pace::Pace;
 
 pub struct Stream {
     socket: TcpStream,
     replay: Bytes,
     status: Arc<Status>,
+    writing: Pace,
 }
 
 impl Stream {
     pub fn new(socket: TcpStream, replay: Bytes, status: Arc<Status>) -> Self {
-        Self { socket, replay, status }
+        Self { socket, replay, status, writing: Pace::default() }
     }
 
     pub fn into_parts(self) -> (TcpStream, Bytes) {
@@ -45,7 +47,8 @@ impl AsyncWrite for Stream {
     }
 
     fn poll_write_vectored(mut self: Pin<&mut Self>, cx: &mut Context, slices: &[IoSlice]) -> Poll<io::Result<usize>> {
-        let written = Pin::new(&mut self.socket).poll_write_vectored(cx, slices);
+        let Self { socket, writing, .. } = &mut *self;
+        let written = writing.poll_write(cx, socket, slices.iter().map(|slice| &slice[..]));
         let unread_since = &mut self.status.activity.lock().unread_since;
         *unread_since = written.is_pending().then(|| unread_since.unwrap_or_else(clock::now));
         written

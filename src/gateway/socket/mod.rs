@@ -23,6 +23,7 @@ use super::hello::Welcome;
 use super::problem::Problem;
 use super::{Shared, limits};
 use crate::handover::{Descriptors, Slot};
+use crate::pace::Pace;
 use crate::relay::{Notifications, Peer, Relay, SavedPeer};
 use crate::wire::{Field, Frame, LineFramer, json, saved_bytes};
 
@@ -30,6 +31,7 @@ const READ_BYTES: usize = 64 << 10;
 
 pub struct Connection {
     stream: UnixStream,
+    reading: Pace,
     lines: LineFramer,
     /// Requests that came while parked. We read on past them for the answers and cancellations that let calls end.
     held: VecDeque<Frame>,
@@ -70,7 +72,8 @@ impl From<io::Error> for End {
 impl Connection {
     pub fn new(stream: UnixStream) -> Box<Self> {
         let lines = LineFramer::new(limits::HEADER_BYTES);
-        Box::new(Self { stream, lines, held: VecDeque::new(), outbox: Outbox::default(), agent: None })
+        let (reading, held, outbox) = Default::default();
+        Box::new(Self { stream, reading, lines, held, outbox, agent: None })
     }
 
     /// Gives itself back if it was parked.
@@ -137,7 +140,8 @@ impl Connection {
     fn poll_read(&mut self, cx: &mut Context, shared: &Shared) -> Poll<Result<(), End>> {
         let mut space = [MaybeUninit::uninit(); READ_BYTES];
         let mut read = ReadBuf::uninit(&mut space);
-        ready!(Pin::new(&mut self.stream).poll_read(cx, &mut read))?;
+        let stream = Pin::new(&mut self.stream);
+        ready!(self.reading.poll(cx, |cx| stream.poll_read(cx, &mut read).map_ok(|()| read.filled().len())))?;
         if self.agent.is_some() {
             self.lines.set_limit(shared.supervisor.config().gateway.max_message);
         }

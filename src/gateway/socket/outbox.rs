@@ -1,23 +1,24 @@
 //! What an agent has yet to read.
 
 use std::collections::VecDeque;
-use std::io::{self, IoSlice};
-use std::pin::Pin;
+use std::io;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use tokio::io::AsyncWrite;
 use tokio::net::UnixStream;
 
 use crate::gateway::limits;
+use crate::pace::Pace;
 use crate::wire::Payload;
 
-const PIECES_A_WRITE: usize = 64;
+/// Room for more pieces than this is given back once all are written.
+const IDLE_PIECES: usize = 64;
 
 #[derive(Default)]
 pub struct Outbox {
     pieces: VecDeque<Bytes>,
     bytes: usize,
+    pace: Pace,
 }
 
 impl Outbox {
@@ -44,15 +45,10 @@ impl Outbox {
 
     pub fn poll_flush(&mut self, stream: &mut UnixStream, cx: &mut Context) -> Poll<io::Result<()>> {
         while self.bytes > 0 {
-            let mut slices = [IoSlice::new(&[]); PIECES_A_WRITE];
-            for (slice, piece) in slices.iter_mut().zip(&self.pieces) {
-                *slice = IoSlice::new(piece);
-            }
-            let used = self.pieces.len().min(PIECES_A_WRITE);
-            let written = ready!(Pin::new(&mut *stream).poll_write_vectored(cx, &slices[..used]))?;
+            let written = ready!(self.pace.poll_write(cx, stream, self.pieces.iter().map(|piece| &piece[..])))?;
             self.advance(written);
         }
-        self.pieces.shrink_to(PIECES_A_WRITE);
+        self.pieces.shrink_to(IDLE_PIECES);
         Poll::Ready(Ok(()))
     }
 
