@@ -121,7 +121,7 @@ impl Instance {
             (call.began, call.losses) = (cx.now, self.work.losses);
             call.deadline = call.timeout_from(cx.now, &self.settings);
             self.last_used = Some(cx.now);
-            self.work.running.insert(call.number, call);
+            self.work.running.insert(call);
         }
     }
 

@@ -78,7 +78,7 @@ impl Policy {
     pub fn retire(&mut self, now: Moment, key: &InstanceKey) {
         self.visit_all(now, key, |instance, _| {
             instance.retired.get_or_insert(Retirement::Unneeded);
-            instance.work.leases.clear();
+            instance.work.leases.take_all();
             instance.depart(Departure::eviction(EvictionReason::AgentLeft, "its agent left"));
         });
     }

@@ -33,8 +33,8 @@ impl Instance {
             self.work.waiting.front().map(|call| (call.deadline, Step::QueueTimeout)),
         ];
         let shown = shown.into_iter().flatten().map(|(at, step)| (at, Timer::Shown(step)));
-        let calls = self.work.running.iter().map(|(&number, call)| (call.deadline, Timer::CallTimeout(number)));
-        let leases = self.work.leases.iter().map(|(&number, lease)| (lease.deadline, Timer::LeaseExpiry(number)));
+        let calls = self.work.running.soonest().map(|(at, number)| (at, Timer::CallTimeout(number)));
+        let leases = self.work.leases.soonest().map(|(at, number)| (at, Timer::LeaseExpiry(number)));
         let forget =
             (self.dormant() && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
         shown.chain(calls).chain(leases).chain(forget.map(|at| (at, Timer::Forget)))

@@ -1,6 +1,6 @@
 //! All that the policy knows of one instance. Its deadlines are read from this state, so they end with it.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +10,7 @@ use super::calls::Call;
 use super::keepalive::Keepalive;
 use super::lifecycle::{Departure, Then};
 use super::operator::Errand;
+use super::timed::Timed;
 use super::{Action, Context, InstanceId, Life, Order, Ticket};
 use crate::config::{self, Scope};
 use crate::snapshot::{Event, EventKind, InstanceKey, Moment, Text};
@@ -134,10 +135,10 @@ pub struct History {
 /// What never crosses an upgrade.
 #[derive(Debug, Default)]
 pub struct Work {
-    pub running: BTreeMap<u64, Call>,
+    pub running: Timed,
     pub waiting: VecDeque<Call>,
     /// Calls that were answered with a task or a question that is not finished yet.
-    pub leases: BTreeMap<u64, Call>,
+    pub leases: Timed,
     pub errands: Vec<(u64, Errand)>,
     /// Goes up when a lost link is counted as a failure, so that the other calls that it ends are not.
     pub losses: u64,

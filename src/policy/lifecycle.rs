@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::breaker::Origin;
 use super::instance::{Instance, Phase, QueueStage, Tree};
 use super::{Context, Order, Purpose, Report};
-use crate::snapshot::{Event, EventKind, EvictionReason, Reason, Text, units};
+use crate::snapshot::{EVICTED_MARK, Event, EventKind, EvictionReason, Reason, Text, units};
 
 /// Reconnects are free, but a link that drops at once is not made again at once.
 const RECONNECT_GAP: Duration = Duration::from_millis(250);
@@ -64,7 +64,7 @@ impl Departure {
         match self {
             Self::Unresponsive => "it has stopped answering probes".into(),
             Self::Hung => "two trial calls in a row timed out".into(),
-            Self::Eviction { detail, .. } => format!("evicted: {detail}").into(),
+            Self::Eviction { detail, .. } => format!("{EVICTED_MARK}{detail}").into(),
             Self::Unreachable(detail) | Self::Restart { detail, .. } | Self::Dismissed(detail) => detail.clone(),
         }
     }
@@ -157,7 +157,7 @@ impl Instance {
 
     /// Ends this life, whatever its phase. No call is in flight.
     pub fn stop(&mut self, cx: &mut Context, then: Then) {
-        self.work.leases.clear();
+        self.work.leases.take_all();
         self.keepalive.probe = None;
         let why = self.history.last_error.clone().filter(|_| then != Then::Rest);
         self.finish_probes(cx, &Err(why.unwrap_or_else(|| "it was stopped".into())));

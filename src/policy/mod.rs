@@ -21,6 +21,7 @@ mod refusals;
 mod restart;
 #[cfg(test)]
 mod tests;
+mod timed;
 mod view;
 mod window;
 
@@ -150,7 +151,7 @@ impl Policy {
             let lease = Call::new(cx, demand, length.min(instance.settings.max_call_time));
             let ticket = instance.ticket(lease.number);
             if matches!(instance.phase, Phase::Ready | Phase::Reconnecting { .. }) {
-                instance.work.leases.insert(lease.number, lease);
+                instance.work.leases.insert(lease);
             }
             ticket
         })

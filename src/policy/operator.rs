@@ -119,7 +119,7 @@ impl Policy {
         };
         let Some(id) = self.instances.values().find(owns).map(|instance| instance.id) else { return false };
         self.visit(now, id, |instance, cx| {
-            let running = instance.work.running.remove(&number);
+            let running = instance.work.running.remove(number);
             let refusal = instance.refuse_cancelled(by, running.is_some());
             match running.or_else(|| instance.take_waiter(number)) {
                 Some(call) => instance.turn_away(cx, &call, refusal),

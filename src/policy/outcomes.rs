@@ -34,9 +34,10 @@ impl Call {
 impl Instance {
     /// Progress, a question or its answer: each restarts the timeout, or pauses it.
     pub fn stir(&mut self, cx: &Context, number: u64, asking: Option<bool>) {
-        let Some(call) = self.work.running.get_mut(&number) else { return };
+        let Some(mut call) = self.work.running.remove(number) else { return };
         call.asking = asking.unwrap_or(call.asking);
         call.deadline = call.timeout_from(cx.now, &self.settings);
+        self.work.running.insert(call);
         if asking != Some(false) {
             self.heard(cx.now);
         }
@@ -47,7 +48,7 @@ impl Instance {
         if lost && self.phase == Phase::Dying && self.work.running.contains_key(&number) {
             return Settlement::Deferred;
         }
-        let Some(call) = self.work.running.remove(&number) else {
+        let Some(call) = self.work.running.remove(number) else {
             self.abandon(cx, number);
             return Settlement::Done;
         };
@@ -76,7 +77,7 @@ impl Instance {
     }
 
     pub fn end_lease(&mut self, cx: &Context, number: u64) {
-        if self.work.leases.remove(&number).is_some() {
+        if self.work.leases.remove(number).is_some() {
             self.last_used = Some(cx.now);
         }
     }
@@ -125,7 +126,7 @@ impl Instance {
     }
 
     pub fn time_out(&mut self, cx: &mut Context, number: u64) {
-        let Some(call) = self.work.running.remove(&number) else { return };
+        let Some(call) = self.work.running.remove(number) else { return };
         let (timeout, longest) = call.limits(&self.settings);
         let limit = units::duration(if call.deadline >= call.began + longest { longest } else { timeout });
         let detail = format!("{} timed out after {limit}", call.name());
@@ -142,7 +143,7 @@ impl Instance {
         self.history.last_error = Some(detail.clone());
         let refusal =
             self.refuse_trouble(&Trouble { kind: TroubleKind::Lost, delivered: true, detail: detail.clone() });
-        for (number, call) in std::mem::take(&mut self.work.running) {
+        for (number, call) in self.work.running.take_all() {
             self.weigh_loss(cx, &call, Failure { origin: Origin::Calls, timed_out: false, detail });
             cx.decide(self.ticket(number), Decision::Refuse(refusal.clone()));
         }
@@ -151,9 +152,9 @@ impl Instance {
     /// Ends the calls in flight through no fault of the server's.
     pub fn cut_calls(&mut self, cx: &mut Context, reason: Reason, what: &str) {
         let refusal = self.refuse_delivered(reason, what);
-        for call in std::mem::take(&mut self.work.running).into_values() {
+        for call in self.work.running.take_all().into_values() {
             self.turn_away(cx, &call, refusal.clone());
         }
-        self.work.leases.clear();
+        self.work.leases.take_all();
     }
 }

@@ -31,6 +31,8 @@ pub const RECENT_EVENTS: usize = 200;
 
 /// Wherever a sentence quotes a server's stderr, that comes last and follows this. Viewers are shown only what precedes it.
 pub const STDERR_MARK: &str = "; stderr: ";
+/// What a row's `cause` begins with if it was evicted.
+pub const EVICTED_MARK: &str = "evicted: ";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {

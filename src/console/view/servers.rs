@@ -13,7 +13,7 @@ use crate::console::app::App;
 use crate::console::roster::{Entry, Place};
 use crate::console::theme::{self, ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, KEY, PLAIN, WARN};
 use crate::snapshot::units::count;
-use crate::snapshot::{BreakerState, Condition, Health, Row, State, Step};
+use crate::snapshot::{BreakerState, Condition, EVICTED_MARK, Health, Row, State, Step};
 
 const GUTTER: usize = 4;
 const TREND_WIDTH: usize = 10;
@@ -199,7 +199,7 @@ fn note(entry: &Entry, app: &App) -> Words {
         (Condition::Unresponsive, ..) => {
             format!("missed {} of {} probes", row.keepalive.misses, row.keepalive.max_misses)
         }
-        (Condition::Stopped, _, Some(cause)) if cause.starts_with("evicted") => {
+        (Condition::Stopped, _, Some(cause)) if cause.starts_with(EVICTED_MARK) => {
             format!("evicted {} ago", age(app.now - row.since))
         }
         (Condition::Stopped | Condition::Stopping | Condition::Draining, _, Some(cause)) => cause.to_string(),
