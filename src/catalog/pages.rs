@@ -104,6 +104,14 @@ mod tests {
     }
 
     #[test]
+    fn a_listing_of_too_many_bytes_keeps_the_items_that_fit() {
+        let (mut listing, item) = (pages(Era::Legacy), "x".repeat(MAX_BYTES / 8));
+        let mut add = |page| listing.add(format!(r#"{{"tools":["{item}"],"nextCursor":"{page}"}}"#).as_bytes());
+        assert_eq!((1..=9).find(|&page| add(page) == Next::Endless), Some(8));
+        assert_eq!(listing.finish().items.len(), 7);
+    }
+
+    #[test]
     fn the_strictest_page_sets_the_terms() {
         let mut listing = pages(Era::Modern);
         listing.add(br#"{"ttlMs":5,"cacheScope":"private","nextCursor":"a"}"#);

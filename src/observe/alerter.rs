@@ -160,3 +160,20 @@ impl Destination {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn an_alert_past_those_that_wait_is_dropped_with_a_warning() {
+        let (warn, warnings) = std::sync::mpsc::channel();
+        let settings = Alerts { webhook: None, command: Some(vec!["true".into()]) };
+        let processes = Processes::unguarded().unwrap();
+        let alerter = Alerter::start(settings, "host".into(), processes, move |text| drop(warn.send(text)));
+        // With no await, none is delivered meanwhile.
+        (0..=MAX_QUEUED).for_each(|_| alerter.dispatch(&Alert::default()));
+        let dropped = "an alert was dropped: 16 already wait for the alert command";
+        assert_eq!(Vec::from_iter(warnings.try_iter()), [dropped]);
+    }
+}

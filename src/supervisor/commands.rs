@@ -69,7 +69,8 @@ impl Handle {
         self.with(|state, now| {
             let holds = state.policy.holds();
             let of_server = || holds.iter().filter(|other| other.server == hold.server);
-            if hold.tool.is_some() && of_server().count() > MAX_HELD_TOOLS {
+            let other_tools = of_server().filter(|other| other.tool.is_some() && other.tool != hold.tool);
+            if hold.tool.is_some() && other_tools.count() >= MAX_HELD_TOOLS {
                 return Err(Failure::failed(format!("{MAX_HELD_TOOLS} of its tools are held; hold the whole server")));
             }
             hold.drained |= hold.tool.is_none() && of_server().any(|other| other.drained);

@@ -44,6 +44,11 @@ fn oversized_headers_are_refused() {
     let warden = Lab::new().serve_capped("");
     let status = |bytes| Connection::once(warden.lab.port, "GET", "/healthz", &[("x", &"x".repeat(bytes))], "").status;
     assert_eq!([status(limits::HEADER_BYTES - 1000), status(limits::HEADER_BYTES)], [200, 431]);
+
+    let names: Vec<_> = (0..101).map(|number| format!("x-{number}")).collect();
+    let headers: Vec<_> = names.iter().map(|name| (name.as_str(), "x")).collect();
+    let status = |headers| Connection::once(warden.lab.port, "GET", "/healthz", headers, "").status;
+    assert_eq!([status(&headers[..90]), status(&headers)], [200, 431]);
 }
 
 #[test]

@@ -227,3 +227,61 @@ fn an_oversized_reply_fails_only_its_own_call_on_every_transport() {
         assert!(bystander.finish().ok(), "{target}");
     }
 }
+
+#[test]
+fn a_call_that_asks_fails_while_too_many_wait_for_modern_agents() {
+    const CALLS: usize = 4096;
+    const SERVERS: usize = 32;
+    let lab = Lab::new();
+    let entries: String =
+        (0..SERVERS).map(|number| lab.mock(&format!("db{number}"), Legacy).entry(UNHURRIED)).collect();
+    let warden = lab.serve_capped(&format!("[fleet]\nmax_memory = '64GiB'\nqueue_timeout = '10m'{entries}"));
+    let mut agent = warden.connect(&[], Modern);
+    for _ in 0..CALLS / SERVERS {
+        for number in 0..SERVERS {
+            agent.begin_call(&format!("db{number}__ask"), json!({}));
+        }
+        for _ in 0..SERVERS {
+            let reply = agent.finish();
+            assert_eq!(reply.result()["resultType"], "input_required", "{reply:?}");
+        }
+    }
+    assert_refused(&agent.request("tools/call", json!({"name": "db0__ask"})), "4096 others");
+    assert!(agent.call("db1__echo", json!({})).ok());
+}
+
+#[test]
+fn past_the_limit_the_oldest_task_is_forgotten() {
+    const TASKS: usize = 4096;
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve_capped(&db.entry(UNHURRIED));
+    let mut agent = warden.connect(&["db"], Legacy);
+    let task = |number: usize| {
+        let result = json!({"task": {"taskId": number.to_string(), "status": "working"}});
+        json!({"name": "literal", "arguments": {"json": result.to_string()}, "task": {}})
+    };
+    assert!(agent.request("tools/call", task(0)).ok());
+    request_all(&mut agent, "tools/call", (1..TASKS).map(task));
+    db.set_faults(json!({"results": {"tasks/get": {"status": "working"}}}));
+    assert!(agent.request("tasks/get", json!({"taskId": "0"})).ok());
+
+    assert!(agent.request("tools/call", task(TASKS)).ok());
+    assert_eq!(agent.request("tasks/get", json!({"taskId": "0"})).code(), Some(-32602));
+    assert!(agent.request("tasks/get", json!({"taskId": "1"})).ok());
+}
+
+#[test]
+fn a_tool_past_those_that_are_held_is_refused_and_a_held_one_can_still_be_changed() {
+    const TOOLS: usize = 256;
+    let lab = Lab::new();
+    let warden = lab.serve_capped(&lab.mock("db", Legacy).entry(UNHURRIED));
+    let trip = |number: usize| lab.run(&["trip", "db", "--tool", &format!("tool{number}")]);
+    for number in 0..TOOLS {
+        trip(number).ok();
+    }
+    let refused = trip(TOOLS);
+    assert!(refused.code == Some(1) && refused.stderr.contains("256 of its tools are held"), "{refused:?}");
+    trip(0).ok();
+    warden.command(&["trip", "db"]);
+}

@@ -185,3 +185,30 @@ fn history_is_read_back_a_page_at_a_time_up_to_its_bound() {
     assert_eq!(console.press("g").0.errands(), []);
     console.shows(&format!("Events {MAX_EVENTS}"));
 }
+
+#[test]
+fn a_log_keeps_its_newest_lines() {
+    let mut console = Console::new();
+    console.press("l").answer(Reply::Logs((1..=5001).map(|seq| log(seq, "a line")).collect()));
+    assert!(console.0.feed.logs.iter().map(|line| line.seq).eq(2..=5001));
+}
+
+#[test]
+fn a_field_takes_only_so_much_of_a_paste() {
+    let mut console = Console::new();
+    console.press("T\t").0.press(Key::Paste("é".repeat(300)));
+    console.0.drawn();
+    let reason = Some("é".repeat(200).into());
+    assert_eq!(
+        console.press("\n").sent(),
+        [Command::Trip { server: "browser".into(), tool: None, reason, duration: None }]
+    );
+}
+
+#[test]
+fn an_action_past_those_under_way_is_refused() {
+    let mut console = Console::new();
+    let sent: usize = (0..17).map(|_| console.press("p").sent().len()).sum();
+    assert_eq!(sent, 16);
+    console.shows("Too many actions");
+}
