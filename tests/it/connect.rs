@@ -69,18 +69,21 @@ fn a_restart_fails_the_call_in_flight_once_and_restores_handshake_and_subscripti
     modern.begin("subscriptions/listen", json!({"notifications": {"resourceSubscriptions": [note["uri"]]}}));
     modern.hear();
     legacy.begin_call("hang", json!({}));
-    db.expect("tools/call", 1);
+    modern.begin_call("hang", json!({}));
+    db.expect("tools/call", 2);
 
     warden.stop(Signal::KILL);
-    let lost = legacy.finish();
-    assert!(fits(lost.refusal(), &json!({"reason": "connection_lost", "delivered": true})), "{lost:?}");
+    // These also show that each bridge knows of the loss, so that it sends no more.
+    for lost in [legacy.finish(), modern.finish()] {
+        assert!(fits(lost.refusal(), &json!({"reason": "connection_lost", "delivered": true})), "{lost:?}");
+    }
     let meanwhile = modern.call("echo", json!({}));
     assert!(fits(meanwhile.refusal(), &json!({"reason": "unavailable", "delivered": false})), "{meanwhile:?}");
 
     let warden = lab.serve(&db.entry(""));
     assert_eq!([legacy.echo("again"), modern.echo("again")], ["again"; 2]);
     assert!(legacy.call("ask", json!({})).text().contains("accept"), "its capabilities are known again");
-    assert_eq!(db.calls().iter().filter(|call| call["message"]["params"]["name"] == "hang").count(), 1);
+    assert_eq!(db.calls().iter().filter(|call| call["message"]["params"]["name"] == "hang").count(), 2);
     warden.agent("/mcp/db", Legacy).call("announce", json!({"method": CHANGED, "params": note}));
     while legacy.hear()["method"] != CHANGED {}
     while modern.hear()["method"] != CHANGED {}

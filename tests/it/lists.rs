@@ -188,8 +188,8 @@ fn a_private_list_is_not_served_under_a_new_credential() {
     let mut agent = warden.agent("/mcp", Modern);
     eventually("it is listed", || has(&mut agent, "db__secret"));
 
-    db.set_faults(json!({"authorization": "second-token", "ignore": ["tools/list"]}));
     lab.write("token", "second-token");
+    db.set_faults(json!({"authorization": "second-token", "ignore": ["tools/list"]}));
     assert_eq!(warden.agent("/mcp/db", Modern).echo("hi"), "hi");
     assert!(!has(&mut agent, "db__secret"));
 }

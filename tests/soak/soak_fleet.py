@@ -35,6 +35,15 @@ def free_port(taken: set[int]) -> int:
     raise OSError("no free port")
 
 
+def await_listener(server: subprocess.Popen[bytes], port: int) -> None:
+    deadline = time.monotonic() + 60
+    while True:
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return
+        assert server.poll() is None and time.monotonic() < deadline, f"nothing listens on {port}"
+        time.sleep(0.05)
+
+
 class Wiretap:
     """Carries TCP to a port, and can cut what it carries."""
 
@@ -70,6 +79,8 @@ class Fleet:
         self.ports = {name: free_port(taken) for name in CALM + FAULTY if "-" in name}
         self.taps = {name: Wiretap(port) for name, port in self.ports.items() if name in FAULTY}
         self.remote = subprocess.Popen(self.argv("calm-http"), stdin=subprocess.DEVNULL)
+        # A call that found it absent would fail with no fault to explain it.
+        await_listener(self.remote, self.ports["calm-http"])
         self.revisions = Counter[str]()
         self.write_config()
         self.start()

@@ -8,7 +8,7 @@ import pytest
 
 from lab import CACHE, Lab
 
-NODE = "nodejs=22"
+NODE = "nodejs=22.22.3"
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """What a suite works with: a scratch folder, a supervisor in it, and the processes that a test starts."""
 
+import itertools
 import json
 import os
 import signal
@@ -21,6 +22,7 @@ NODE_BIN = NODE_PROJECT / "node_modules/.bin"
 BINARY = Path(os.environ.get("MCPWARDEN_BINARY", SUITES / "../../target/debug/mcpwarden")).resolve()
 # How long anything may take. Only a failing test waits for all of it.
 PATIENCE = 90.0
+PORT_TURNS = itertools.count(os.getpid() * 613)
 
 T = TypeVar("T")
 Json = dict[str, Any]
@@ -37,8 +39,11 @@ def eventually(what: str, find: Callable[[], T | None], within: float = PATIENCE
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """From below the range that the kernel hands out, so that nothing takes it before its server has started."""
+    for turn in itertools.islice(PORT_TURNS, 1000):
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := 20_000 + turn % 10_000)):
+            return port
+    raise OSError("no free port")
 
 
 def listening(port: int) -> bool:

@@ -120,6 +120,8 @@ def cause_faults(lab: Lab) -> None:
     call(lab, "hosted", "echo")
     assert not call(lab, "healthy", "grow", bytes=120 << 20).get("isError")
     lab.command("probe", "healthy")
+    # A measurement taken while it grew could cause an eviction and still leave room.
+    eventually("all of it is measured", lambda: (lab.server("healthy")["memory_bytes"] or 0) > 120 << 20)
     eventually("the fleet sheds what it can", lambda: lab.events(kind="evicted"))
     assert call(lab, "latecomer", "echo")["_meta"]["mcpwarden/error"]["reason"] == "fleet_full"
 
@@ -148,9 +150,17 @@ def test_each_rule_fires_for_its_fault_and_for_nothing_else(prometheus: Promethe
         ("McpwardenOverMemory", prometheus.up),
     }
     assert {name for name, _ in expected} == set(re.findall(r"- alert: (\w+)", RULES.read_text()))
+    # The look that ends the wait is the one judged, since one slow scrape silences most rules for a moment.
+    firing: set[tuple[str, str]] = set()
+
+    def all_fire() -> bool:
+        nonlocal firing
+        firing = prometheus.firing()
+        return firing >= expected
+
     with suppress(AssertionError):
-        eventually("all of them fire", lambda: prometheus.firing() >= expected)
-    assert prometheus.firing() == expected
+        eventually("all of them fire", all_fire)
+    assert firing == expected
 
 
 def test_every_query_of_the_dashboard_returns_data(prometheus: Prometheus) -> None:

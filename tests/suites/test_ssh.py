@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import BINARY, PYTHON_BIN, Lab, eventually, free_port, listening
+from lab import BINARY, PATIENCE, PYTHON_BIN, Lab, eventually, free_port, listening
 from terminal import Terminal
 
 HOST = "warden-host"
@@ -189,7 +189,7 @@ def test_commands_work_and_their_text_never_meets_a_shell(lab: Lab, laptop: Lab)
     laptop.command("--ssh", HOST, "upgrade")
     assert lab.status()["generation"] == 2
     laptop.command("--ssh", HOST, "stop")
-    assert lab.supervisor.wait(5) == 0
+    assert lab.supervisor.wait(PATIENCE) == 0
 
 
 def test_each_way_to_miss_the_supervisor_names_its_remedy(lab: Lab, wire: Wire, laptop: Lab) -> None:

@@ -16,9 +16,10 @@ mod mock;
 mod transports;
 mod warden;
 
-use std::net::TcpListener;
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
+
+use tokio::net::TcpSocket;
 
 pub use Era::{Legacy, Modern};
 pub use agent::{Agent, Reply};
@@ -81,5 +82,12 @@ pub fn free_port() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
     let first = std::process::id() * 613;
     let next = || 10_000 + ((first + u32::from(TAKEN.fetch_add(1, Ordering::Relaxed))) % 20_000) as u16;
-    std::iter::repeat_with(next).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    std::iter::repeat_with(next).find(|&port| can_bind(port)).unwrap()
+}
+
+/// It does not listen: a child that another test is spawning holds a copy until its exec, and that would take the port.
+fn can_bind(port: u16) -> bool {
+    let probe = TcpSocket::new_v4().unwrap();
+    probe.set_reuseaddr(true).unwrap();
+    probe.bind(([127, 0, 0, 1], port).into()).is_ok()
 }
