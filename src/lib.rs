@@ -22,6 +22,7 @@ pub mod paths;
 pub mod policy;
 pub mod process;
 mod relay;
+mod reserve;
 mod runtime;
 pub mod snapshot;
 pub mod stats;

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use crate::snapshot::Moment;
 
 /// When it last let something through.
@@ -19,9 +21,43 @@ impl Throttle {
     }
 }
 
+/// Counts by the second.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Tally {
+    second_began: Moment,
+    count: usize,
+}
+
+impl Tally {
+    pub fn this_second(&self, now: Moment) -> usize {
+        if self.has_lapsed(now) { 0 } else { self.count }
+    }
+
+    /// Gives the count before these.
+    pub fn add(&mut self, now: Moment, more: usize) -> usize {
+        if self.has_lapsed(now) {
+            *self = Self { second_began: now, count: 0 };
+        }
+        let before = self.count;
+        self.count = before.saturating_add(more);
+        before
+    }
+
+    fn has_lapsed(&self, now: Moment) -> bool {
+        now - self.second_began >= Duration::from_secs(1)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tally_begins_again_after_its_second() {
+        let (mut tally, at) = (Tally::default(), |millis| Moment::ZERO + Duration::from_millis(millis));
+        assert_eq!([5000, 5999, 6000, 6500].map(|millis| tally.add(at(millis), 3)), [0, 3, 0, 3]);
+        assert_eq!([6999, 7000].map(|millis| tally.this_second(at(millis))), [6, 0]);
+    }
 
     #[test]
     fn what_is_held_back_does_not_put_off_the_next() {

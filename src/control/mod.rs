@@ -5,7 +5,6 @@ mod attach;
 mod client;
 mod connection;
 mod protocol;
-mod reserve;
 mod seats;
 mod server;
 mod ssh;

@@ -21,13 +21,14 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::access::Credentials;
 use super::connection;
 use super::protocol::{Greeting, PROTOCOL, encode};
-use super::reserve::Reserve;
 use super::seats::Seats;
 use crate::config::{self, Config};
 use crate::handover::{Descriptors, Slot};
 use crate::paths::{self, StateDir};
+use crate::reserve::Reserve;
 use crate::snapshot::{Commander, Snapshot};
 
+const SPARE_DESCRIPTORS: usize = 8;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long the last answers get to leave, at shutdown.
 const FAREWELL: Duration = Duration::from_secs(1);
@@ -132,8 +133,7 @@ impl Door {
 
 impl Shared {
     pub fn new(supervisor: Supervisor) -> Self {
-        let reserve = Reserve::default();
-        reserve.refill();
+        let reserve = Reserve::new(SPARE_DESCRIPTORS);
         Self { supervisor, seats: Arc::default(), reserve, closing: CancellationToken::new() }
     }
 

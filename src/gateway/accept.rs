@@ -2,13 +2,12 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
 use futures_util::FutureExt;
-use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 use tokio::time::MissedTickBehavior;
@@ -17,6 +16,7 @@ use super::connections::Connection;
 use super::hello::Welcome;
 use super::listeners::Arrival;
 use super::{Shared, http, limits, socket};
+use crate::reserve::Reserve;
 use crate::snapshot::{Event, EventKind};
 use crate::throttle::Throttle;
 use crate::{clock, wire};
@@ -29,12 +29,13 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 pub async fn run(shared: Arc<Shared>) {
     let mut sweeps = tokio::time::interval(SWEEP);
     sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    let mut acceptor = Acceptor { shared: shared.clone(), spare: spare_descriptor(), warnings: Throttle::default() };
+    let reserve = Reserve::new(1);
+    let mut acceptor = Acceptor { shared: shared.clone(), warnings: Throttle::default() };
     loop {
         tokio::select! {
             arrival = arrival(&shared) => match arrival {
                 Ok(arrival) => acceptor.admit(arrival).await,
-                Err(error) => acceptor.recover(&error).await,
+                Err(error) => acceptor.recover(&error, &reserve).await,
             },
             _ = sweeps.tick() => {
                 shared.connections.sweep(clock::now());
@@ -53,14 +54,8 @@ async fn arrival(shared: &Shared) -> io::Result<Arrival> {
     .await
 }
 
-fn spare_descriptor() -> Option<OwnedFd> {
-    eventfd(0, EventfdFlags::CLOEXEC).ok()
-}
-
 struct Acceptor {
     shared: Arc<Shared>,
-    /// Given up for a moment when descriptors run out, so that a newcomer can still be told.
-    spare: Option<OwnedFd>,
     warnings: Throttle,
 }
 
@@ -85,16 +80,17 @@ impl Acceptor {
         }
     }
 
-    async fn recover(&mut self, error: &io::Error) {
+    async fn recover(&mut self, error: &io::Error, reserve: &Reserve) {
         if matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE)) {
-            self.spare = None;
-            if let Some(Ok(newcomer)) = arrival(&self.shared).now_or_never() {
-                let limit = limits::descriptors();
-                let why = format!("mcpwarden is at its limit of {limit} open files; raise it (ulimit -n, LimitNOFILE)");
-                self.refuse(newcomer, why);
-                self.shared.connections.close_most_silent();
-            }
-            self.spare = spare_descriptor();
+            reserve.lend(|| {
+                if let Some(Ok(newcomer)) = arrival(&self.shared).now_or_never() {
+                    let limit = limits::descriptors();
+                    let why =
+                        format!("mcpwarden is at its limit of {limit} open files; raise it (ulimit -n, LimitNOFILE)");
+                    self.refuse(newcomer, why);
+                    self.shared.connections.close_most_silent();
+                }
+            });
         }
         tokio::time::sleep(PAUSE).await;
     }

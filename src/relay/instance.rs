@@ -16,7 +16,7 @@ use super::seat::Seat;
 use crate::clock;
 use crate::snapshot::{Event, EventKind, InstanceKey, Moment};
 use crate::supervisor::{Handle, Lease};
-use crate::throttle::Throttle;
+use crate::throttle::{Tally, Throttle};
 use crate::upstream::Link;
 use crate::wire::Message;
 use crate::wire::era::{Level, ListKind};
@@ -24,13 +24,12 @@ use crate::wire::era::{Level, ListKind};
 /// Unanswered `input_required` results that keep one instance from eviction. Past it the oldest stops counting.
 const MAX_AWAITED_RETRIES: usize = 1024;
 /// This many notifications in a second are a burst, and leave an event.
-const BURST: u32 = 200;
+const BURST: usize = 200;
 /// A `list_changed` counts as this many.
-pub const LIST_CHANGE_WEIGHT: u32 = 20;
+pub const LIST_CHANGE_WEIGHT: usize = 20;
 /// How long a server is taken to work on at a call that was given up, unless it answers. One that obeys never does.
 const GHOST_TIME: Duration = Duration::from_secs(30);
 const MAX_GHOSTS: usize = 256;
-const SECOND: Duration = Duration::from_secs(1);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -59,7 +58,7 @@ pub struct State {
     pub listening: Option<u64>,
     /// By the fingerprint of the retry that will end each, oldest first.
     retries: Vec<(u64, Moment, Lease)>,
-    notifications: (Moment, u32),
+    notifications: Tally,
     /// Calls that were given up, newest first.
     ghosts: VecDeque<(u64, Caller, Moment)>,
     complained: HashMap<Cause, Throttle>,
@@ -194,13 +193,9 @@ impl Instance {
         ghosts.iter().any(|(_, other, _)| other != caller)
     }
 
-    pub fn count_notifications(&self, supervisor: &Handle, weight: u32) {
-        let (now, mut state) = (clock::now(), self.state.lock());
-        let (since, before) = Some(state.notifications).filter(|&(since, _)| now - since < SECOND).unwrap_or((now, 0));
-        let count = before.saturating_add(weight);
-        state.notifications = (since, count);
-        drop(state);
-        if before < BURST && count >= BURST {
+    pub fn count_notifications(&self, supervisor: &Handle, weight: usize) {
+        let before = self.state.lock().notifications.add(clock::now(), weight);
+        if before < BURST && before + weight >= BURST {
             self.complain(supervisor, Cause::Burst, "sent a burst of notifications; repeats are merged or dropped");
         }
     }

@@ -14,7 +14,8 @@ use tokio::io::Interest;
 use tokio::net::unix::pipe;
 
 use crate::clock;
-use crate::snapshot::{LogLine, Moment, Text, units};
+use crate::snapshot::{LogLine, Text, units};
+use crate::throttle::Tally;
 
 const MAX_LINES: usize = 1000;
 const MAX_BYTES: usize = 256 << 10;
@@ -40,8 +41,7 @@ pub struct Log(Mutex<Lines>);
 pub struct Lines {
     lines: VecDeque<LogLine>,
     bytes: usize,
-    /// The start of the present second, and the lines seen in it.
-    pace: (Moment, usize),
+    offered: Tally,
 }
 
 impl Lines {
@@ -58,13 +58,7 @@ impl Lines {
 
     /// How many of these lines there is time for.
     fn allowance(&mut self, lines: usize) -> usize {
-        let now = clock::now();
-        if now - self.pace.0 >= Duration::from_secs(1) {
-            self.pace = (now, 0);
-        }
-        let allowed = LINES_A_SECOND.saturating_sub(self.pace.1).min(lines);
-        self.pace.1 += allowed;
-        allowed
+        LINES_A_SECOND.saturating_sub(self.offered.add(clock::now(), lines)).min(lines)
     }
 }
 

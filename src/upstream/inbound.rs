@@ -9,15 +9,15 @@ use bytes::Bytes;
 use super::channel::Channel;
 use super::{Fault, LinkError, LinkEvent};
 use crate::clock;
-use crate::snapshot::{Moment, units};
-use crate::throttle::Throttle;
+use crate::snapshot::units;
+use crate::throttle::{Tally, Throttle};
 use crate::wire::era::{code, translate};
 use crate::wire::{self, Field, Frame, Kind, Malformed, Message, Remains, json};
 
 /// A larger message is scanned on another thread.
 const INLINE_SCAN_BYTES: usize = 256 << 10;
 /// Lines of noise past this many in a second are skipped.
-pub const MAX_STRAYS_A_SECOND: u32 = 1000;
+pub const MAX_STRAYS_A_SECOND: usize = 1000;
 const MAX_LATE_REPLIES: usize = 256;
 const MAX_NOISE_BYTES: usize = 16 << 10;
 /// Violations end up in the history, so those that follow one within this time are only noise.
@@ -25,22 +25,13 @@ const VIOLATION_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
 pub struct Strays {
-    second_began: Moment,
-    count: u32,
+    lines: Tally,
     violations: Throttle,
 }
 
 impl Strays {
-    fn count(&mut self, now: Moment) -> u32 {
-        if now - self.second_began >= Duration::from_secs(1) {
-            (self.second_began, self.count) = (now, 0);
-        }
-        self.count = self.count.saturating_add(1);
-        self.count
-    }
-
     pub fn is_flood(&self) -> bool {
-        self.count > MAX_STRAYS_A_SECOND && clock::now() - self.second_began < Duration::from_secs(1)
+        self.lines.this_second(clock::now()) > MAX_STRAYS_A_SECOND
     }
 }
 
@@ -154,10 +145,10 @@ impl Channel {
     }
 
     fn noise(&self, line: &[u8]) {
-        let count = self.state.lock().strays.count(clock::now());
-        if count <= MAX_STRAYS_A_SECOND {
+        let before = self.state.lock().strays.lines.add(clock::now(), 1);
+        if before < MAX_STRAYS_A_SECOND {
             self.emit(LinkEvent::Noise(Bytes::copy_from_slice(&line[..line.len().min(MAX_NOISE_BYTES)])));
-        } else if count == MAX_STRAYS_A_SECOND + 1 {
+        } else if before == MAX_STRAYS_A_SECOND {
             self.emit(LinkEvent::Noise(Bytes::from_static(b"[too much stray output: skipping it for a second]")));
         }
     }

@@ -109,6 +109,7 @@ impl Streamable {
         }
     }
 
+    /// Reads a call's response up to its reply, resuming a stream where the era allows. The call is never sent again.
     async fn read_reply(
         &self,
         channel: &Arc<Channel>,
@@ -116,36 +117,9 @@ impl Streamable {
         mut response: Response,
         session: Option<SessionId>,
     ) -> Result<(), LinkError> {
-        if is_event_stream(&response) {
-            return self.follow_stream(channel, id, response, session).await;
+        if !is_event_stream(&response) {
+            return read_whole_reply(channel, id, response).await;
         }
-        let mut body = Collector::new(channel.max_message.get());
-        let origin = response.url().origin();
-        while let Some(chunk) = response.chunk().await.map_err(|error| refusal::transport(&origin, &error))? {
-            body.push(&chunk);
-            if body.is_oversized() {
-                return Err(channel.too_large());
-            }
-        }
-        let status = response.status();
-        if body.is_empty() {
-            return Err(Fault::Lost.after_delivery(format!("the server sent HTTP {status} and no reply")));
-        }
-        channel.receive(body.take(), Some(id)).await;
-        if !channel.is_waiting(id) {
-            return Ok(());
-        }
-        Err(Fault::Unparsable.after_delivery(format!("the server's response (HTTP {status}) is not a JSON-RPC reply")))
-    }
-
-    /// Reads a call's stream up to its reply, resuming it where the era allows. The call is never sent again.
-    async fn follow_stream(
-        &self,
-        channel: &Arc<Channel>,
-        id: u64,
-        mut response: Response,
-        session: Option<SessionId>,
-    ) -> Result<(), LinkError> {
         let (mut bookmark, mut pause) = (Bookmark::default(), RESUME_PAUSE.0);
         loop {
             let mut events = Events::new(response, &channel.max_message);
@@ -230,6 +204,26 @@ fn conclude_refused(channel: &Channel, id: u64, refusal: Refusal) -> Result<(), 
         channel.settle(answer, Some(id));
     }
     Err(refusal.into_error())
+}
+
+async fn read_whole_reply(channel: &Arc<Channel>, id: u64, mut response: Response) -> Result<(), LinkError> {
+    let mut body = Collector::new(channel.max_message.get());
+    let origin = response.url().origin();
+    while let Some(chunk) = response.chunk().await.map_err(|error| refusal::transport(&origin, &error))? {
+        body.push(&chunk);
+        if body.is_oversized() {
+            return Err(channel.too_large());
+        }
+    }
+    let status = response.status();
+    if body.is_empty() {
+        return Err(Fault::Lost.after_delivery(format!("the server sent HTTP {status} and no reply")));
+    }
+    channel.receive(body.take(), Some(id)).await;
+    if !channel.is_waiting(id) {
+        return Ok(());
+    }
+    Err(Fault::Unparsable.after_delivery(format!("the server's response (HTTP {status}) is not a JSON-RPC reply")))
 }
 
 async fn read_until_reply(channel: &Arc<Channel>, id: u64, events: &mut Events) -> Result<(), LinkError> {

@@ -191,7 +191,7 @@ async fn floods_of_progress_and_noise_are_cut_and_the_reply_still_comes() {
     let request = server.read().await;
     let progress = notification("notifications/progress", json!({"progressToken": request["id"]}));
     server.say(format!("{progress}\n").repeat(3 * MAX_INTERIM_MESSAGES)).await;
-    let noise = 50 * MAX_STRAYS_A_SECOND as usize;
+    let noise = 50 * MAX_STRAYS_A_SECOND;
     server
         .say(format!("{}{}\n{}", "y\n".repeat(noise), reply_to(&request, json!(1)), notification("end", json!({}))))
         .await;
