@@ -11,7 +11,7 @@ use crate::control::Client;
 use crate::process::{self, Processes};
 use crate::runtime::block_on;
 use crate::snapshot::units::count;
-use crate::snapshot::{Command, Failure, Reply, STDERR_MARK, Text};
+use crate::snapshot::{Command, Failure, Reply, Text};
 use crate::supervisor;
 
 /// The copies are outside the fleet's cap, so there are few of them.
@@ -31,7 +31,6 @@ pub struct Args {
 /// A server to try, and the agent's folder to try it in if it has an instance for each.
 pub struct Trial<'a> {
     pub name: &'a str,
-    pub server: &'a Server,
     pub folder: Option<PathBuf>,
 }
 
@@ -67,7 +66,7 @@ fn chosen<'a>(names: &[String], config: &'a Config) -> Result<Vec<Trial<'a>>, Fa
     };
     let servers = config.servers.iter().filter(|(name, server)| is_chosen(name, server));
     let folder = |server: &Server| std::env::current_dir().ok().filter(|_| server.scope == Scope::Client);
-    Ok(servers.map(|(name, server)| Trial { name, server, folder: folder(server) }).collect())
+    Ok(servers.map(|(name, server)| Trial { name, folder: folder(server) }).collect())
 }
 
 /// The running supervisor, unless it is another account's, which would start nothing for us.
@@ -91,11 +90,10 @@ pub async fn try_all<'a>(context: &Context, config: &Config, trials: &[Trial<'a>
     while let Some((trial, outcome)) = outcomes.next().await {
         match outcome? {
             Ok(found) => output::line(format_args!("  ok      {:width$}  {}", trial.name, Text::new(found)))?,
-            Err(problem) => {
-                output::line(format_args!("  FAILED  {:width$}  {}", trial.name, Text::new(&problem)))?;
-                output::lines(
-                    remedy(trial.server, &problem).map(|remedy| format!("          {:width$}  {remedy}", "")),
-                )?;
+            Err(failure) => {
+                let mut lines = failure.lines.iter();
+                output::lines(lines.next().map(|cause| format!("  FAILED  {:width$}  {cause}", trial.name)))?;
+                output::lines(lines.map(|remedy| format!("          {:width$}  {remedy}", "")))?;
                 failed.push(trial.name);
             }
         }
@@ -112,7 +110,7 @@ async fn attempt(
     config: &Config,
     trial: &Trial<'_>,
     own: Option<&Processes>,
-) -> anyhow::Result<Result<String, String>> {
+) -> anyhow::Result<Result<String, Failure>> {
     if let Some(processes) = own {
         return Ok(supervisor::trial(trial.name, config, trial.folder.as_deref(), &context.state()?, processes).await);
     }
@@ -122,40 +120,6 @@ async fn attempt(
         Ok(Reply::Done(lines)) => Ok(Ok(lines.join("; "))),
         Ok(_) => Err(super::wrong_reply()),
         Err(failure) if failure.misuse => Err(failure.into()),
-        Err(failure) => Ok(Err(failure.lines.join("; "))),
+        Err(failure) => Ok(Err(failure)),
     }
-}
-
-/// What to try next, by the words in a failure and whether it is a process's. The first that fits is taken.
-/// A failure that fits none, such as a missing program or variable, states its own remedy.
-const REMEDIES: &[(&str, Option<bool>, &str)] = &[
-    (
-        "no handshake within",
-        Some(true),
-        "If its first start downloads something, raise start_timeout. If it serves HTTP rather than stdio, give it a `url`.",
-    ),
-    (
-        "no handshake within",
-        Some(false),
-        "Check the `url` and any proxy or firewall on the way, or raise start_timeout.",
-    ),
-    (
-        "exited with",
-        Some(true),
-        "Run its command by hand. If it works there it lacks a variable or a folder: set `env`, `inherit_env` or `cwd`.",
-    ),
-    ("killed by", Some(true), "Run its command by hand, and look in the system's log for a lack of memory."),
-    ("certificate", None, "If the host has a private CA, add that to this system's store or name it in SSL_CERT_FILE."),
-    ("HTTP 404", None, "Check the path of the `url` (often /mcp or /sse)."),
-    ("HTTP 403", None, "The server refuses this account: check its `headers`, and what the credential may do."),
-    ("connect", Some(false), "Check the host and port of the `url`, and that the server is running."),
-];
-
-fn remedy(server: &Server, problem: &str) -> Option<&'static str> {
-    let cause = problem.split(STDERR_MARK).next().unwrap_or(problem);
-    let is_process = server.launch.command.is_some();
-    let fitting = REMEDIES
-        .iter()
-        .find(|(words, of_process, _)| cause.contains(words) && of_process.is_none_or(|wanted| wanted == is_process));
-    fitting.map(|(_, _, remedy)| *remedy)
 }

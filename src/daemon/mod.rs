@@ -66,7 +66,7 @@ struct Daemon {
 
 /// Runs a supervisor until it is told to stop.
 pub fn serve(options: Options) -> anyhow::Result<()> {
-    run_to_the_end(|| Daemon::boot(options, EventLog::to_stderr()?, Some(upgrade::own_path()?)))
+    run_to_the_end(|| Daemon::boot(options, EventLog::to_stderr()?, Some(process::own_path()?)))
 }
 
 /// Carries on from the binary that has just `exec`ed this one, and left its handover in a descriptor.
@@ -206,6 +206,6 @@ async fn route(
 
 async fn check(supervisor: &supervisor::Handle, config_path: PathBuf, server: &str, folder: Option<PathBuf>) -> Answer {
     let config = tokio::task::spawn_blocking(move || load_config(&config_path)).await.map_err(Failure::failed)??;
-    let found = supervisor.check(server, &config, folder.as_deref()).await.map_err(Failure::failed)?;
+    let found = supervisor.check(server, &config, folder.as_deref()).await?;
     Ok(Reply::Done(vec![found.into()]))
 }

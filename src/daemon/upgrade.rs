@@ -1,17 +1,16 @@
 //! Replaces this binary with the one now at its path, in the same process.
 
 use std::convert::Infallible;
-use std::ffi::{CString, OsStr};
-use std::fs::{self, File};
+use std::ffi::CString;
+use std::fs;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use rustix::fs::{MemfdFlags, memfd_create};
 use serde_json::value::RawValue;
 use tokio::time::timeout;
 
@@ -19,16 +18,10 @@ use super::Daemon;
 use super::handover::{self, Handover};
 use super::signals::Deferral;
 use crate::handover::Descriptors;
+use crate::process;
 use crate::snapshot::{Event, EventKind, Failure, Text, units};
 
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(20);
-
-/// The path that we were run by, with its symbolic links unresolved, since an install may repoint one.
-pub fn own_path() -> io::Result<PathBuf> {
-    let path = Path::new(OsStr::from_bytes(rustix::param::linux_execfn().to_bytes()));
-    let is_us = fs::canonicalize(path).is_ok_and(|real| std::env::current_exe().is_ok_and(|exe| exe == real));
-    if is_us && !path.starts_with("/proc") { std::path::absolute(path) } else { std::env::current_exe() }
-}
 
 fn fingerprint(binary: &Path) -> anyhow::Result<impl PartialEq + use<>> {
     let file = fs::metadata(binary).with_context(|| format!("cannot find {}", binary.display()))?;
@@ -102,7 +95,7 @@ impl Daemon {
         let mut descriptors = Descriptors::default();
         let mut handover = self.save(binary, by, &mut descriptors).context("cannot save the state")?;
         handover.descriptors = descriptors.bequeath()?;
-        let mut file = File::from(memfd_create("mcpwarden handover", MemfdFlags::empty())?);
+        let mut file = process::inheritable_file("mcpwarden handover")?;
         file.write_all(&serde_json::to_vec(&handover)?)?;
         let path = CString::new(binary.as_os_str().as_bytes())?;
         // Unlike `Command::exec`, this leaves our signal dispositions alone if it fails.

@@ -12,7 +12,7 @@ use url::Url;
 use super::log::{Log, Output};
 use crate::config::{self, Place, Program, Resolved};
 use crate::paths::StateDir;
-use crate::process::{self, Processes, Spec, Tree};
+use crate::process::{self, Exit, Processes, Spec, Tree};
 use crate::snapshot::{STDERR_MARK, register_secret};
 use crate::upstream::{self, Credentials, Fault, Link, LinkError, Options, Sink, Target};
 
@@ -137,8 +137,11 @@ impl Child {
     }
 
     pub async fn exit_or(&self, otherwise: &str) -> String {
-        let exit = timeout(EXIT_WAIT, self.tree.exited()).await;
-        exit.map_or_else(|_| otherwise.to_owned(), |exit| exit.to_string())
+        self.imminent_exit().await.map_or_else(|| otherwise.to_owned(), |exit| exit.to_string())
+    }
+
+    pub async fn imminent_exit(&self) -> Option<Exit> {
+        timeout(EXIT_WAIT, self.tree.exited()).await.ok()
     }
 
     /// A cause, followed by the end of what this process wrote to its log.

@@ -2,14 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::Handle;
 use super::launch::{Child, prepare};
 use crate::config::{self, Config, Place};
 use crate::paths::StateDir;
-use crate::process::Processes;
-use crate::snapshot::{InstanceKey, units};
+use crate::process::{Exit, Processes};
+use crate::snapshot::{Failure, InstanceKey, Text, units};
 use crate::upstream::{Fault, Link, LinkError, Options};
 
 /// Stands in for the place of an agent.
@@ -19,19 +19,22 @@ pub fn trial_place(config: &Config, folder: Option<&Path>) -> Place {
     Place { folder: folder.map(Arc::<Path>::from), ..Place::default() }
 }
 
-/// Starts a server, shakes hands and stops it. Says what it found, or why it failed.
+/// Starts a server, shakes hands and stops it. Says what it found, or why it failed and then what to try.
 pub async fn trial(
     name: &str,
     config: &Config,
     folder: Option<&Path>,
     state_dir: &StateDir,
     processes: &Processes,
-) -> Result<String, String> {
-    let settings = config.servers.get(name).ok_or_else(|| format!("the config has no server named {name}"))?;
+) -> Result<String, Failure> {
+    let unknown = || Failure::failed(format!("the config has no server named {name}"));
+    let settings = config.servers.get(name).ok_or_else(unknown)?;
     let place = if settings.scope == config::Scope::Shared { Place::default() } else { trial_place(config, folder) };
     let began = Instant::now();
-    let (child, endpoint) =
-        prepare(name, settings.clone(), place, state_dir).await?.launch(processes, Arc::default())?;
+    // A missing program or variable states its own remedy.
+    let prepared = prepare(name, settings.clone(), place, state_dir).await;
+    let launched = prepared.and_then(|prepared| prepared.launch(processes, Arc::default()));
+    let (child, endpoint) = launched.map_err(|cause| failure(&cause, None))?;
     let options = Options {
         transport: settings.launch.transport,
         protocol: settings.launch.protocol,
@@ -48,17 +51,24 @@ pub async fn trial(
     let outcome = tokio::select! {
         opened = endpoint.open(options, Arc::new(drop)) => match opened {
             Ok(link) => Ok(sign_off(&link, began).await),
-            Err(error) => Err(explain(name, error, child.as_ref()).await),
+            Err(error) => Err(Mishap::of(error, child.as_ref()).await),
         },
-        exit = exit => Err(exit.to_string()),
-        () = tokio::time::sleep(settings.start_timeout) => {
-            Err(format!("no handshake within {}", units::duration(settings.start_timeout)))
-        }
+        exit = exit => Err(Mishap::Exited(exit)),
+        () = tokio::time::sleep(settings.start_timeout) => Err(Mishap::Silent(settings.start_timeout)),
     };
-    let Some(child) = child else { return outcome };
-    let outcome = outcome.map_err(|cause| child.with_last_words(&cause));
-    child.end(settings.stop_grace).await;
+    let outcome = outcome.map_err(|mishap| {
+        let cause = mishap.cause(name);
+        let cause = child.as_ref().map(|child| child.with_last_words(&cause)).unwrap_or(cause);
+        failure(&cause, mishap.remedy(child.is_some()))
+    });
+    if let Some(child) = child {
+        child.end(settings.stop_grace).await;
+    }
     outcome
+}
+
+fn failure(cause: &str, remedy: Option<&str>) -> Failure {
+    Failure { lines: std::iter::once(cause).chain(remedy).map(Text::new).collect(), misuse: false }
 }
 
 fn describe(link: &Link) -> String {
@@ -72,23 +82,71 @@ async fn sign_off(link: &Link, began: Instant) -> String {
     found
 }
 
-async fn explain(name: &str, error: LinkError, child: Option<&Child>) -> String {
-    match (error.fault, child) {
-        (Fault::NeedsAuth, _) => format!("{error}; check its headers, or run `mcpwarden login {name}`"),
-        (Fault::Lost, Some(child)) => child.exit_or(&error.detail).await,
-        _ => error.detail,
+enum Mishap {
+    Silent(Duration),
+    Exited(Exit),
+    Link(LinkError),
+}
+
+impl Mishap {
+    /// A process that has died explains its lost link.
+    async fn of(error: LinkError, child: Option<&Child>) -> Self {
+        match child.filter(|_| error.fault == Fault::Lost) {
+            Some(child) => child.imminent_exit().await.map_or(Self::Link(error), Self::Exited),
+            None => Self::Link(error),
+        }
+    }
+
+    fn cause(&self, name: &str) -> String {
+        match self {
+            Self::Silent(timeout) => format!("no handshake within {}", units::duration(*timeout)),
+            Self::Exited(exit) => exit.to_string(),
+            Self::Link(error) if error.fault == Fault::NeedsAuth => {
+                format!("{error}; check its headers, or run `mcpwarden login {name}`")
+            }
+            Self::Link(error) => error.detail.clone(),
+        }
+    }
+
+    fn remedy(&self, is_process: bool) -> Option<&'static str> {
+        Some(match self {
+            Self::Silent(_) if is_process => {
+                "If its first start downloads something, raise start_timeout. \
+                 If it serves HTTP rather than stdio, give it a `url`."
+            }
+            Self::Silent(_) => "Check the `url` and any proxy or firewall on the way, or raise start_timeout.",
+            Self::Exited(Exit::Signal(_)) => {
+                "Run its command by hand, and look in the system's log for a lack of memory."
+            }
+            Self::Exited(_) => {
+                "Run its command by hand. \
+                 If it works there it lacks a variable or a folder: set `env`, `inherit_env` or `cwd`."
+            }
+            // The TLS library's own word, which reaches us only as text.
+            Self::Link(error) if error.fault == Fault::Unreachable && error.detail.contains("certificate") => {
+                "If the host has a private CA, add that to this system's store or name it in SSL_CERT_FILE."
+            }
+            Self::Link(error) => match error.fault {
+                Fault::Unreachable => "Check the host and port of the `url`, and that the server is running.",
+                Fault::Rejected if !is_process => {
+                    "Check the path of the `url` (often /mcp or /sse), its `headers`, and what the credential may do."
+                }
+                _ => return None,
+            },
+        })
     }
 }
 
 impl Handle {
     /// A server that runs with these very settings is not started a second time, since it may hold a port or a lock.
-    pub async fn check(&self, name: &str, config: &Config, folder: Option<&Path>) -> Result<String, String> {
+    pub async fn check(&self, name: &str, config: &Config, folder: Option<&Path>) -> Result<String, Failure> {
         let launch = |config: &Config| config.servers.get(name).map(|server| server.launch.clone());
         let running = self.link(&InstanceKey::shared(name)).filter(|_| launch(config) == launch(&self.config()));
         let (Some(link), Some(settings)) = (running, config.servers.get(name)) else {
             return trial(name, config, folder, &self.0.state_dir, &self.0.processes).await;
         };
-        link.probe(settings.keepalive.method, settings.keepalive.timeout).await.map_err(|error| error.detail)?;
+        let probed = link.probe(settings.keepalive.method, settings.keepalive.timeout).await;
+        probed.map_err(|error| failure(&error.detail, None))?;
         Ok(format!("{}, already running", describe(&link)))
     }
 }

@@ -66,11 +66,11 @@ fn prove<'a>(
 ) -> anyhow::Result<Vec<&'a str>> {
     let mut trials = BTreeMap::new();
     for finding in findings {
-        let Some((name, server)) = finding.server().and_then(|name| ours.settings.servers.get_key_value(name)) else {
+        let Some((name, _)) = finding.server().and_then(|name| ours.settings.servers.get_key_value(name)) else {
             continue;
         };
         let folder = finding.project.clone().or_else(|| std::env::current_dir().ok());
-        trials.entry(name).or_insert(Trial { name, server, folder });
+        trials.entry(name).or_insert(Trial { name, folder });
     }
     let trials: Vec<_> = trials.into_values().collect();
     if trials.is_empty() {
