@@ -1,8 +1,9 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
-use chrono::{TimeDelta, Utc};
+use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
 use rusqlite::Connection;
 use tempfile::TempDir;
 
@@ -20,7 +21,8 @@ fn place() -> (TempDir, PathBuf) {
 /// Odd ones are evictions of `a`, and even ones starts of `b`. Each is a second after the last.
 fn event(seq: u64) -> Arc<Event> {
     let (server, kind) = [("b", EventKind::Started), ("a", EventKind::Evicted)][seq as usize % 2];
-    let at = Utc::now().date_naive().and_time(Default::default()).and_utc() + TimeDelta::seconds(seq as i64);
+    static FIRST: LazyLock<DateTime<Utc>> = LazyLock::new(|| Utc::now().trunc_subsecs(0) - TimeDelta::days(1));
+    let at = *FIRST + TimeDelta::seconds(seq as i64);
     Arc::new(Event { seq, at, ..Event::about(&InstanceKey::shared(server), kind, "it's \"so\"; --") })
 }
 
