@@ -15,6 +15,7 @@ impl Policy {
     /// Puts a config in force, and touches only the instances whose settings it changes.
     pub fn configure(&mut self, now: Moment, config: &Config, caps: Caps) {
         self.cx.now = now;
+        self.epitaphs.retain(|name, _| self.servers.get(name) == config.servers.get(name.as_str()));
         self.set_bounds(config, caps);
         for id in self.instances.keys().copied().collect::<Vec<_>>() {
             self.touch(id, |instance, cx| instance.reconfigure(cx, config));
@@ -135,7 +136,11 @@ impl Instance {
             self.departure.take_if(|departure| matches!(departure, Departure::Dismissed(_)));
             self.relaunch(cx);
         }
-        if self.phase == Phase::Stopped && !was_eager {
+        let awaits_call = matches!(
+            self.phase,
+            Phase::Stopped | Phase::Failed { retry_at: None } | Phase::NeedsAuth { retry_at: None }
+        );
+        if awaits_call && !was_eager {
             self.boot(cx);
         }
     }

@@ -33,9 +33,10 @@ use serde::{Deserialize, Serialize};
 
 use self::calls::Call;
 use self::holds::Holds;
-use self::instance::{Instance, Phase};
+use self::instance::{Instance, Phase, Retirement};
 pub use self::operator::Removal;
 pub use self::protocol::*;
+use self::view::Epitaph;
 use crate::config::{self, Caps};
 use crate::snapshot::{Event, InstanceKey, Moment, Reason, Text};
 use crate::throttle::Throttle;
@@ -51,6 +52,9 @@ pub struct Policy {
     ids: BTreeMap<InstanceKey, InstanceId>,
     #[serde(skip)]
     servers: BTreeMap<Text, Arc<config::Server>>,
+    /// For each scoped server, how its last instance ended. Its row tells that while it has no other.
+    #[serde(skip)]
+    epitaphs: BTreeMap<Text, Epitaph>,
     #[serde(skip)]
     caps: Caps,
     #[serde(skip)]
@@ -292,6 +296,9 @@ impl Policy {
             self.agenda.remove(&(filed, id));
         }
         self.ids.remove(&instance.key);
+        if instance.retired == Some(Retirement::Unneeded) {
+            self.epitaphs.insert(instance.key.server.clone(), instance.epitaph());
+        }
         self.cx.actions.push_back(Action::Forget(id, instance.key));
     }
 

@@ -11,6 +11,13 @@ use crate::snapshot::{
     Step, Text,
 };
 
+#[derive(Clone, Debug, Default)]
+pub struct Epitaph {
+    since: Moment,
+    cause: Option<Text>,
+    last_error: Option<Text>,
+}
+
 impl Policy {
     /// Sorted by key. Traffic and logs are not the policy's to know, and are left empty.
     pub fn rows(&self) -> Vec<(InstanceId, Row)> {
@@ -19,7 +26,8 @@ impl Policy {
             let key = InstanceKey::shared(name.clone());
             if self.matching(&key).next().is_none() {
                 let unborn = Instance::new(InstanceId(0), key, settings.clone(), Moment::ZERO);
-                rows.push((unborn.id, unborn.row(&self.cx)));
+                let Epitaph { since, cause, last_error } = self.epitaphs.get(name).cloned().unwrap_or_default();
+                rows.push((unborn.id, Row { since, cause, last_error, ..unborn.row(&self.cx) }));
             }
         }
         rows.sort_unstable_by(|(_, a), (_, b)| a.key.cmp(&b.key));
@@ -119,6 +127,10 @@ impl Instance {
             next: self.next_steps(holds),
             ..Row::default()
         }
+    }
+
+    pub(super) fn epitaph(&self) -> Epitaph {
+        Epitaph { since: self.since, cause: self.cause(), last_error: self.history.last_error.clone() }
     }
 
     fn cause(&self) -> Option<Text> {

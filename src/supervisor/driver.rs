@@ -40,7 +40,9 @@ impl Handle {
             }
             Action::Forget(id, key) => {
                 let runner = self.0.state.lock().runners.remove(&id);
-                drop(runner);
+                if let Some(runner) = runner.filter(|_| key.scope.is_some()) {
+                    self.0.state.lock().last_logs.insert(key.server.clone(), runner.log);
+                }
                 self.catalogs().forget_instance(&key);
             }
             Action::Decide(..) | Action::Record(_) | Action::HoldsChanged => {}

@@ -202,6 +202,7 @@ impl Handle {
         self.with(|state, now| {
             let removed = old.servers.keys().filter(|name| !config.servers.contains_key(*name));
             removed.for_each(|name| state.stats.forget_server(name));
+            state.last_logs.retain(|name, _| config.servers.contains_key(name.as_str()));
             state.policy.configure(now, &config, caps);
             let links = state.runners.values().flat_map(|runner| &runner.link);
             links.for_each(|link| link.set_max_message(config.gateway.max_message));

@@ -23,8 +23,9 @@ impl Handle {
     fn logs(&self, target: &InstanceKey, after: u64) -> Result<Vec<LogLine>, Failure> {
         let targets = self.targets(target)?;
         let state = self.0.state.lock();
-        let runners = targets.iter().filter_map(|(id, _)| state.runners.get(id));
-        let mut lines: Vec<_> = runners.flat_map(|runner| runner.log.tail(after, MAX_LOG_REPLY_LINES)).collect();
+        let logs = targets.iter().filter_map(|(id, _)| Some(&state.runners.get(id)?.log));
+        let logs = logs.chain(state.last_logs.get(&target.server).filter(|_| target.scope.is_none()));
+        let mut lines: Vec<_> = logs.flat_map(|log| log.tail(after, MAX_LOG_REPLY_LINES)).collect();
         lines.sort_unstable_by_key(|line| line.seq);
         Ok(lines.split_off(lines.len().saturating_sub(MAX_LOG_REPLY_LINES)))
     }

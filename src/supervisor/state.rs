@@ -1,14 +1,16 @@
 //! All that lives behind the supervisor's one lock.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use foldhash::HashMap;
 
 use super::journal::Journal;
+use super::log::Log;
 use super::runner::Runner;
 use crate::policy::{Action, Decision, InstanceId, Policy, Ticket};
-use crate::snapshot::{Event, Moment};
+use crate::snapshot::{Event, Moment, Text};
 use crate::stats::Stats;
 use crate::upstream::Link;
 
@@ -17,6 +19,8 @@ pub struct State {
     pub stats: Stats,
     pub journal: Journal,
     pub runners: HashMap<InstanceId, Runner>,
+    /// For each scoped server, the log of the last instance that was forgotten.
+    pub last_logs: HashMap<Text, Arc<Log>>,
     /// Actions that need I/O, for the driver.
     pub chores: VecDeque<Action>,
     /// When the driver will wake by itself.
@@ -39,6 +43,7 @@ impl State {
             stats: Stats::default(),
             journal,
             runners: HashMap::default(),
+            last_logs: HashMap::default(),
             chores: VecDeque::new(),
             alarm: None,
             unpublished: false,

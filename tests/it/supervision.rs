@@ -38,6 +38,18 @@ fn a_crash_fails_its_call_with_the_cause_and_is_not_replayed() {
 }
 
 #[test]
+fn why_a_private_server_failed_is_still_told_after_its_agent_has_left() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    db.set_faults(json!({"stderr": "no database here", "exit_at_start": 3}));
+    let warden = lab.serve(&db.entry("scope = 'client'"));
+    assert!(!warden.connect(&["db"], Modern).call("echo", json!({})).ok());
+    warden.expect("db", json!({"instance": null, "state": "stopped"}));
+    assert!(warden.command(&["status", "db"]).contains("no database here"));
+    assert!(warden.command(&["logs", "db"]).contains("no database here"));
+}
+
+#[test]
 fn a_hung_process_is_replaced_with_no_traffic() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
-use mcpwarden::config::{Caps, Server};
+use mcpwarden::config::{Caps, Scope, Server, Start};
 use mcpwarden::policy::{CallKind, Order, Purpose, Ticket};
 use mcpwarden::snapshot::{BreakerState, Event, EventKind, InstanceKey, Moment, Row, State, Step, Text};
 
@@ -128,12 +128,15 @@ impl Auditor {
         self.trees.remove(key);
     }
 
-    pub fn check_row(&self, now: Moment, row: &Row) {
+    pub fn check_row(&self, now: Moment, row: &Row, settings: &Server) {
         let key = &row.key;
         match self.holds.get(&key.server) {
             Some(ends) if ends.is_none_or(|ends| now < ends) => assert_eq!(row.breaker.state, BreakerState::Held),
             Some(_) => {}
             None => assert_ne!(row.breaker.state, BreakerState::Held),
+        }
+        if row.state == State::Failed && settings.start == Start::Eager && settings.scope == Scope::Shared {
+            assert!(row.when(Step::Start).is_some(), "{key} has been given up for good");
         }
         let stale = [Step::Probe, Step::Miss, Step::Start, Step::Reconnect, Step::EvictIdle, Step::StartTimeout];
         if row.state == State::Stopped {

@@ -196,7 +196,9 @@ fn upgrade(world: &mut World, _: InstanceKey) {
 }
 
 fn look(world: &World) {
-    world.policy.rows().iter().for_each(|(_, row)| world.auditor.check_row(world.now, row));
+    for (_, row) in world.policy.rows() {
+        world.auditor.check_row(world.now, &row, &world.settings(&row.key.server));
+    }
     assert_eq!(world.policy.fleet().running, world.auditor.trees.len());
 }
 

@@ -72,7 +72,7 @@ impl World {
         }
     }
 
-    fn settings(&self, server: &Text) -> Arc<Server> {
+    pub fn settings(&self, server: &Text) -> Arc<Server> {
         self.config.servers.get(server.as_str()).cloned().unwrap_or_default()
     }
 
@@ -132,7 +132,9 @@ impl World {
             self.auditor.trees.entry(key.clone()).and_modify(|tree| tree.starting_since = None);
             self.measure_soon();
         }
+        let is_stale = self.lives.get(key).is_some_and(|(current, _)| *current != life);
         self.policy.report(self.now, life, report);
+        assert!(!is_stale || self.policy.next_action().is_none(), "a report from an earlier life of {key} was obeyed");
     }
 
     fn measure(&mut self) {

@@ -119,3 +119,14 @@ fn a_reload_restarts_only_for_launch_settings_and_after_the_calls_in_flight() {
     bench.settle(call, Outcome::Answered);
     assert_eq!((bench.starts("db"), bench.state("db")), (2, State::Ready));
 }
+
+#[test]
+fn a_failed_lazy_server_that_a_reload_makes_eager_is_tried_without_a_call() {
+    let entry = "[servers.db]\ncommand = 'db'\nrestart.attempts = 1";
+    let mut bench = Bench::new(&format!("{entry}\nstart = 'lazy'"));
+    bench.succeed("db");
+    bench.crash("db");
+    assert_eq!((bench.state("db"), bench.starts("db")), (State::Failed, 1));
+    bench.configure(entry);
+    assert_eq!((bench.state("db"), bench.starts("db")), (State::Ready, 2));
+}

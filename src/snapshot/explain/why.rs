@@ -41,7 +41,7 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
         }
         Condition::Starting => format!("It began to start {age} ago and has not finished its handshake."),
         Condition::Stopping => cause("It is being stopped"),
-        Condition::Stopped if row.cause.is_some() => cause(&format!("It stopped {age} ago")),
+        Condition::Stopped if row.cause.is_some() => error(&cause(&format!("It stopped {age} ago"))),
         Condition::Stopped => "Nothing has needed it yet.".into(),
         Condition::Draining => cause("It is finishing its calls in flight"),
         Condition::Serving => serving(row),
@@ -60,9 +60,10 @@ fn with_last_error(lead: String, row: &Row) -> String {
 }
 
 fn held(breaker: &BreakerView, snapshot: &Snapshot, now: Moment) -> String {
-    let Some(Hold { by, reason, at, .. }) = &breaker.hold else { return "An operator tripped it.".into() };
+    let Some(Hold { by, reason, at, drained, .. }) = &breaker.hold else { return "An operator tripped it.".into() };
+    let deed = if *drained { "Drained" } else { "Tripped" };
     let age = (snapshot.wall - *at).to_std().unwrap_or_default().saturating_add(now - snapshot.now);
-    detailed(&format!("Tripped by {by} {} ago", elapsed(age)), reason.as_ref())
+    detailed(&format!("{deed} by {by} {} ago", elapsed(age)), reason.as_ref())
 }
 
 fn opened(row: &Row, now: Moment) -> String {
