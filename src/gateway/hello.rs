@@ -26,13 +26,16 @@ pub struct Welcome {
     pub version: u32,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub refused: Option<Text>,
+    /// It was refused for a mistake in its command line.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub misuse: bool,
 }
 
 impl Welcome {
-    pub(super) const ACCEPTING: Self = Self { version: VERSION, refused: None };
+    pub(super) const ACCEPTING: Self = Self { version: VERSION, refused: None, misuse: false };
 
     pub(super) fn refusing(why: String) -> Self {
-        Self { version: VERSION, refused: Some(why.into()) }
+        Self { refused: Some(why.into()), ..Self::ACCEPTING }
     }
 
     pub(super) fn to_line(&self) -> String {

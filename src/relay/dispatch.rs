@@ -17,7 +17,10 @@ const PRIVATE_LEGACY: (Scope, Era) = (Scope::Client, Era::Legacy);
 
 pub fn request(request: Arc<Request>) -> Work {
     match request.method {
-        Method::Initialize => work(request, greeting::initialize),
+        Method::Initialize => {
+            let hello = greeting::note_hello(&request);
+            work(request, async |request| greeting::initialize(request, hello?).await)
+        }
         Method::Discover => work(request, greeting::discover),
         Method::Ping => Box::pin(std::future::ready(Ok(Answer::of(&request, Object::new())))),
         Method::List(kind) => work(request, move |request| lists::serve(request, kind)),

@@ -27,10 +27,15 @@ struct Introduction {
     is_public: bool,
 }
 
-pub async fn initialize(request: Arc<Request>) -> Outcome {
-    let (hello, target) = (Arc::new(hello_in(request.params())?), request.agent.sole_target().transpose()?);
-    // A private server is told its agent's capabilities, and may start for this very request.
+/// Comes before any wait: a private server may start for this very request, and a script may pipe a call behind it.
+pub fn note_hello(request: &Request) -> Result<Arc<Hello>, Failure> {
+    let hello = Arc::new(hello_in(request.params())?);
     request.agent.state.lock().facts.hello = Some(hello.clone());
+    Ok(hello)
+}
+
+pub async fn initialize(request: Arc<Request>, hello: Arc<Hello>) -> Outcome {
+    let target = request.agent.sole_target().transpose()?;
     let Introduction { info, capabilities, rest, .. } = introduce(&request, target).await;
     request.hub().watchers.open_session(&request.agent);
     let result = Object::of(&rest).with_text("protocolVersion", &hello.version);

@@ -43,6 +43,18 @@ fn it_names_its_agent_and_takes_the_repository_as_its_workspace() {
 }
 
 #[test]
+fn a_call_that_is_piped_right_behind_the_handshake_is_answered() {
+    let lab = Lab::new();
+    let _warden = lab.serve(&lab.mock("db", Legacy).entry(""));
+    let mut agent = Agent::new(Bridge::spawn(&mut lab.command(&["connect", "db"])), Legacy);
+    let hello = agent.compose("initialize", json!({"protocolVersion": "2025-11-25", "capabilities": {}}));
+    let call = agent.compose("tools/call", json!({"name": "echo", "arguments": {"text": "piped"}}));
+    agent.transport.write(&format!("{hello}\n{call}\n")).unwrap();
+    let replies = [agent.hear(), agent.hear()];
+    assert!(replies.iter().any(|reply| reply["result"]["content"][0]["text"] == "piped"), "{replies:?}");
+}
+
+#[test]
 fn closing_stdin_still_brings_the_last_reply_and_then_cancels_the_rest() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
@@ -111,7 +123,7 @@ fn it_says_why_it_cannot_begin() {
 
     let _warden = lab.serve("");
     let astray = lab.run(&["connect", "nobody"]);
-    assert!(astray.code == Some(1) && astray.stderr.contains("nobody") && astray.stdout.is_empty(), "{astray:?}");
+    assert!(astray.code == Some(2) && astray.stderr.contains("nobody") && astray.stdout.is_empty(), "{astray:?}");
 
     for (hello, why) in [(r#"{"mcpwarden":99}"#, "version 99"), (r#"{"jsonrpc":"2.0"}"#, "hello")] {
         let (mut socket, mut answer) = (UnixStream::connect(lab.path("state/agents")).unwrap(), String::new());

@@ -10,6 +10,7 @@ use bytes::Bytes;
 
 use crate::gateway::hello::{Hello, Welcome};
 use crate::paths;
+use crate::snapshot::Failure;
 use crate::wire::{Field, Kind, Message, Payload};
 
 /// For each answer while opening. An upgrade makes newcomers wait, and a handshake may wait for a server's start.
@@ -40,8 +41,9 @@ impl Dialer {
         let mut reader = BufReader::with_capacity(READ_BYTES, stream);
         let welcome = read_line(&mut reader).and_then(|line| serde_json::from_slice::<Welcome>(&line).ok());
         let no_welcome = || format!("{} did not answer as a supervisor's socket for agents", self.socket.display());
-        match welcome.with_context(no_welcome)?.refused {
-            Some(why) => bail!("{why}"),
+        let Welcome { refused, misuse, .. } = welcome.with_context(no_welcome)?;
+        match refused {
+            Some(why) => Err(Failure { lines: vec![why], misuse }.into()),
             None => Ok(Link { reader, heard: Vec::new() }),
         }
     }

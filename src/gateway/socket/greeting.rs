@@ -3,7 +3,7 @@
 use tokio::net::unix::UCred;
 
 use crate::gateway::Shared;
-use crate::gateway::hello::{Hello, VERSION};
+use crate::gateway::hello::{Hello, VERSION, Welcome};
 use crate::paths;
 use crate::relay::{Peer, PeerInfo, PeerKind};
 use crate::snapshot::Text;
@@ -26,15 +26,15 @@ fn is_owner(caller: UCred) -> bool {
     caller.uid() == rustix::process::geteuid().as_raw()
 }
 
-pub fn greet(frame: Frame, caller: UCred, shared: &Shared) -> Result<Peer, String> {
-    let not_a_hello = || "this socket is for `mcpwarden connect`, which opens with a hello".to_owned();
+pub fn greet(frame: Frame, caller: UCred, shared: &Shared) -> Result<Peer, Welcome> {
+    let not_a_hello = || Welcome::refusing("this socket is for `mcpwarden connect`, which opens with a hello".into());
     let Frame::Whole(line) = frame else { return Err(not_a_hello()) };
     let version: u32 = json::member(&line, "mcpwarden").and_then(json::integer).ok_or_else(not_a_hello)?;
     if version != VERSION {
-        return Err(format!(
+        return Err(Welcome::refusing(format!(
             "`connect` speaks version {version} and the supervisor version {VERSION}; \
              use the supervisor's own binary, or run `mcpwarden upgrade`"
-        ));
+        )));
     }
     let hello: Hello = serde_json::from_slice(&line).map_err(|_| not_a_hello())?;
     let info = PeerInfo {
@@ -45,5 +45,5 @@ pub fn greet(frame: Frame, caller: UCred, shared: &Shared) -> Result<Peer, Strin
         folder: hello.folder.filter(|_| is_owner(caller)),
         kind: PeerKind::Connect,
     };
-    shared.relay.peer(info).map_err(|rejection| rejection.message)
+    shared.relay.peer(info).map_err(|rejection| Welcome { misuse: true, ..Welcome::refusing(rejection.message) })
 }

@@ -59,7 +59,7 @@ pub struct SavedConnection {
 /// Why a connection's task ends.
 enum End {
     Closed,
-    Refused(String),
+    Refused(Welcome),
     Parked,
 }
 
@@ -87,11 +87,11 @@ impl Connection {
         };
         let end = match authorised {
             Ok(()) => poll_fn(|cx| self.advance(cx, shared, status).map_or_else(Poll::Ready, |()| Poll::Pending)).await,
-            Err(why) => End::Refused(why),
+            Err(why) => End::Refused(Welcome::refusing(why)),
         };
         match end {
             End::Parked => return Some(self),
-            End::Refused(why) => self.stream.write_all(Welcome::refusing(why).to_line().as_bytes()).await.ok()?,
+            End::Refused(refusal) => self.stream.write_all(refusal.to_line().as_bytes()).await.ok()?,
             End::Closed => {}
         }
         None
