@@ -178,6 +178,7 @@ pub fn advice(typed: &str, known: &[&str]) -> String {
     let home = homes.iter().find(|(_, names)| synonym.is_none() && names.contains(&typed));
     match (home, synonym.or_else(|| nearest(typed, known.iter().copied()))) {
         (Some((home, _)), _) => format!("it belongs {home}"),
+        (None, Some("enabled")) if typed == "disabled" => "did you mean `enabled = false`?".into(),
         (None, Some(meant)) => format!("did you mean `{meant}`?"),
         (None, None) => format!("the keys here are {}", known.join(", ")),
     }

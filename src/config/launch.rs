@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::template::{self, Expander};
-use super::{Launch, file, line_at, secrets};
+use super::{Launch, read_env_file, secrets};
 
 /// What every server gets of our environment. `*` stands for any ending.
 const PASSED_ON: &[&str] = &[
@@ -162,19 +162,4 @@ pub fn parse_url(text: &str) -> Result<Url, String> {
 pub fn check_header_value(value: &str) -> Result<(), String> {
     let value = http::HeaderValue::try_from(value);
     value.map(drop).map_err(|_| "a header cannot hold a line break or a control character".into())
-}
-
-/// Guarded like the config, since a variable such as PATH decides what runs.
-pub fn read_env_file(path: &Path) -> Result<BTreeMap<String, String>, String> {
-    let text = file::read_guarded(path).map_err(|error| format!("cannot use {}: {error}", path.display()))?;
-    let text = format!("{}\n", text.trim_start_matches('\u{feff}'));
-    dotenvy::from_read_iter(text.as_bytes()).collect::<Result<_, _>>().map_err(|error| {
-        // The parser's own message quotes the line, and so the secret on it.
-        let offset = match error {
-            dotenvy::Error::LineParse(written, _) => text.find(&written),
-            _ => None,
-        };
-        let line = line_at(text.as_bytes(), offset.unwrap_or_default());
-        format!("{}:{line}: expected NAME=value; put a value with spaces or $ in single quotes", path.display())
-    })
 }

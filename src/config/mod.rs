@@ -2,6 +2,7 @@
 
 mod describe;
 mod entry;
+mod env_file;
 mod error;
 mod file;
 mod filter;
@@ -24,10 +25,11 @@ use std::sync::Arc;
 use toml_edit::Document;
 
 use entry::{Entry, Source};
+pub use env_file::read_env_file;
 pub use error::ConfigError;
 pub use file::{line_at, read_text};
 pub use filter::ToolFilter;
-pub use launch::{Place, Program, Remote, Resolved, is_passed_on, read_env_file};
+pub use launch::{Place, Program, Remote, Resolved, is_passed_on};
 pub use nearest::no_such_server;
 pub use settings::*;
 pub use values::{MAX_NAME_LENGTH, is_name_character};

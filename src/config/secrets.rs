@@ -2,6 +2,7 @@
 
 use base64::Engine;
 use percent_encoding::percent_decode_str;
+use serde_json::Value;
 use url::Url;
 
 pub const MASK: &str = "[redacted]";
@@ -58,7 +59,7 @@ pub fn with_parts(secret: &str) -> Vec<String> {
         parts.extend(pair.and_then(|pair| Some(pair.split_once(':')?.1.to_owned())));
         parts.push(credential.to_owned());
     }
-    parts.extend(in_url(secret));
+    parts.extend(by_form(secret));
     parts
 }
 
@@ -69,7 +70,24 @@ pub fn of_expanded(name: &str, value: &str) -> Vec<String> {
 
 /// Of a value that only its name or its form can give away.
 pub fn of_named(name: &str, value: &str) -> Vec<String> {
-    if sounds_secret(name) { with_parts(value) } else { in_url(value) }
+    if sounds_secret(name) { with_parts(value) } else { by_form(value) }
+}
+
+/// In a URL, or in the JSON that many servers take their settings or headers as.
+fn by_form(value: &str) -> Vec<String> {
+    match serde_json::from_str(value) {
+        Ok(object @ Value::Object(_)) => in_json("", &object),
+        _ => in_url(value),
+    }
+}
+
+fn in_json(name: &str, value: &Value) -> Vec<String> {
+    match value {
+        Value::String(text) => of_named(name, text),
+        Value::Array(items) => items.iter().flat_map(|item| in_json(name, item)).collect(),
+        Value::Object(members) => members.iter().flat_map(|(name, member)| in_json(name, member)).collect(),
+        _ => Vec::new(),
+    }
 }
 
 pub fn of_header(name: &str, value: &str) -> Vec<String> {

@@ -161,7 +161,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
 #[rustfmt::skip]
 const SERVER_MISTAKES: &[(&str, &str, &str)] = &[
     ("call_timout = '5s'", "call_timout", "did you mean `call_timeout`?"),
-    ("disabled = true", "disabled", "did you mean `enabled`?"),
+    ("disabled = true", "disabled", "did you mean `enabled = false`?"),
     ("cooldown = '5s'", "cooldown", "`breaker` table"),
     ("zzz = 1", "zzz", "the keys here are command, args"),
     ("breaker = { failurs = 1 }", "breaker.failurs", "`failures`"),
@@ -257,7 +257,7 @@ fn variables_come_from_the_env_file_then_the_environment_then_their_default() {
         args = ["${A}", "${NO_SUCH:-${A}!}", "${EMPTY:-d}", "$${A} $A", "${file:key}", "~/x", "a~", "${CARGO_PKG_NAME}"]
         env.B = "own"
     "#;
-    let files = [("vars", "\u{feff}A='a $1'\r\nexport B=b # note\r\nEMPTY="), ("key", "k\r\n")];
+    let files = [("vars", "\u{feff}A='a $1'\r\nexport B=b${A}\\$ # $5 each\r\nEMPTY="), ("key", "k\r\n")];
     let program = resolve(keys, &files).unwrap().program.unwrap();
     let in_home = std::env::home_dir().unwrap().join("x");
     assert_eq!(program.args, ["a $1", "a $1!", "d", "${A} $A", "k", in_home.to_str().unwrap(), "a~", "mcpwarden"]);
@@ -288,6 +288,10 @@ fn a_launch_that_cannot_be_resolved_names_the_cause_and_no_value() {
     assert!(unset.starts_with("env.KEY: the variable NO_SUCH is not set"), "{unset}");
     let malformed = resolve("command = 'x'\nenv_file = 'vars'", &[("vars", "A=1\nB=hunter22 x\n")]).unwrap_err();
     assert!(malformed.contains("vars:2: ") && !malformed.contains("hunter22"), "{malformed}");
+    for (line, cause) in [("B=pa$hunter22", "the $ in B"), ("B=$MY_hunter22", "the $ in B"), ("B=\"$A\"", "${NAME}")] {
+        let doubtful = resolve("command = 'x'\nenv_file = 'vars'", &[("vars", line)]).unwrap_err();
+        assert!(doubtful.contains(cause) && !doubtful.contains("hunter22"), "{doubtful}");
+    }
     let injected = resolve("url = 'http://h'\nheaders.K = '${file:key}'", &[("key", "a\r\nHost: b")]).unwrap_err();
     assert!(injected.starts_with("headers.K: "), "{injected}");
 }
@@ -295,7 +299,8 @@ fn a_launch_that_cannot_be_resolved_names_the_cause_and_no_value() {
 const WITH_SECRETS: &str = r#"
     command = "x"
     args = ["--api-key", "flag-secret", "--token=joined-secret", "-e", "DB_PASS=docker-secret", "--port", "plain-port",
-            "--header", "Authorization: Bearer remote-secret", "postgres://plain-user:dsn-secret@db/x"]
+            "--header", "Authorization: Bearer remote-secret", "postgres://plain-user:dsn-secret@db/x",
+            '--config={"db": {"apiKey": "json-secret", "host": "plain-host"}}']
     env = { GITHUB_TOKEN = "named-secret", MODE = "plain-mode", KEY_FILE = "/plain-path" }
     url = "https://me:p%40ss-secret@h/s/0123456789-path-secret/mcp?apiKey=query-secret&page=plain-page"
     headers = { Authorization = "Basic bWU6YmFzaWMtc2VjcmV0", X-Team = "header-secret", Accept = "plain/accept" }
@@ -306,9 +311,8 @@ fn secrets_are_told_from_plain_values() {
     let keys = format!("{WITH_SECRETS}\nenv_file = 'vars'\ncwd = '${{HOME}}/${{file:key}}'");
     let secrets = resolve(&keys, &[("vars", "ANY=envfile-secret\nPATH=/plain-bin"), ("key", "file-secret")]);
     let secrets = secrets.unwrap().secrets;
-    for kind in
-        "flag joined docker remote dsn named p%40ss p@ss 0123456789-path query basic header envfile file".split(' ')
-    {
+    let kinds = "flag joined docker remote dsn json named p%40ss p@ss 0123456789-path query basic header envfile file";
+    for kind in kinds.split(' ') {
         assert!(secrets.contains(&format!("{kind}-secret")), "{kind}: {secrets:?}");
     }
     let home = std::env::home_dir().unwrap();
