@@ -89,11 +89,10 @@ pub fn apply(
 
     // The way back is on disk before anything is changed.
     let backup = ledger.back_up(source.client.id, &source.path, &original.text)?;
-    let file = source.path.canonicalize()?;
     for (Redirect { keys, server, added }, before, after) in edits {
-        ledger.changes.retain(|earlier| earlier.file != file || earlier.keys != keys);
+        ledger.changes.retain(|earlier| !earlier.is_in(&source.path) || earlier.keys != keys);
         ledger.changes.push(Change {
-            file: file.clone(),
+            file: source.path.clone(),
             syntax: original.syntax,
             keys: keys.to_vec(),
             text_before: original.text_of(keys).map(str::to_owned),

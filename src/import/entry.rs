@@ -46,6 +46,8 @@ pub struct Draft {
     pub identity: Members,
     pub sse: bool,
     pub enabled: bool,
+    /// A project's file may be a stranger's, so its server is not contacted until an agent asks for it.
+    pub of_project: bool,
     pub call_timeout: Duration,
     pub start_timeout: Option<Duration>,
     /// The entry's keys that mean nothing to us.
@@ -54,7 +56,8 @@ pub struct Draft {
 
 pub enum Reading {
     Server(Draft),
-    Mcpwarden,
+    /// With the server that it connects to, if it names one.
+    Mcpwarden(Option<String>),
 }
 
 pub fn read(source: &Source, entry: &Value, project: Option<&Path>) -> Result<Reading, String> {
@@ -80,7 +83,7 @@ impl<'a> Reader<'a> {
     fn reading(&self) -> Result<Reading, String> {
         let words = self.command_line()?;
         if command::runs_mcpwarden(&words) {
-            return Ok(Reading::Mcpwarden);
+            return Ok(Reading::Mcpwarden(words.into_iter().skip_while(|word| word != "connect").nth(1)));
         }
         if let Some(key) = INDISPENSABLE.iter().find(|key| self.members.get(**key).is_some_and(|value| value != false))
         {
@@ -97,6 +100,7 @@ impl<'a> Reader<'a> {
             identity,
             sse: is_remote && kind == "sse",
             enabled: self.flag("enabled")? != Some(false) && self.flag("disabled")? != Some(true),
+            of_project: self.project.is_some(),
             call_timeout: self.call_timeout()?,
             start_timeout: self.duration(START_TIMEOUTS)?,
             left_behind: self.left_behind(),

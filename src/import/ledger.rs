@@ -14,6 +14,7 @@ const VERSION: u64 = 1;
 /// One entry of a client's file that now runs `mcpwarden connect`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Change {
+    /// Where the client looks, since an editor may put a file in place of a link.
     pub file: PathBuf,
     pub syntax: Syntax,
     pub keys: Vec<String>,
@@ -24,6 +25,13 @@ pub struct Change {
     pub server: String,
     /// The server's table in our config, if the same run put it there.
     pub added: Option<Members>,
+}
+
+impl Change {
+    pub fn is_in(&self, file: &Path) -> bool {
+        let real = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+        real(&self.file) == real(file)
+    }
 }
 
 #[derive(Serialize, Deserialize)]

@@ -7,7 +7,9 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
+use super::entry::Draft;
 use super::plan::Addition;
 use super::syntax::{Document, Members, Syntax, inline};
 use crate::config::template::escape;
@@ -49,6 +51,13 @@ impl OurConfig {
 
     pub fn table(&self, server: &str) -> Option<&Members> {
         self.document.table(&["servers".into(), server.into()])
+    }
+
+    /// The server that this entry once became, however it has been edited since.
+    pub fn imported_from(&self, draft: &Draft) -> Option<&String> {
+        let (_, after) = self.document.text.split_once(&fingerprint(draft))?;
+        let (name, _) = after.lines().nth(1)?.strip_prefix("[servers.")?.split_once(']')?;
+        self.servers().map(|(server, _)| server).find(|server| *server == name)
     }
 
     /// Gives all servers this PATH, unless they have one. Says whether it did.
@@ -132,12 +141,19 @@ pub fn block(name: &str, Addition { draft, origin }: &Addition) -> String {
     let settings = [
         ("transport", draft.sse.then(|| json!("sse"))),
         ("scope", is_private.then(|| json!("client"))),
+        ("start", (draft.of_project && !is_private).then(|| json!("lazy"))),
         ("call_timeout", Some(duration(draft.call_timeout))),
         ("start_timeout", draft.start_timeout.map(duration)),
         ("enabled", (!draft.enabled).then_some(json!(false))),
     ];
     let lines: String = identity.chain(settings).filter_map(|(key, value)| Some(line(key, &value?))).collect();
-    format!("\n{ORIGIN}{}\n[servers.{name}]\n{lines}", origin.replace(char::is_control, " "))
+    let (origin, entry) = (origin.replace(char::is_control, " "), fingerprint(draft));
+    format!("\n{ORIGIN}{origin}, {entry}\n[servers.{name}]\n{lines}")
+}
+
+fn fingerprint(draft: &Draft) -> String {
+    let digest = Sha256::digest(json!(draft.identity).to_string());
+    format!("entry {:08x}", digest.first_chunk().map_or(0, |first| u32::from_be_bytes(*first)))
 }
 
 fn line(key: &str, value: &Value) -> String {

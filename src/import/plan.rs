@@ -34,7 +34,8 @@ pub enum Fate {
         is_new: bool,
         draft: Draft,
     },
-    Mcpwarden,
+    /// It reaches us already, and perhaps this server of ours.
+    Mcpwarden(Option<String>),
     Skipped(String),
 }
 
@@ -74,7 +75,8 @@ impl<'a> Plan<'a> {
                     Ok(Reading::Server(draft)) if !reaches(&draft, ours.settings.gateway.listen) => {
                         plan.place(draft, keys.last().map_or("", String::as_str), source, ours)
                     }
-                    Ok(_) => Fate::Mcpwarden,
+                    Ok(Reading::Server(_)) => Fate::Mcpwarden(None),
+                    Ok(Reading::Mcpwarden(server)) => Fate::Mcpwarden(server),
                     Err(reason) => Fate::Skipped(reason),
                 };
                 plan.findings.push(Finding { source, keys, project, fate });
@@ -97,7 +99,7 @@ impl<'a> Plan<'a> {
         let wish = valid_name(wish);
         let equals =
             ours.servers().filter(|(name, table)| identity(name, table) == draft.identity).map(|(name, _)| name);
-        if let Some(server) = equals.min_by_key(|name| **name != wish) {
+        if let Some(server) = equals.min_by_key(|name| **name != wish).or_else(|| ours.imported_from(&draft)) {
             return Fate::Imported { server: server.clone(), is_new: false, draft };
         }
         if let Some((server, added)) =

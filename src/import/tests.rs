@@ -104,7 +104,10 @@ fn every_clients_sample_becomes_the_expected_servers() {
     assert!(
         matches!(&skipped[..], [input, extension] if input.contains("${input:key}") && extension.contains("extension"))
     );
-    assert_eq!(home.read("ours.toml").replace(home.0.path().to_str().unwrap(), "~"), sample("imported.toml"));
+    // An entry's fingerprint may depend on where the home is.
+    let ours = home.read("ours.toml").replace(home.0.path().to_str().unwrap(), "~");
+    let lines = ours.lines().map(|line| line.split_once(", entry ").map_or(line, |(origin, _)| origin));
+    assert_eq!(Vec::from_iter(lines), Vec::from_iter(sample("imported.toml").lines()));
 }
 
 #[test]
@@ -244,6 +247,27 @@ fn equal_entries_merge_and_namesakes_stay_apart() {
 
     home.undo(files[0]);
     assert!(home.servers().get("db").is_some() && home.servers().get("git").is_none(), "Gemini still uses db");
+}
+
+#[test]
+fn a_server_that_was_mended_in_our_config_is_still_that_entrys() {
+    let home = Home::with(&[(".mcp.json", r#"{"db": {"command": "db"}}"#)]);
+    home.import(&[".mcp.json"], false);
+    let mended = home.read("ours.toml").replace("[servers.db]\ncommand = \"db", "[servers.main]\ncommand = \"/opt/db");
+    home.write("ours.toml", &mended);
+    home.import(&[".mcp.json"], true);
+    assert_eq!((home.read("ours.toml"), &home.value(".mcp.json")["db"]["args"]), (mended, &json!(["connect", "main"])));
+}
+
+#[test]
+fn a_projects_hosted_server_is_not_contacted_until_it_is_asked_for() {
+    let files = ["shop/.mcp.json", ".cursor/mcp.json"];
+    let home = Home::with(&[
+        (files[0], r#"{"mcpServers": {"theirs": {"url": "http://127.0.0.1:1/"}}}"#),
+        (files[1], r#"{"mcpServers": {"mine": {"url": "http://127.0.0.1:2/"}}}"#),
+    ]);
+    home.import(&files, false);
+    assert_eq!(["theirs", "mine"].map(|name| home.servers()[name]["start"].clone()), [json!("lazy"), Value::Null]);
 }
 
 #[test]

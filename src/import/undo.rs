@@ -19,25 +19,21 @@ pub struct Undone {
 
 /// Changes nothing unless every entry that still runs us can be restored.
 pub fn undo(file: &Path, ledger: &mut Ledger) -> anyhow::Result<Undone> {
-    let (changes, others): (Vec<_>, Vec<_>) = ledger.changes.iter().cloned().partition(|change| change.file == file);
+    let (changes, others): (Vec<_>, Vec<_>) = ledger.changes.iter().cloned().partition(|change| change.is_in(file));
     let mut undone = Undone::default();
-    match changes.first().filter(|_| file.exists()) {
-        None => undone.superseded = changes,
-        Some(first) => {
-            let mut document = source::read(file, first.syntax)?;
-            for change in &changes {
-                match whereabouts(change, &document, &changes) {
-                    Some(keys) => {
-                        document = restore(change, &keys, &document)?;
-                        undone.restored.push(change.clone());
-                    }
-                    None => undone.superseded.push(change.clone()),
-                }
+    let Some(first) = changes.first() else { return Ok(undone) };
+    let mut document = source::read(file, first.syntax)?;
+    for change in &changes {
+        match whereabouts(change, &document, &changes) {
+            Some(keys) => {
+                document = restore(change, &keys, &document)?;
+                undone.restored.push(change.clone());
             }
-            if !undone.restored.is_empty() {
-                disk::replace(file, &document.text, SAME_MODE)?;
-            }
+            None => undone.superseded.push(change.clone()),
         }
+    }
+    if !undone.restored.is_empty() {
+        disk::replace(file, &document.text, SAME_MODE)?;
     }
     ledger.changes = others;
     ledger.save().map(|()| undone)

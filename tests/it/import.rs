@@ -57,6 +57,35 @@ fn an_applied_entry_works_with_no_shell_and_undo_needs_nothing() {
 }
 
 #[test]
+fn variables_can_still_be_saved_after_an_apply() {
+    let lab = Lab::new();
+    let (_mock, mut db) = entry(&lab, "db");
+    db["env"] = json!({"PASSWORD": "${env:DB_PASSWORD}"});
+    lab.write(".cursor/mcp.json", json!({"mcpServers": {"db": db}}).to_string());
+    lab.set_env("DB_PASSWORD", "correct-horse");
+    assert!(lab.run(&["import", "--apply"]).ok().contains("--save-env"));
+    lab.run(&["import", "--save-env"]).ok();
+    assert!(lab.read("env/db.env").contains("correct-horse") && lab.read("config.toml").contains("env/db.env"));
+}
+
+#[test]
+fn undo_waits_for_a_file_that_has_moved_and_restores_one_that_took_a_links_place() {
+    let lab = Lab::new();
+    let (_mock, db) = entry(&lab, "db");
+    let original = json!({"mcpServers": {"db": db}}).to_string();
+    let (link, aside) = (lab.path("mcp.json"), lab.path("aside.json"));
+    symlink(lab.write("dotfiles/mcp.json", &original), &link).unwrap();
+    lab.run(&["import", "--apply", "mcp.json"]).ok();
+    fs::copy(&link, &aside).and_then(|_| fs::remove_file(&link)).unwrap();
+    assert!(lab.run(&["import", "--undo"]).ok().contains("put it back"));
+    assert_eq!(lab.run(&["import", "--undo", "mpc.json"]).code, Some(2));
+
+    fs::rename(aside, link).unwrap();
+    lab.run(&["import", "--undo", "mcp.json"]).ok();
+    assert_eq!(lab.read("mcp.json"), original);
+}
+
+#[test]
 fn a_running_supervisor_takes_the_servers_on_and_a_projects_is_tried_in_its_project() {
     let lab = Lab::new();
     let warden = lab.serve("");

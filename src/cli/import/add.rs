@@ -49,7 +49,10 @@ pub fn run(plan: &Plan, ours: &mut OurConfig, save_env: bool) -> anyhow::Result<
 
 fn needs<'a>(plan: &'a Plan, ours: &OurConfig) -> Vec<Needs<'a>> {
     let mut seen = BTreeSet::new();
-    let servers = plan.findings.iter().filter_map(|finding| Some((finding.server()?, finding.source)));
+    let servers = plan.findings.iter().filter_map(|finding| match &finding.fate {
+        Fate::Imported { server, .. } | Fate::Mcpwarden(Some(server)) => Some((server.as_str(), finding.source)),
+        _ => None,
+    });
     let needs = servers.filter(|(server, _)| seen.insert(*server)).filter_map(|(server, source)| {
         let names = shell::needs(server, &ours.settings.servers.get(server)?.launch);
         let set: BTreeMap<_, _> =
@@ -93,7 +96,7 @@ fn describe(finding: &Finding, ours: &OurConfig) -> Vec<String> {
     let name = finding.name();
     let (server, is_new, draft) = match &finding.fate {
         Fate::Imported { server, is_new, draft } => (server, is_new, draft),
-        Fate::Mcpwarden => return vec![format!("= {name}: goes through mcpwarden already")],
+        Fate::Mcpwarden(_) => return vec![format!("= {name}: goes through mcpwarden already")],
         Fate::Skipped(reason) => {
             let line = finding.source.document.line_of(&finding.keys).map(|line| format!(" (line {line})"));
             return vec![format!("! {name}{}: not imported: {reason}", line.unwrap_or_default())];
@@ -107,6 +110,9 @@ fn describe(finding: &Finding, ours: &OurConfig) -> Vec<String> {
     }];
     if !draft.left_behind.is_empty() {
         lines.push(format!("    not carried over: {}", draft.left_behind.join(", ")));
+    }
+    if draft.enabled && !settings.enabled {
+        lines.push("    it stays disabled there: remove its `enabled = false` to use it".into());
     }
     if settings.call_timeout < draft.call_timeout {
         let (ours, theirs) = (duration(settings.call_timeout), duration(draft.call_timeout));

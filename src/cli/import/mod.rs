@@ -55,6 +55,8 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
         say(
             "\nYour clients are unchanged. Add --apply to point them at mcpwarden; a running supervisor needs a `reload`.",
         )
+    } else if args.save_env {
+        say("\nA running supervisor needs a `reload`.")
     } else {
         Ok(())
     }

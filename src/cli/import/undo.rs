@@ -1,6 +1,6 @@
 //! `import --undo`.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::bail;
@@ -8,18 +8,25 @@ use anyhow::bail;
 use super::{say, short};
 use crate::cli::Context;
 use crate::import::{self, Change, Ledger, OurConfig};
+use crate::snapshot::Failure;
 
 pub fn run(named: &[PathBuf], context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
-    let is_wanted = |file: &PathBuf| {
-        named.is_empty() || named.iter().any(|named| named.canonicalize().is_ok_and(|named| named == *file))
-    };
-    let files: BTreeSet<_> = ledger.changes.iter().map(|change| change.file.clone()).filter(is_wanted).collect();
+    let is_known = |file: &&PathBuf| file.exists() || ledger.changes.iter().any(|change| change.is_in(file));
+    if let Some(unknown) = named.iter().find(|file| !is_known(file)) {
+        return Err(Failure::misuse(format!("{} does not exist, so nothing was undone", unknown.display())).into());
+    }
+    let wanted = ledger.changes.iter().filter(|change| named.is_empty() || named.iter().any(|file| change.is_in(file)));
+    let files: BTreeMap<_, _> = wanted.map(|change| (change.file.clone(), change.backup.clone())).collect();
     if files.is_empty() {
         return say(format!("Nothing to undo: {} has no record of such an import.", short(context.state()?.path())));
     }
     let (mut restored, mut troubles) = (Vec::new(), 0);
-    for file in files {
+    for (file, backup) in files {
         say(short(&file))?;
+        if !file.exists() {
+            say(format!("  is gone. If it has moved, put it back and undo again, or see {}", short(&backup)))?;
+            continue;
+        }
         match import::undo(&file, ledger) {
             Ok(undone) => {
                 list("restored", &undone.restored)?;
