@@ -1,6 +1,7 @@
 //! What a server asks of an agent: elicitation, sampling, roots, or a method that we do not know.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
@@ -69,10 +70,18 @@ impl Drop for Question {
 }
 
 /// The questions that legacy agents have been asked, by the id that they were given.
-#[derive(Default)]
 pub struct Questions {
+    /// It begins at random, so that a late answer to an earlier supervisor's question fits none of ours.
+    next_id: AtomicU64,
     pending: Mutex<HashMap<u64, Pending>>,
     visits: Mutex<VecDeque<(u64, Weak<Agent>)>>,
+}
+
+impl Default for Questions {
+    fn default() -> Self {
+        // Some clients hold an id in 32 bits.
+        Self { next_id: fastrand::u64(..1 << 30).into(), pending: Mutex::default(), visits: Mutex::default() }
+    }
 }
 
 struct Pending {
@@ -167,7 +176,7 @@ fn signed<'a>(params: Object<'a>, server: &str) -> Object<'a> {
 /// Puts one of a modern server's input requests to a legacy agent, and gives the raw result.
 pub async fn put(request: &Arc<Request>, server: &str, input: &[u8]) -> Result<Vec<u8>, Failure> {
     let (hub, (sender, answer)) = (request.hub(), oneshot::channel());
-    let (id, method) = (hub.number(), text_at(input, &["method"]).unwrap_or_default());
+    let (id, method) = (hub.questions.new_id(), text_at(input, &["method"]).unwrap_or_default());
     let params = translate::question(Object::of(at(input, &["params"]).unwrap_or_default()), Era::Legacy, id);
     let payload = translate::request(Era::Legacy, id, &method, params, translate::Client::OURSELVES);
     let _withdrawal = Withdrawal(&hub.questions, id);
@@ -196,9 +205,13 @@ pub fn note_visits(flight: &Flight, error: &Message) {
 }
 
 impl Questions {
+    fn new_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
     fn forward(&self, key: &InstanceKey, question: Question, outlet: Outlet) {
         let (agent, message) = (outlet.agent().clone(), question.message.clone());
-        let (id, mut edit) = (agent.hub.number(), message.edit());
+        let (id, mut edit) = (self.new_id(), message.edit());
         edit.set_number(Field::Id, id);
         if agent.sees_fleet() {
             tasks::qualify_related(&message, &mut edit, &key.server);

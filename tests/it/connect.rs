@@ -102,6 +102,31 @@ fn a_restart_fails_the_call_in_flight_once_and_restores_handshake_and_subscripti
 }
 
 #[test]
+fn a_restart_withdraws_open_questions_and_has_the_lists_asked_for_again() {
+    let lab = Lab::new();
+    let entry = lab.mock("db", Legacy).entry("");
+    let mut warden = lab.serve(&entry);
+    let mut agent = warden.connect(&["db"], Legacy);
+    agent.tools();
+    agent.begin_call("ask", json!({}));
+    let old = agent.hear();
+
+    warden.stop(Signal::KILL);
+    let withdrawal = json!({"method": "notifications/cancelled", "params": {"requestId": old["id"]}});
+    assert!(agent.finish().before.iter().any(|heard| fits(heard, &withdrawal)));
+    let _warden = lab.serve(&entry);
+    assert_eq!(agent.hear()["method"], "notifications/tools/list_changed");
+
+    agent.begin_call("ask", json!({}));
+    let new = agent.hear();
+    for (question, action) in [(old, "accept"), (new, "decline")] {
+        let answer = json!({"jsonrpc": "2.0", "id": question["id"], "result": {"action": action}});
+        agent.transport.tell(&answer.to_string()).unwrap();
+    }
+    assert!(agent.finish().text().contains("decline"));
+}
+
+#[test]
 fn ten_agents_that_begin_at_once_start_one_supervisor() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);

@@ -111,10 +111,12 @@ impl Bridge {
             return Ok(socket.clone());
         }
         let (standing, listens) = (state.ledger.standing(), state.ledger.listens());
+        let changes = state.ledger.list_changes();
         drop(state);
         let reopen = || {
             let mut link = dialer.redial(&standing)?;
             listens.into_iter().try_for_each(|listen| link.send(listen.into()))?;
+            link.heard.extend(changes.into_iter().map(|change| change.into_line().into_bytes()));
             anyhow::Ok(self.adopt(link)?)
         };
         reopen().map_err(|error| error.to_string().into())
@@ -146,8 +148,9 @@ impl Bridge {
     fn fail_calls(&self) {
         let mut state = self.state.lock();
         (state.socket, state.lost_at) = (None, Instant::now());
-        let calls = state.ledger.take_calls();
+        let (calls, withdrawals) = (state.ledger.take_calls(), state.ledger.withdraw_questions());
         drop(state);
+        withdrawals.into_iter().for_each(|withdrawal| say(&withdrawal.into_line().into_bytes()));
         self.refuse(calls, lost);
         self.settled.notify_all();
     }

@@ -1,15 +1,18 @@
 //! What the bridge must know to outlive a supervisor: who awaits a reply, and what to say again to the next one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use bytes::Bytes;
 
-use crate::wire::{self, Field, Frame, Kind, Message, Remains};
+use crate::wire::era::{self, ListKind, translate};
+use crate::wire::object::Object;
+use crate::wire::{self, Field, Frame, Kind, Message, Payload, Remains};
 
 /// Subscriptions past this many are not restored.
 const MAX_STANDING: usize = 4096;
 /// The gateway refuses calls past its own, far lower limit, so this binds only an agent that never reads.
 const MAX_AWAITED: usize = 65_536;
+const CANCELLED: &str = "notifications/cancelled";
 
 #[derive(Default)]
 pub struct Ledger {
@@ -17,6 +20,10 @@ pub struct Ledger {
     awaited: HashMap<Vec<u8>, Request>,
     /// The handshake, the log level and the subscriptions, in the order in which they were made.
     standing: Vec<Message>,
+    /// The raw ids of the questions that the agent has yet to answer.
+    questions: HashSet<Vec<u8>>,
+    /// For each list that a legacy agent has asked for, the notification that it has changed.
+    lists: BTreeSet<&'static str>,
 }
 
 pub struct Request {
@@ -46,10 +53,13 @@ impl Ledger {
             Err(malformed) => return unread_request(malformed.remains),
         };
         match (message.kind(), message.method()) {
-            (Kind::Request, _) => return Some(Request { id: message.id()?.to_vec(), message: Some(message) }),
-            (Kind::Notification, "notifications/cancelled") => {
-                drop(self.awaited.remove(message.get(Field::RequestId)?))
+            (Kind::Request, method) => {
+                let list = ListKind::ALL.into_iter().find(|list| list.method() == method && !era::is_modern(&message));
+                self.lists.extend(list.map(ListKind::notification));
+                return Some(Request { id: message.id()?.to_vec(), message: Some(message) });
             }
+            (Kind::Result | Kind::Error, _) => _ = self.questions.remove(message.id()?),
+            (Kind::Notification, CANCELLED) => drop(self.awaited.remove(message.get(Field::RequestId)?)),
             (Kind::Notification, "notifications/initialized") => self.stand(message),
             _ => {}
         }
@@ -63,12 +73,21 @@ impl Ledger {
 
     /// Notes a line from the gateway.
     pub fn settle(&mut self, line: &Bytes) {
-        for reply in elements(line).into_iter().flat_map(Message::parse).filter(Message::is_reply) {
-            let Some(request) = reply.id().and_then(|id| self.awaited.remove(id)?.message) else { continue };
-            let lasts = ["initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"];
-            if reply.kind() == Kind::Result && lasts.contains(&request.method()) {
-                self.stand(request);
+        for message in elements(line).into_iter().flat_map(Message::parse) {
+            match (message.kind(), message.get(Field::RequestId)) {
+                (Kind::Request, _) => self.questions.extend(message.id().map(Vec::from)),
+                (Kind::Notification, Some(id)) if message.method() == CANCELLED => _ = self.questions.remove(id),
+                (Kind::Notification, _) => {}
+                (Kind::Result | Kind::Error, _) => self.note_reply(&message),
             }
+        }
+    }
+
+    fn note_reply(&mut self, reply: &Message) {
+        let Some(request) = reply.id().and_then(|id| self.awaited.remove(id)?.message) else { return };
+        let lasts = ["initialize", "logging/setLevel", "resources/subscribe", "resources/unsubscribe"];
+        if reply.kind() == Kind::Result && lasts.contains(&request.method()) {
+            self.stand(request);
         }
     }
 
@@ -93,6 +112,16 @@ impl Ledger {
     /// The open `subscriptions/listen` requests, which carry on with the next supervisor.
     pub fn listens(&self) -> Vec<Message> {
         self.awaited.values().filter(|request| request.is_listen()).filter_map(|it| it.message.clone()).collect()
+    }
+
+    /// A new supervisor does not know what the agent was last shown.
+    pub fn list_changes(&self) -> Vec<Payload> {
+        self.lists.iter().map(|method| translate::notification(method, Object::new())).collect()
+    }
+
+    pub fn withdraw_questions(&mut self) -> Vec<Payload> {
+        let withdrawal = |id| translate::notification(CANCELLED, Object::new().with(Field::RequestId.key(), id));
+        self.questions.drain().map(withdrawal).collect()
     }
 
     pub fn has_calls(&self) -> bool {
