@@ -20,10 +20,7 @@ impl Instance {
     /// `what` completes "The MCP server NAME ...".
     fn refusal(&self, reason: Reason, what: &str, delivered: bool, retry: Option<Duration>) -> Refusal {
         let server = &self.key.server;
-        let fate = match delivered {
-            true => "The call may have taken effect, so check before you repeat it.",
-            false => "The call was not delivered.",
-        };
+        let fate = Refusal::fate(delivered);
         let advice = retry.map(|wait| format!(" Try again in {}.", units::duration(wait))).unwrap_or_default();
         Refusal {
             delivered,

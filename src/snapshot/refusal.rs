@@ -19,6 +19,19 @@ pub struct Refusal {
 }
 
 impl Refusal {
+    pub fn fate(delivered: bool) -> &'static str {
+        match delivered {
+            true => "The call may have taken effect, so check before you repeat it.",
+            false => "The call was not delivered.",
+        }
+    }
+
+    /// For one who knows better than its author.
+    pub fn with_fate(self, delivered: bool) -> Self {
+        let sentence = self.sentence.replace(Self::fate(self.delivered), Self::fate(delivered)).into();
+        Self { delivered, sentence, ..self }
+    }
+
     /// Of a call that never reached its server.
     pub fn new(reason: Reason, server: Text, sentence: impl Into<Text>) -> Self {
         Self { reason, server, delivered: false, retry_after_ms: None, last_error: None, sentence: sentence.into() }

@@ -117,7 +117,7 @@ impl Handle {
         let (link, began) = match admitted {
             Some(admitted) => admitted,
             None => match claim.decision().await {
-                (Decision::Refuse(refusal), _) => return Err(Refusal { delivered: false, ..refusal }),
+                (Decision::Refuse(refusal), _) => return Err(refusal.with_fate(false)),
                 (_, link) => (link, crate::clock::now()),
             },
         };
@@ -219,7 +219,7 @@ impl Permit {
             Settlement::Refused(refusal) => refusal,
             // The policy has ended the call by itself, or is about to.
             Settlement::Deferred | Settlement::Done if !self.claim.settled => {
-                return Refusal { delivered, ..poll_fn(|cx| self.poll_interrupted(cx)).await };
+                return poll_fn(|cx| self.poll_interrupted(cx)).await.with_fate(delivered);
             }
             _ => Refusal { delivered, ..vanished(&self.call.instance) },
         };

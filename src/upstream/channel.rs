@@ -162,8 +162,8 @@ impl Channel {
             _ if self.ended.is_cancelled() => {}
             Carrier::Stdio(_) => drop(self.state.lock().outbox.push(None, payload.into_line())),
             Carrier::WebSocket(_) => drop(self.state.lock().outbox.push(None, payload)),
-            Carrier::Streamable(http) => http.endpoint.in_background(self, self.clone().send_in_order(payload)),
-            Carrier::EventSource(source) => source.endpoint.in_background(self, self.clone().send_in_order(payload)),
+            Carrier::Streamable(http) => http.endpoint.in_background(self, payload),
+            Carrier::EventSource(source) => source.endpoint.in_background(self, payload),
         }
     }
 

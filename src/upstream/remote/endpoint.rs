@@ -25,6 +25,7 @@ const MAX_REDIRECTS: usize = 5;
 /// Notifications and answers being posted at once. Further ones are dropped.
 const MAX_NOTICES_IN_FLIGHT: usize = 256;
 const NOTICE_TIMEOUT: Duration = Duration::from_secs(30);
+const SHORTEST_REST: Duration = Duration::from_millis(250);
 
 pub struct Endpoint {
     /// With an HTTP scheme, and without a user or password.
@@ -212,12 +213,27 @@ impl Endpoint {
         }
     }
 
-    pub fn in_background(&self, channel: &Channel, notice: impl Future<Output: Send> + Send + 'static) {
+    pub fn in_background(&self, channel: &Arc<Channel>, notice: Payload) {
         if let Ok(permit) = self.notices.clone().try_acquire_owned() {
+            let owner = channel.clone();
             channel.spawn(async move {
-                let _ = tokio::time::timeout(NOTICE_TIMEOUT, notice).await;
+                let sent = outlasting_rests(|| owner.clone().send_in_order(notice.clone()));
+                let _ = tokio::time::timeout(NOTICE_TIMEOUT, sent).await;
                 drop(permit);
             });
+        }
+    }
+}
+
+/// For what a call that was delivered still needs, such as an answer: to refuse that would lose the call.
+pub async fn outlasting_rests<T, F>(attempt: impl Fn() -> F) -> Result<T, LinkError>
+where
+    F: Future<Output = Result<T, LinkError>>,
+{
+    loop {
+        match attempt().await {
+            Err(LinkError { fault: Fault::RateLimited(rest), .. }) => tokio::time::sleep(rest.max(SHORTEST_REST)).await,
+            outcome => return outcome,
         }
     }
 }

@@ -88,13 +88,13 @@ impl Session {
 }
 
 impl Refusal {
-    /// The specification says 404, and many servers say 400. But an error about this very request is an answer.
+    /// The specification says 404, and many servers say 400. But they use both for errors about the request too.
     pub fn disowns_session(&self, id: u64) -> bool {
-        let is_about_request = self.answer().is_some_and(|answer| {
-            answer.id().and_then(call_number) == Some(id)
-                && matches!(answer.integer(Field::Code), Some(-32603..=-32601))
-        });
-        matches!(self.status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) && !is_about_request
+        let answer = self.answer().filter(|answer| answer.id().and_then(call_number) == Some(id));
+        match (self.status, answer.and_then(|answer| answer.integer(Field::Code))) {
+            (StatusCode::NOT_FOUND, Some(-32601)) | (StatusCode::BAD_REQUEST, Some(-32603..=-32601)) => false,
+            (status, _) => matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST),
+        }
     }
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use reqwest::Response;
 use tokio::task::AbortHandle;
 
-use super::endpoint::{Endpoint, Query};
+use super::endpoint::{Endpoint, Query, outlasting_rests};
 use super::events::{Bookmark, Events, is_event_stream};
 use super::refusal::{self, Refusal};
 use super::session::{Session, SessionId};
@@ -131,7 +131,7 @@ impl Streamable {
             }
             tokio::time::sleep(pause.max(bookmark.retry.unwrap_or_default())).await;
             let query = Query { session: session.clone(), ..self.stream_query(channel, &bookmark) };
-            response = self.open_stream(channel, &query).await.map_err(|refusal| {
+            response = outlasting_rests(|| self.open_stream(channel, &query)).await.map_err(|refusal| {
                 Fault::Lost.after_delivery(format!("{cause}, and it could not be resumed: {refusal}"))
             })?;
         }
@@ -166,12 +166,13 @@ impl Streamable {
     }
 
     async fn keep_listening(self: Arc<Self>, channel: Arc<Channel>) {
-        let (mut bookmark, mut pause) = (Bookmark::default(), LISTEN_PAUSE.0);
+        let (mut bookmark, mut pause, mut is_offered) = (Bookmark::default(), LISTEN_PAUSE.0, false);
         loop {
             let began = tokio::time::Instant::now();
             let mut moved_on = false;
             match self.open_stream(&channel, &self.stream_query(&channel, &bookmark)).await {
                 Ok(response) => {
+                    is_offered = true;
                     let mut events = Events::new(response, &channel.max_message);
                     while let Ok(event) = events.next().await {
                         if event.name.is_none() {
@@ -181,8 +182,9 @@ impl Streamable {
                     }
                     moved_on |= events.update(&mut bookmark) || began.elapsed() > pause;
                 }
-                // Without a bookmark to blame, a refusal means that the server offers no such stream.
-                Err(error) if error.fault == Fault::Rejected && bookmark.id.take().is_none() => return,
+                Err(error) if error.fault == Fault::Rejected && !is_offered => return,
+                // The bookmark may be to blame.
+                Err(error) if error.fault == Fault::Rejected => bookmark.id = None,
                 Err(_) => {}
             }
             pause = if moved_on { LISTEN_PAUSE.0 } else { LISTEN_PAUSE.1.min(pause * 2) };

@@ -113,7 +113,8 @@ async fn a_forgotten_session_is_renewed_once_for_all_callers() {
     let (link, mut stage, mut events) = legacy().await;
     let calls = [call(&link), call(&link), call(&link)];
     let [first, second, late] = [stage.next().await, stage.next().await, stage.next().await];
-    first.respond(404, &[], "");
+    let refusal = error_to(&first.body, -32603);
+    first.respond(404, &[], refusal);
     let refusal = error_to(&second.body, -32000);
     second.respond(400, &[], refusal);
     stage.open_session("two").await;
@@ -169,7 +170,32 @@ async fn the_legacy_stream_of_news_is_read_and_reopened() {
     let (_link, mut stage, mut events, listen) = legacy_listening().await;
     listen.stream().write(format!("id: 7\ndata: {}\n\n", notification("news", json!({}))));
     assert_eq!(next_message(&mut events).await.method(), "news");
-    assert_eq!(stage.expect("GET").await.header("last-event-id"), Some("7"));
+    for bookmark in [Some("7"), None, None] {
+        let reopening = stage.expect("GET").await;
+        assert_eq!(reopening.header("last-event-id"), bookmark);
+        reopening.respond(403, &[], "");
+    }
+}
+
+#[tokio::test]
+async fn what_a_delivered_call_still_needs_waits_out_another_calls_rate_limit() {
+    let (link, mut stage, _events) = legacy().await;
+    let delivered = call(&link);
+    let visit = stage.next().await;
+    let (reply, stream) = (reply_to(&visit.body, json!(1)), visit.stream());
+    let refused = call(&link);
+    stage.next().await.respond(429, &[("retry-after", "1")], "");
+    failure(refused).await;
+
+    link.send(reply_to(&json!({"id": "question"}), json!({})).to_string().into());
+    stream.write("id: e1\ndata:\n\n");
+    drop(stream);
+    let mut visits = [stage.next().await, stage.next().await];
+    visits.sort_by_key(|visit| visit.method.to_string());
+    let [resume, answer] = visits;
+    assert_eq!(answer.body["id"], "question");
+    resume.stream().say(reply);
+    assert_eq!(result(delivered).await, 1);
 }
 
 #[tokio::test]
