@@ -17,6 +17,7 @@ use tokio::sync::Notify;
 
 pub use list::{Item, List, Listing, Terms};
 pub use pages::{Next, Pages};
+pub use stored::SavedCatalog;
 
 use crate::snapshot::{InstanceKey, Moment, Text};
 use crate::wire::Handshake;

@@ -24,7 +24,7 @@ pub use moment::Moment;
 pub(crate) use named::named_enum;
 pub use refusal::*;
 pub use row::*;
-pub use text::{Text, known_secrets, register_secret};
+pub use text::{Text, holds_secret, known_secrets, register_secret};
 
 /// How many of the newest events a snapshot carries. Older ones are a query away.
 pub const RECENT_EVENTS: usize = 200;

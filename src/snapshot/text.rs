@@ -90,6 +90,10 @@ pub fn register_secret(secret: &str) {
     }
 }
 
+pub fn holds_secret(text: &str) -> bool {
+    SECRETS.read().finder.as_ref().is_some_and(|finder| finder.is_match(text))
+}
+
 /// For the next binary, whose inherited servers still hold them.
 pub fn known_secrets() -> Vec<String> {
     SECRETS.read().values.iter().cloned().collect()

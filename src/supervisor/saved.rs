@@ -10,6 +10,7 @@ use super::launch::Child;
 use super::log::{Lines, Log};
 use super::runner::Runner;
 use super::{Handle, Parts, caps};
+use crate::catalog::SavedCatalog;
 use crate::config::Place;
 use crate::handover::{Descriptors, Slot};
 use crate::policy::{Life, Policy};
@@ -24,6 +25,7 @@ pub struct Saved<P = Policy, S = Stats> {
     policy: P,
     stats: S,
     runners: Vec<SavedRunner>,
+    catalogs: Vec<SavedCatalog>,
     events: Vec<Arc<Event>>,
     secrets: Vec<String>,
 }
@@ -73,6 +75,7 @@ impl Handle {
             policy: &state.policy,
             stats: &state.stats,
             runners,
+            catalogs: self.catalogs().save(),
             events,
             secrets: known_secrets(),
         })?)
@@ -82,6 +85,7 @@ impl Handle {
     pub fn resume(parts: Parts, saved: Saved, descriptors: &mut Descriptors) -> Self {
         saved.secrets.iter().for_each(|secret| register_secret(secret));
         let handle = Self::assemble(parts);
+        saved.catalogs.into_iter().for_each(|catalog| handle.catalogs().restore(catalog));
         for runner in saved.runners {
             // A server that cannot be taken over is restarted, like one that was caught starting.
             let _ = handle.restore_runner(runner, descriptors);

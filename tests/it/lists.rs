@@ -195,6 +195,25 @@ fn a_private_list_is_not_served_under_a_new_credential() {
 }
 
 #[test]
+fn a_list_that_may_not_be_stored_still_crosses_an_upgrade() {
+    let lab = Lab::new();
+    let (private, leaky) = (lab.mock("private", Modern), lab.mock("leaky", Legacy));
+    private.set_faults(json!({"results": {"tools/list": {"tools": tools_named(&["own"]), "cacheScope": "private"}}}));
+    leaky.set_faults(json!({"extra_tools": tools_named(&["walnut-lantern"])}));
+    let warden = lab.serve(&(private.entry("") + &leaky.entry("env.API_KEY = 'walnut-lantern'")));
+    let mut agent = warden.agent("/mcp", Modern);
+    let mut has_both = || has(&mut agent, "private__own") && has(&mut agent, "leaky__walnut-lantern");
+    eventually("both are listed", &mut has_both);
+    ["private", "leaky"].iter().for_each(|name| drop(warden.command(&["drain", name])));
+    warden.command(&["upgrade"]);
+    assert!(has_both());
+
+    let files = std::fs::read_dir(lab.path("state")).unwrap().flat_map(|file| std::fs::read(file?.path()));
+    let stored = String::from_utf8_lossy(&files.flatten().collect::<Vec<_>>()).into_owned();
+    assert!(stored.contains("protocol") && !stored.contains("walnut-lantern"));
+}
+
+#[test]
 fn what_one_agents_private_instance_comes_to_list_is_shown_to_no_other() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
