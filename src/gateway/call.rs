@@ -8,9 +8,10 @@ use futures_util::stream::SelectAll;
 use futures_util::{Stream, StreamExt};
 use http::{HeaderMap, StatusCode};
 
+use super::connections::Stage;
 use super::limits;
 use super::problem::Problem;
-use crate::relay::{Exchange, Outgoing, Peer};
+use crate::relay::{self, Exchange, Outgoing, Peer};
 use crate::wire::{self, Kind, Message, Payload, Remains};
 
 pub enum Submission {
@@ -39,6 +40,12 @@ impl Submission {
             Self::One(message) => usize::from(message.kind() == Kind::Request),
             Self::Batch(elements) => elements.len(),
         }
+    }
+
+    /// Whether it waits for an upgrade. Answers and cancellations do not, since they let calls end.
+    pub fn waits_at(&self, stage: Stage) -> bool {
+        let is_answer = || stage == Stage::Parked && self.message().is_some_and(relay::continues_a_call);
+        stage != Stage::Open && self.calls() > 0 && !is_answer()
     }
 
     pub fn request_id(&self) -> Option<&[u8]> {

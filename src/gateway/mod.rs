@@ -142,7 +142,7 @@ impl Parked {
     /// Resolves when no request is in progress and all is ready to be saved.
     pub async fn quiet(&self) {
         // Streams end last, so that an upgrade which gives up on a slow call has disturbed nobody.
-        while self.0.connections.any_at_work() || self.0.sessions.any_calling() {
+        while self.0.connections.any_at_work() || self.0.sessions.any_calling() || self.0.supervisor.open_calls() > 0 {
             tokio::time::sleep(QUIET_POLL).await;
         }
         self.0.wind_down(Stage::Leaving).await;

@@ -61,7 +61,7 @@ pub fn translate_request(flight: &Flight, edit: &mut Edit) -> Result<(), Failure
         return Err(Failure::no_method(request));
     }
     if request.era == Era::Legacy {
-        translate::request_to_modern(edit, request.client());
+        translate::request_to_modern(edit, request.client(), request.method);
         return Ok(());
     }
     if request.method.may_ask() && request.message.get(Field::RequestState).is_some() {

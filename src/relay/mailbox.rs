@@ -94,6 +94,10 @@ impl Mailbox {
         }
     }
 
+    pub fn waiting(&self) -> Vec<Payload> {
+        self.0.lock().queue.iter().cloned().collect()
+    }
+
     pub fn wake(&self) {
         self.0.lock().wake();
     }

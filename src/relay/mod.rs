@@ -38,6 +38,7 @@ use serde::{Deserialize, Serialize};
 pub use exchange::{Exchange, Outgoing};
 pub use intake::opens_session;
 pub use outcome::{Rejection, refusal_reply};
+pub use parking::continues_a_call;
 pub use peer::{Notifications, Peer, PeerInfo, PeerKind, SavedPeer};
 
 pub use crate::wire::era::is_modern;
@@ -55,7 +56,7 @@ pub struct Relay(Arc<Hub>);
 struct Hub {
     supervisor: Handle,
     roster: Mutex<Arc<scope::Roster>>,
-    /// Numbers agents, watchers and questions.
+    /// Numbers agents and watchers.
     counter: AtomicU64,
     owners: scope::Owners,
     instances: instance::Instances,

@@ -20,7 +20,7 @@ use super::questions::{self, Question};
 use super::{Hub, call};
 use crate::wire::era::code;
 use crate::wire::object::{Object, at, is_object};
-use crate::wire::{Era, Field};
+use crate::wire::{Era, Field, Message};
 
 const STATE_PREFIX: &str = "mcpwarden.";
 /// Past this a call that asks fails.
@@ -39,8 +39,11 @@ struct Parked {
 type Kept = Result<(Flight, Vec<Question>), Failure>;
 
 pub fn is_retry(request: &Request) -> bool {
-    let is_ours = || request.message.text(Field::RequestState).is_some_and(|state| state.starts_with(STATE_PREFIX));
-    request.era == Era::Modern && is_ours()
+    request.era == Era::Modern && continues_a_call(&request.message)
+}
+
+pub fn continues_a_call(message: &Message) -> bool {
+    message.text(Field::RequestState).is_some_and(|state| state.starts_with(STATE_PREFIX))
 }
 
 pub fn unknown_state() -> Failure {

@@ -57,6 +57,7 @@ pub struct SavedPeer {
     info: PeerInfo,
     facts: Facts,
     watchers: Vec<SavedWatcher>,
+    notifications: Vec<Payload>,
 }
 
 impl Peer {
@@ -76,6 +77,7 @@ impl Peer {
         }
         agent.state.lock().facts = saved.facts;
         agent.count_connection();
+        saved.notifications.into_iter().for_each(|notification| agent.notifications().put(notification));
         saved.watchers.into_iter().for_each(|watcher| hub.watchers.restore(agent, watcher));
         peer
     }
@@ -83,7 +85,8 @@ impl Peer {
     pub fn save(&self) -> SavedPeer {
         let agent = self.agent();
         let facts = agent.state.lock().facts.clone();
-        SavedPeer { number: agent.number, info: agent.info.clone(), facts, watchers: agent.hub.watchers.save(agent) }
+        let (watchers, notifications) = (agent.hub.watchers.save(agent), agent.notifications().waiting());
+        SavedPeer { number: agent.number, info: agent.info.clone(), facts, watchers, notifications }
     }
 
     /// Only a request begins an exchange. `headers` are given if it came over HTTP.

@@ -3,6 +3,7 @@
 use std::io::IoSlice;
 
 use bytes::{Buf, Bytes, BytesMut};
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Message;
@@ -10,10 +11,26 @@ use super::Message;
 /// From this size on, sharing a piece costs less than copying it.
 pub(super) const SHARED_PIECE_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(from = "Saved", into = "Saved")]
 pub struct Payload {
     /// None of them is empty.
     pieces: SmallVec<[Bytes; 2]>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Saved(#[serde(with = "super::saved_bytes")] Bytes);
+
+impl From<Payload> for Saved {
+    fn from(payload: Payload) -> Self {
+        Self(payload.into_bytes())
+    }
+}
+
+impl From<Saved> for Payload {
+    fn from(Saved(bytes): Saved) -> Self {
+        bytes.into()
+    }
 }
 
 impl Payload {

@@ -4,6 +4,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use crate::harness::*;
+use crate::questions::asked as ask;
 
 const CHANGED: &str = "notifications/resources/updated";
 
@@ -96,6 +97,29 @@ fn notification_streams_end_cleanly_and_subscriptions_carry_on() {
 }
 
 #[test]
+fn what_waits_for_an_agent_that_has_no_stream_open_survives() {
+    let (_, warden) = one_server();
+    let mut agent = warden.agent("/mcp/db", Legacy);
+    let note = json!({"uri": "mock://db/note"});
+    assert!(agent.request("resources/subscribe", note.clone()).ok());
+    agent.call("announce", json!({"method": CHANGED, "params": note}));
+    let params = json!({"name": "wait", "arguments": {"gate": "open"}, "_meta": {"progressToken": 1}});
+    let call = agent.compose("tools/call", params).to_string();
+    let (_, mut stream) = agent.transport.aside("POST", &call).unwrap();
+    stream.event().unwrap();
+    let event = std::mem::take(&mut stream.last_event_id);
+    drop(stream);
+    warden.lab.write("open", "");
+
+    warden.command(&["upgrade"]);
+
+    let (_, mut rest) = agent.transport.fork().with("last-event-id", &event).aside("GET", "").unwrap();
+    assert!(rest.event().unwrap().unwrap().contains(r#""result""#));
+    let (_, mut news) = agent.transport.aside("GET", "").unwrap();
+    assert!(news.event().unwrap().unwrap().contains(CHANGED));
+}
+
+#[test]
 fn an_upgrade_that_gives_up_on_a_slow_call_loses_nothing() {
     let (db, warden) = one_server();
     let (mut slow, mut http) = (warden.agent("/mcp/db", Legacy), warden.agent("/mcp/db", Legacy));
@@ -117,11 +141,15 @@ fn an_upgrade_that_gives_up_on_a_slow_call_loses_nothing() {
 
 #[test]
 fn while_new_calls_wait_answers_cancellations_and_health_checks_are_served() {
-    let (db, warden) = one_server();
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&(db.entry("") + &lab.mock("other", Legacy).entry("")));
     let [mut asked, mut quitter, mut late] = [(); 3].map(|()| warden.agent("/mcp/db", Legacy));
     asked.begin_call("ask", json!({}));
     let question = asked.hear();
     let abandoned = quitter.begin_call("hang", json!({}));
+    let mut modern = warden.agent("/mcp/other", Modern);
+    let retry = ask(&mut modern);
     db.expect("tools/call", 2);
 
     let mut upgrade = Process::spawn(warden.lab.command(&["upgrade", "--wait", "2m"]).stdout(Stdio::null()));
@@ -135,6 +163,6 @@ fn while_new_calls_wait_answers_cancellations_and_health_checks_are_served() {
     asked.transport.tell(&json!({"jsonrpc": "2.0", "id": question["id"], "result": asked.answer}).to_string()).unwrap();
     quitter.notify("notifications/cancelled", json!({"requestId": abandoned}));
 
-    assert!(asked.finish().ok() && upgrade.wait().success());
+    assert!(asked.finish().ok() && retry(&mut modern).ok() && upgrade.wait().success());
     assert_eq!(late.finish().text(), "late");
 }

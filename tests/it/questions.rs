@@ -10,7 +10,7 @@ fn answer_in(reply: &Reply) -> Value {
 }
 
 /// Begins a call of `ask`, and gives what answers it.
-fn asked<T: Transport>(agent: &mut Agent<T>) -> impl FnOnce(&mut Agent<T>) -> Reply + use<T> {
+pub fn asked<T: Transport>(agent: &mut Agent<T>) -> impl FnOnce(&mut Agent<T>) -> Reply + use<T> {
     agent.begin_call("ask", json!({}));
     let question = agent.hear();
     move |agent| {

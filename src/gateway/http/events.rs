@@ -7,25 +7,19 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use http::StatusCode;
-use tokio::sync::Semaphore;
 use tokio::time::{Interval, MissedTickBehavior};
 
 use super::sessions::Use;
 use super::tape::{Rewound, Tape};
+use crate::gateway::Shared;
 use crate::gateway::call::{Call, deliverable};
 use crate::gateway::connections::Stage;
 use crate::gateway::problem::Problem;
-use crate::gateway::{Shared, limits};
 use crate::relay::{Notifications, Outgoing};
 use crate::wire::Payload;
 
 /// Under the idle timeouts of common proxies and HTTP clients.
 pub const HEARTBEAT: Duration = Duration::from_secs(15);
-
-/// What ended calls still hold, in case their agents come back for it.
-static LINGERING: Semaphore = Semaphore::const_new(limits::LINGERING_BYTES);
-/// What a lingering call costs beside its messages.
-const LINGERING_OVERHEAD: usize = 16 << 10;
 
 pub struct Events {
     source: Source,
@@ -122,8 +116,5 @@ async fn record(mut call: Call, first: Option<Outgoing>, tape: Arc<Tape>, sessio
     }
     tape.end();
     drop((call, session));
-    let cost = u32::try_from(tape.bytes() + LINGERING_OVERHEAD).ok().filter(|_| tape.name.is_some());
-    if let Some(_room) = cost.and_then(|cost| LINGERING.try_acquire_many(cost).ok()) {
-        tokio::time::sleep(limits::LINGER).await;
-    }
+    tape.linger().await;
 }

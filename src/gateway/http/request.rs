@@ -88,12 +88,12 @@ impl Unfinished {
     }
 }
 
-/// Never returns if the request must wait for an upgrade. Answers and cancellations pass, since they let calls end.
+/// Never returns if the request must wait for an upgrade.
 pub async fn read(client: &Client, head: &Parts, body: Incoming, limit: usize) -> Result<Submission, Problem> {
     let body = read_body(client, head, body, limit).await?;
     client.status.enter(Phase::Answering);
     let submission = Submission::parse(body.clone())?;
-    if submission.calls() > 0 && client.may_park_from(Stage::Parked) {
+    if submission.waits_at(client.shared.connections.stage()) && client.may_park_from(Stage::Parked) {
         return Unfinished::new(head, &body, None).park(client).await;
     }
     Ok(submission)

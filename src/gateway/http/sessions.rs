@@ -7,7 +7,7 @@ use http::{HeaderValue, StatusCode};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::tape::Tape;
+use super::tape::{SavedTape, Tape};
 use crate::clock;
 use crate::gateway::limits;
 use crate::gateway::problem::Problem;
@@ -39,6 +39,7 @@ pub struct SavedSession {
     peer: SavedPeer,
     server: Option<String>,
     last_used: Moment,
+    tapes: Vec<SavedTape>,
 }
 
 #[derive(Clone, Copy)]
@@ -158,18 +159,19 @@ impl<P: Clone> Sessions<P> {
 
 impl Sessions {
     pub fn save(&self) -> Vec<SavedSession> {
-        let save = |(id, session): (&String, &Session<Peer>)| SavedSession {
-            id: id.clone(),
-            peer: session.peer.save(),
-            server: session.server.clone(),
-            last_used: session.usage.lock().last,
+        let save = |(id, session): (&String, &Session<Peer>)| {
+            let (peer, usage) = (session.peer.save(), session.usage.lock());
+            let tapes = usage.tapes.iter().filter_map(Weak::upgrade).map(|tape| tape.save()).collect();
+            SavedSession { id: id.clone(), peer, server: session.server.clone(), last_used: usage.last, tapes }
         };
         self.0.lock().iter().map(save).collect()
     }
 
     pub fn restore(saved: Vec<SavedSession>, relay: &Relay) -> Self {
         let restore = |saved: SavedSession| {
-            (saved.id, Session::new(relay.restore_peer(saved.peer), saved.server, saved.last_used))
+            let session = Session::new(relay.restore_peer(saved.peer), saved.server, saved.last_used);
+            session.usage.lock().tapes = saved.tapes.into_iter().map(Tape::restore).collect();
+            (saved.id, session)
         };
         Self(Mutex::new(saved.into_iter().map(restore).collect()))
     }

@@ -1,12 +1,22 @@
 //! A call's messages on their way into an event stream, with enough of those already read to resume from.
 
 use std::collections::VecDeque;
+use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
 
+use crate::clock;
 use crate::gateway::limits;
+use crate::snapshot::Moment;
 use crate::wire::Payload;
+
+/// What ended calls still hold, in case their agents come back for it.
+static LINGERING: Semaphore = Semaphore::const_new(limits::LINGERING_BYTES);
+/// What a lingering call costs beside its messages.
+const LINGERING_OVERHEAD: usize = 16 << 10;
 
 pub struct Tape {
     /// What its events' ids begin with. Only a tape that has one can be resumed.
@@ -14,7 +24,13 @@ pub struct Tape {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
+#[derive(Serialize, Deserialize)]
+pub struct SavedTape {
+    name: Option<u64>,
+    state: State,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct State {
     unread: VecDeque<Payload>,
     /// The last of those that were read, which may not have arrived.
@@ -23,9 +39,10 @@ struct State {
     read_bytes: usize,
     /// How many have been read.
     position: u64,
-    has_ended: bool,
+    ended: Option<Moment>,
     /// Only the latest reader is served.
     reader: u64,
+    #[serde(skip)]
     waker: Option<Waker>,
 }
 
@@ -53,7 +70,7 @@ impl Tape {
 
     pub fn end(&self) {
         let mut state = self.state.lock();
-        state.has_ended = true;
+        state.ended = Some(clock::now());
         state.waker.take().into_iter().for_each(Waker::wake);
     }
 
@@ -61,15 +78,34 @@ impl Tape {
         self.state.lock().unread_bytes
     }
 
-    pub fn bytes(&self) -> usize {
+    /// Keeps an ended one for a while, if it can be resumed and there is room.
+    pub async fn linger(self: Arc<Self>) {
+        let cost = u32::try_from(self.bytes() + LINGERING_OVERHEAD).ok().filter(|_| self.name.is_some());
+        let until = self.state.lock().ended.unwrap_or_default() + limits::LINGER;
+        if let Some(_room) = cost.and_then(|cost| LINGERING.try_acquire_many(cost).ok()) {
+            tokio::time::sleep(until - clock::now()).await;
+        }
+    }
+
+    fn bytes(&self) -> usize {
         let state = self.state.lock();
         state.unread_bytes + state.read_bytes
+    }
+
+    pub fn save(&self) -> SavedTape {
+        SavedTape { name: self.name, state: self.state.lock().clone() }
+    }
+
+    pub fn restore(SavedTape { name, state }: SavedTape) -> Weak<Self> {
+        let tape = Arc::new(Self { name, state: Mutex::new(state) });
+        tokio::spawn(tape.clone().linger());
+        Arc::downgrade(&tape)
     }
 
     /// The next message, and the position after it.
     pub fn poll_next(&self, reader: u64, cx: &Context) -> Poll<Option<(u64, Payload)>> {
         let mut state = self.state.lock();
-        if reader != state.reader || state.has_ended && state.unread.is_empty() {
+        if reader != state.reader || state.ended.is_some() && state.unread.is_empty() {
             return Poll::Ready(None);
         }
         let Some(message) = state.unread.pop_front() else {
@@ -96,7 +132,7 @@ impl Tape {
         }
         (state.position, state.reader) = (position, state.reader + 1);
         state.waker.take().into_iter().for_each(Waker::wake);
-        if state.has_ended && state.unread.is_empty() { Rewound::Exhausted } else { Rewound::Reader(state.reader) }
+        if state.ended.is_some() && state.unread.is_empty() { Rewound::Exhausted } else { Rewound::Reader(state.reader) }
     }
 }
 

@@ -134,7 +134,7 @@ impl Connection {
     fn wants_more(&self) -> bool {
         let size = |frame: &Frame| if let Frame::Whole(line) = frame { line.len() } else { 0 };
         let may_hold = || self.held.len() < limits::CALLS && self.held.iter().map(size).sum::<usize>() < READ_BYTES;
-        !self.outbox.is_congested() && (self.held.is_empty() || self.in_flight() > 0 && may_hold())
+        !self.outbox.is_congested() && (self.held.is_empty() || may_hold())
     }
 
     fn poll_read(&mut self, cx: &mut Context, shared: &Shared) -> Poll<Result<(), End>> {
@@ -167,7 +167,7 @@ impl Connection {
                 continue;
             };
             match parse(&frame, shared) {
-                Ok(submission) if stage != Stage::Open && must_wait(&submission, &self.held) => {
+                Ok(submission) if stage != Stage::Open && must_wait(&submission, stage, &self.held) => {
                     self.held.push_back(frame);
                 }
                 parsed => {
@@ -207,13 +207,13 @@ fn parse(frame: &Frame, shared: &Shared) -> Result<Submission, Problem> {
 }
 
 /// While parked: a request waits, and so does the cancellation of one that waits.
-fn must_wait(submission: &Submission, held: &VecDeque<Frame>) -> bool {
+fn must_wait(submission: &Submission, stage: Stage, held: &VecDeque<Frame>) -> bool {
     let is_held = |id: &[u8]| {
         let has_id = |line| json::member(line, "id") == Some(id);
         held.iter().any(|frame| matches!(frame, Frame::Whole(line) if has_id(line)))
     };
     let cancelled = submission.message().and_then(|message| message.get(Field::RequestId));
-    submission.calls() > 0 || cancelled.is_some_and(is_held)
+    submission.waits_at(stage) || cancelled.is_some_and(is_held)
 }
 
 impl Agent {

@@ -60,7 +60,7 @@ pub fn complete(result: Object, agent: Era) -> Object {
     result.with_some(Field::ResultType.key(), (agent == Era::Modern).then_some(r#""complete""#))
 }
 
-pub fn request_to_modern(edit: &mut Edit, client: Client) {
+pub fn request_to_modern(edit: &mut Edit, client: Client, method: Method) {
     edit.set(Field::ProtocolVersion, QUOTED_MODERN_VERSION).set(Field::ClientCapabilities, client.capabilities);
     if let Some(info) = client.info {
         edit.set(Field::ClientInfo, info);
@@ -68,7 +68,9 @@ pub fn request_to_modern(edit: &mut Edit, client: Client) {
     if let Some(level) = client.level {
         edit.set(Field::LogLevel, level.to_json());
     }
-    edit.remove(Field::Task);
+    if method.may_ask() {
+        edit.remove(Field::Task);
+    }
 }
 
 /// A server of both eras would take these fields as a change of era.
