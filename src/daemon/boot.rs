@@ -83,9 +83,10 @@ impl Daemon {
         let (daemon, requests) =
             foundation.open(supervisor, alerter, gateway, Some((handover.control, descriptors)))?;
         daemon.supervisor.record(Event::new(EventKind::Upgraded, upgraded).by(Some(handover.by.clone())));
-        // The file was checked by this binary a moment ago. If it has been spoilt since, the old config stays.
-        if let Some(edited) = load_config(&daemon.config_path).ok().filter(|new| new.source != handover.config_source) {
-            daemon.apply(edited, handover.by);
+        let loaded = load_config(&daemon.config_path);
+        if !loaded.as_ref().is_ok_and(|loaded| loaded.source == handover.config_source) {
+            // A failure leaves an event, and the old config.
+            let _ = daemon.adopt(loaded, handover.by);
         }
         daemon.supervisor.run();
         Ok((daemon, requests))

@@ -119,6 +119,7 @@ impl Daemon {
                 Command::Upgrade { wait } => tokio::select! {
                     failure = self.upgrade(wait, request.by) => Err(failure),
                     name = signals.stop() => break (Text::from(name), None),
+                    Some(stop) = only_a_stop(&mut own_requests) => break (stop.by, Some(stop.reply)),
                 },
                 _ => break (request.by, Some(request.reply)),
             };
@@ -131,8 +132,15 @@ impl Daemon {
         systemd::reloading();
         let path = self.config_path.clone();
         let loaded = tokio::task::spawn_blocking(move || load_config(&path)).await;
+        let lines = self.adopt(loaded.unwrap_or_else(|error| Err(Failure::failed(error))), by);
+        systemd::ready();
+        self.supervisor.conclude(lines).await
+    }
+
+    /// Puts all of a config in force, or none of it.
+    fn adopt(&self, loaded: Result<Config, Failure>, by: Text) -> Result<Vec<Text>, Failure> {
         let rebind = |config: Config| self.rebind(&config).map(|()| config).map_err(Failure::failed);
-        let lines = match loaded.unwrap_or_else(|error| Err(Failure::failed(error))).and_then(rebind) {
+        match loaded.and_then(rebind) {
             Ok(config) => Ok(self.apply(config, by)),
             Err(mut failure) => {
                 let message = format!("the reload changed nothing: {failure}");
@@ -140,9 +148,7 @@ impl Daemon {
                 failure.lines.push("Nothing was changed.".into());
                 Err(failure)
             }
-        };
-        systemd::ready();
-        self.supervisor.conclude(lines).await
+        }
     }
 
     /// Moves all listeners, or none.
@@ -175,6 +181,16 @@ impl Daemon {
             let _ = asker.send(Ok(Reply::Done(vec!["the supervisor and its servers have stopped".into()])));
         }
         tokio::join!(self.control.shutdown(), self.log.flush());
+    }
+}
+
+/// For the time of an upgrade, whose `exec` would lose any request that waited for its turn.
+async fn only_a_stop(requests: &mut mpsc::Receiver<Request>) -> Option<Request> {
+    loop {
+        match requests.recv().await? {
+            stop if stop.command == Command::Stop => return Some(stop),
+            other => drop(other.reply.send(Err(Failure::failed("an upgrade is under way; try again when it is over")))),
+        }
     }
 }
 

@@ -43,7 +43,6 @@ impl Daemon {
         self.verify(binary, by).await?;
         // Calls still flow meanwhile. A server that outlasts this is started again, and a command loses its answer.
         let _ = timeout(wait, async { tokio::join!(self.supervisor.starts_finished(), self.commands.closed()) }).await;
-        self.alerter.flush().await;
         let parked = self.gateway.park();
         let quiet = async {
             parked.quiet().await;
@@ -54,6 +53,7 @@ impl Daemon {
             let what = if calls == 0 { "an agent's request".into() } else { units::count(calls, "call") };
             bail!("{what} did not finish within {wait}; try a longer --wait, or see `mcpwarden calls`");
         }
+        self.alerter.flush().await;
         let _ = tokio::join!(self.supervisor.make_durable(), self.log.flush());
         ensure!(fingerprint(binary)? == checked, "{} changed after it was checked; try again", binary.display());
         self.exec(binary, by)

@@ -96,7 +96,9 @@ impl Alerter {
         if let Some(alert) = alert {
             self.dispatch(&alert);
         }
-        let _ = tokio::time::timeout(FLUSH_TIMEOUT, self.0.unfinished.closed()).await;
+        if tokio::time::timeout(FLUSH_TIMEOUT, self.0.unfinished.closed()).await.is_err() {
+            (self.0.warn)("an alert was still on its way as the supervisor left, and may be lost".into());
+        }
     }
 
     async fn keep_time(self) {

@@ -63,7 +63,7 @@ fn a_silent_webhook_holds_up_neither_the_command_nor_calls_nor_a_stop() {
     assert!(alert["text"].as_str().unwrap().contains(HOSTILE) && !lab.path("pwned").exists(), "{alert}");
     assert_eq!(warden.agent("/mcp/ok", Legacy).echo("hi"), "hi");
     assert!(warden.stop(Signal::TERM).success());
-    assert!(!warden.log().contains("did not reach"), "the webhook was waited for: {}", warden.log());
+    assert!(!warden.log().contains("did not reach") && warden.log().contains("may be lost"), "{}", warden.log());
 }
 
 #[test]

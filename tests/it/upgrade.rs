@@ -3,6 +3,7 @@
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
+use std::process::Stdio;
 
 use crate::harness::*;
 
@@ -92,4 +93,27 @@ fn a_signal_that_arrives_during_the_exec_is_kept_for_the_new_binary() {
     warden.command(&["upgrade"]);
     warden.expect_event(json!({"kind": "reloaded", "by": "SIGHUP"}));
     assert_eq!(warden.process.exited(), None);
+}
+
+#[test]
+fn an_edit_to_the_config_moves_the_listeners_as_a_reload_would() {
+    let lab = Lab::new();
+    let warden = serve_installed(&lab, "token = 'walnut-lantern'");
+    lab.write("config.toml", "");
+    warden.command(&["upgrade"]);
+    assert!(Connection::open(lab.port).is_err(), "the port is open, and its token is gone");
+}
+
+#[test]
+fn while_an_upgrade_waits_a_reload_is_refused_and_a_stop_is_obeyed() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let mut warden = serve_installed(&lab, &db.entry(""));
+    let mut agent = warden.connect(&["db"], Legacy);
+    agent.begin_call("hang", json!({}));
+    db.expect("tools/call", 1);
+    let _upgrade = Process::spawn(lab.command(&["upgrade", "--wait", "2m"]).stderr(Stdio::null()));
+    eventually("a reload is refused", || lab.run(&["reload"]).stderr.contains("an upgrade is under way"));
+    warden.command(&["stop"]);
+    assert!(warden.process.wait().success() && db.running().is_empty());
 }
