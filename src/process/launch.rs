@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -13,6 +15,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 
 /// Searched when a server's environment has no PATH.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Linux's `BINPRM_BUF_SIZE`.
+const SCRIPT_HEAD_BYTES: u64 = 256;
 /// Linux's `_NSIG`.
 const LAST_SIGNAL: i32 = 64;
 
@@ -56,7 +60,8 @@ pub fn locate(command: &str, path_var: Option<&OsStr>, cwd: Option<&Path>) -> Re
     let folder = std::path::absolute(cwd.unwrap_or(Path::new("."))).unwrap_or_else(|_| "/".into());
     let path = path_var.unwrap_or(OsStr::new(DEFAULT_PATH));
     let file = folder.join(command);
-    which::which_in(command, Some(path), &folder).map(|found| folder.join(found)).map_err(|_| match command {
+    let found = which::which_in(command, Some(path), &folder).map(|found| folder.join(found));
+    let program = found.map_err(|_| match command {
         _ if command.contains('/') && file.is_file() => format!("{} is not executable; try chmod +x", file.display()),
         _ if command.contains(' ') && !file.exists() => format!(
             "`{command}` was not found in PATH ({}); `command` is the program alone, and its arguments go in `args`",
@@ -64,7 +69,19 @@ pub fn locate(command: &str, path_var: Option<&OsStr>, cwd: Option<&Path>) -> Re
         ),
         _ if command.contains('/') => format!("there is no program at {}", file.display()),
         _ => format!("`{command}` was not found in PATH ({}); install it or give its full path", path.display()),
-    })
+    })?;
+    match interpreter_of(&program).filter(|interpreter| !folder.join(interpreter).exists()) {
+        Some(missing) => Err(format!("{} is a script for {missing:?}, which does not exist", program.display())),
+        None => Ok(program),
+    }
+}
+
+/// What follows a script's `#!`, as the kernel reads it.
+fn interpreter_of(program: &Path) -> Option<PathBuf> {
+    let mut head = Vec::new();
+    File::open(program).ok()?.take(SCRIPT_HEAD_BYTES).read_to_end(&mut head).ok()?;
+    let mut words = head.strip_prefix(b"#!")?.split(|byte| b" \t\n".contains(byte));
+    words.find(|word| !word.is_empty()).map(|word| OsStr::from_bytes(word).into())
 }
 
 /// Lets this process open as many descriptors as it may. Its children keep the limit that it was started with.

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::Command;
 
@@ -161,12 +162,15 @@ fn a_program_that_cannot_be_found_is_explained() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("plain"), "").unwrap();
     std::os::unix::fs::symlink("/bin/sh", folder.path().join("link")).unwrap();
+    std::fs::write(folder.path().join("script"), "#! /bin/sh\r\n").unwrap();
+    std::fs::set_permissions(folder.path().join("script"), PermissionsExt::from_mode(0o700)).unwrap();
     let find = |command, cwd: &Path| locate(command, Some("/opt/nowhere".as_ref()), Some(cwd));
     assert_eq!(find("./link", folder.path()), Ok(folder.path().join("link")));
     for (command, cwd, expected) in [
         ("link", folder.path(), "`link` was not found in PATH (/opt/nowhere)"),
         ("npx -y @scope/server", folder.path(), "its arguments go in `args`"),
         ("./plain", folder.path(), "plain is not executable"),
+        ("./script", folder.path(), r#"a script for "/bin/sh\r", which does not exist"#),
         ("/opt/nowhere/server", folder.path(), "there is no program at /opt/nowhere/server"),
         ("/bin/sh", Path::new("/opt/nowhere"), "its folder /opt/nowhere does not exist"),
     ] {
