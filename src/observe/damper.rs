@@ -31,7 +31,8 @@ pub struct Damper {
 struct Period {
     ends: Moment,
     allowance: u32,
-    last_sent: Option<(EventKind, Option<Text>)>,
+    /// With its instance and its tool.
+    last_sent: Option<(EventKind, Option<Text>, Option<Text>)>,
     withheld: Option<Item>,
 }
 
@@ -48,7 +49,7 @@ impl Damper {
         };
         let fresh = Period { ends: now + PERIOD, allowance: ALLOWANCE, last_sent: None, withheld: None };
         let period = self.periods.entry(server).or_insert(fresh);
-        let news = Some((event.kind, instance));
+        let news = Some((event.kind, instance, event.tool.clone()));
         let item =
             Item { event: event.clone(), stands_for: period.withheld.take().map_or(0, |item| item.stands_for + 1) };
         // A breaker that reopens after every cooldown is no news, and must leave the allowance for its closing.
@@ -137,6 +138,15 @@ mod tests {
     fn reopening_is_no_news_and_does_not_delay_the_closing() {
         let alerts = play((0..8).map(|minute| (minute * 60, "a", BreakerOpened)).chain([(500, "a", BreakerClosed)]));
         assert_eq!(alerts, [(3, vec![BreakerOpened]), (503, vec![BreakerClosed])]);
+    }
+
+    #[test]
+    fn one_tools_breaker_hides_no_others_nor_its_servers() {
+        let (mut damper, opened) = (Damper::default(), Event::about(&InstanceKey::shared("a"), BreakerOpened, ""));
+        for tool in [Some("read"), Some("read"), Some("write"), None] {
+            damper.offer(&Arc::new(Event { tool: tool.map(Text::new), ..opened.clone() }), Moment::ZERO);
+        }
+        assert_eq!(damper.take_due(Moment::ZERO + GATHER).unwrap().kinds().len(), 3);
     }
 
     #[test]

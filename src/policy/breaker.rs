@@ -180,7 +180,8 @@ impl Breaker {
 
     pub fn close(&mut self, now: Moment, why: String) -> Change {
         let was_closed = self.position == Position::Closed;
-        *self = Self { generation: self.generation, since: self.since, ..Self::default() };
+        // Even if it was closed, the calls in flight are from before the reset or the new settings.
+        *self = Self { generation: self.generation + 1, since: self.since, ..Self::default() };
         if was_closed { None } else { self.move_to(now, Position::Closed, why) }
     }
 

@@ -54,6 +54,10 @@ impl Breakers {
         self.tools.values().chain([&self.server]).filter_map(Breaker::cooldown_ends).min()
     }
 
+    pub fn state_of(&self, tool: Option<&Text>) -> BreakerState {
+        tool.map_or(Some(&self.server), |tool| self.tools.get(tool)).map_or(BreakerState::Closed, Breaker::state)
+    }
+
     pub fn would_count(&self, passes: Passes) -> bool {
         passes.server.is_some_and(|pass| self.server.honours(pass))
     }
@@ -179,6 +183,6 @@ impl Instance {
             self.breakers.mark(cx.now, state);
         }
         let message = tool_prefix(tool) + &sentence;
-        cx.record(Event::about(&self.key, kind, message).by(by.cloned()));
+        cx.record(Event { tool: tool.cloned(), ..Event::about(&self.key, kind, message).by(by.cloned()) });
     }
 }

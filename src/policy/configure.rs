@@ -110,9 +110,12 @@ impl Policy {
 
 impl Instance {
     fn boot(&mut self, cx: &mut Context) {
-        let drained = cx.holds.covering(&self.key.server, None).is_some_and(|held| held.hold.drained);
-        if self.eager() && !drained {
-            self.enqueue(cx);
+        let hold = cx.holds.covering(&self.key.server, None).filter(|held| held.ends.is_none_or(|ends| cx.now < ends));
+        match self.phase {
+            _ if !self.eager() || hold.is_some_and(|held| held.hold.drained) => {}
+            Phase::Stopped | Phase::Failed { retry_at: None } | Phase::NeedsAuth { retry_at: None } => self.enqueue(cx),
+            Phase::Stopping(Then::Rest) => self.phase = Phase::Stopping(Then::Start),
+            _ => {}
         }
     }
 
@@ -136,11 +139,7 @@ impl Instance {
             self.departure.take_if(|departure| matches!(departure, Departure::Dismissed(_)));
             self.relaunch(cx);
         }
-        let awaits_call = matches!(
-            self.phase,
-            Phase::Stopped | Phase::Failed { retry_at: None } | Phase::NeedsAuth { retry_at: None }
-        );
-        if awaits_call && !was_eager {
+        if !was_eager {
             self.boot(cx);
         }
     }
@@ -152,7 +151,7 @@ impl Instance {
         (self.budget, self.rate_limited_until, self.size.known) = (Default::default(), None, None);
         self.history.last_error = None;
         match self.phase {
-            Phase::Stopped => {}
+            Phase::Stopped | Phase::Stopping(Then::Rest) => {}
             Phase::Queued { .. } => self.enqueue(cx),
             _ => self.depart(Departure::Restart { detail: "its launch settings changed".into(), by: None }),
         }

@@ -53,7 +53,6 @@ impl Policy {
     pub fn reset(&mut self, now: Moment, server: &Text, tool: Option<&Text>, by: &Text) {
         let covers = |other: Option<&Text>| tool.is_none() || tool == other;
         let why = format!("reset by {by}");
-        self.lift_holds(now, &why, Some(by), |held| held.hold.server == *server && covers(held.hold.tool.as_ref()));
         self.visit_all(now, &InstanceKey::shared(server.clone()), |instance, cx| {
             instance.move_breakers(
                 cx,
@@ -64,14 +63,20 @@ impl Policy {
                 instance.forgive(cx);
             }
         });
+        self.lift_holds(now, &why, Some(by), |held| held.hold.server == *server && covers(held.hold.tool.as_ref()));
     }
 
     pub(super) fn lift_holds(&mut self, now: Moment, why: &str, by: Option<&Text>, matches: impl Fn(&Held) -> bool) {
         for Held { hold, .. } in self.cx.holds.lift(matches) {
             let target = InstanceKey::shared(hold.server);
             let subject = tool_prefix(hold.tool.as_ref());
-            let message = format!("{subject}the hold by {} is over: {why}", hold.by);
-            self.cx.record(Event::about(&target, EventKind::BreakerClosed, message).by(by.cloned()));
+            let is_open = |instance: &Instance| instance.breakers.state_of(hold.tool.as_ref()) == BreakerState::Open;
+            let (kind, rest) = match self.matching(&target).any(is_open) {
+                true => (EventKind::BreakerOpened, ", but its breaker is open"),
+                false => (EventKind::BreakerClosed, ""),
+            };
+            let message = format!("{subject}the hold by {} is over: {why}{rest}", hold.by);
+            self.cx.record(Event { tool: hold.tool.clone(), ..Event::about(&target, kind, message).by(by.cloned()) });
             self.cx.actions.push_back(Action::HoldsChanged);
             self.visit_all(now, &target, |instance, _| {
                 if hold.tool.is_none() {

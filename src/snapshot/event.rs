@@ -19,12 +19,15 @@ pub struct Event {
     pub reason: Option<Text>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Text>,
+    /// Whose breaker it is about, so that alerts can tell them apart. Readers have it in the message.
+    #[serde(skip)]
+    pub tool: Option<Text>,
 }
 
 impl Event {
     pub fn new(kind: EventKind, message: impl Into<Text>) -> Self {
-        let at = DateTime::default();
-        Self { seq: 0, at, server: None, instance: None, kind, message: message.into(), reason: None, by: None }
+        let (seq, at, server, instance, reason, by, tool) = Default::default();
+        Self { seq, at, server, instance, kind, message: message.into(), reason, by, tool }
     }
 
     pub fn about(key: &InstanceKey, kind: EventKind, message: impl Into<Text>) -> Self {

@@ -1,5 +1,9 @@
 //! Changing the config under a running supervisor.
 
+use std::process::Stdio;
+
+use rustix::process::{Pid, kill_process};
+
 use crate::harness::*;
 
 #[test]
@@ -24,6 +28,22 @@ fn a_reload_touches_only_what_changed_and_cuts_no_call() {
     assert_eq!(agent.finish().text(), "whole");
     assert_eq!(agent.whoami()["env"]["NEW"], "yes");
     assert_eq!(kept.pids(), kept.running());
+}
+
+#[test]
+fn a_reload_does_not_bring_back_a_server_that_is_being_evicted() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    db.set_faults(json!({"stubborn": true}));
+    let warden = lab.serve(&db.entry("stop_grace = '1h'"));
+    let pid = warden.expect("db", json!({"state": "ready"}))["pid"].as_i64().unwrap();
+    let mut evict = Process::spawn(lab.command(&["evict", "db"]).stdout(Stdio::null()));
+    warden.expect("db", json!({"state": "stopping"}));
+    lab.configure(&db.entry("env.NEW = 'yes'"));
+    warden.command(&["reload"]);
+    kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
+    assert!(evict.wait().success());
+    assert_eq!(warden.server("db")["state"], "stopped");
 }
 
 #[test]

@@ -132,7 +132,11 @@ impl Tape {
         }
         (state.position, state.reader) = (position, state.reader + 1);
         state.waker.take().into_iter().for_each(Waker::wake);
-        if state.ended.is_some() && state.unread.is_empty() { Rewound::Exhausted } else { Rewound::Reader(state.reader) }
+        if state.ended.is_some() && state.unread.is_empty() {
+            Rewound::Exhausted
+        } else {
+            Rewound::Reader(state.reader)
+        }
     }
 }
 

@@ -175,3 +175,15 @@ fn calls_that_wait_for_a_place_are_refused_as_soon_as_it_is_held() {
     bench.trip("db", None);
     assert_eq!([second, third].map(|call| bench.reason(call)), [Some(Reason::Held); 2]);
 }
+
+#[test]
+fn a_hold_that_ends_over_an_open_breaker_does_not_say_that_it_closed() {
+    let mut bench = Bench::one("");
+    (0..3).for_each(|_| bench.fail("db"));
+    bench.trip("db", Some(secs(5)));
+    bench.pass(secs(5));
+    assert_eq!(
+        (bench.events.last().unwrap().kind, bench.breaker("db")),
+        (EventKind::BreakerOpened, BreakerState::Open)
+    );
+}

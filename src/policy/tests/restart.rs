@@ -130,3 +130,12 @@ fn a_failed_lazy_server_that_a_reload_makes_eager_is_tried_without_a_call() {
     bench.configure(entry);
     assert_eq!((bench.state("db"), bench.starts("db")), (State::Ready, 2));
 }
+
+#[test]
+fn calls_to_the_old_process_do_not_open_the_breaker_of_the_one_that_a_reload_brings() {
+    let mut bench = Bench::one("");
+    (0..3).for_each(|_| _ = bench.call("db"));
+    bench.configure("[servers.db]\ncommand = 'mended'");
+    bench.pass(secs(50));
+    assert_eq!((bench.starts("db"), bench.breaker("db")), (2, BreakerState::Closed));
+}
