@@ -42,6 +42,9 @@ fn kinds() -> impl TypedValueParser<Value = EventKind> {
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let mut client = context.client(Purpose::Watch).await?;
+    if let Some(name) = &args.server {
+        ensure_known(name, &mut client).await?;
+    }
     let since = args.since.map(|span| before(client.snapshot().wall, span));
     let server = args.server.as_ref().map(|name| name.server().clone());
     let query = EventQuery { server, kind: args.kind, since, limit: PAGE, ..EventQuery::default() };
@@ -53,6 +56,14 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     }
     printer.seen = printer.seen.max(published);
     if printer.args.follow { printer.follow(client).await } else { Ok(()) }
+}
+
+/// A server that has left the config still has its history.
+async fn ensure_known(name: &Name, client: &mut Client) -> anyhow::Result<()> {
+    let Err(unknown) = name.known_server(client.snapshot()) else { return Ok(()) };
+    let any = EventQuery { server: Some(name.server().clone()), limit: 1, ..EventQuery::default() };
+    anyhow::ensure!(!page(client.ask(Command::Events(any)).await)?.is_empty(), unknown);
+    Ok(())
 }
 
 fn before(now: DateTime<Utc>, span: Duration) -> DateTime<Utc> {

@@ -60,7 +60,7 @@ impl Name {
         }
     }
 
-    fn known_server(&self, snapshot: &Snapshot) -> Result<Text, Failure> {
+    pub fn known_server(&self, snapshot: &Snapshot) -> Result<Text, Failure> {
         let wanted = &self.0.server;
         let servers: BTreeSet<_> = snapshot.servers.iter().map(|row| &row.key.server).collect();
         if servers.contains(wanted) {

@@ -161,7 +161,7 @@ impl Daemon {
     fn apply(&self, config: Config, by: Text) -> Vec<Text> {
         let mut differences = self.supervisor.config().differences(&config);
         if differences.is_empty() {
-            differences.push("the config has not changed".into());
+            differences.push(format!("the config has not changed in {}", self.config_path.display()));
         }
         self.alerter.configure(config.alerts.clone());
         self.supervisor.reconfigure(Arc::new(config));

@@ -213,7 +213,8 @@ fn mistakes_are_named_and_exit_2() {
     let lab = Lab::new();
     let postgres = lab.mock("postgres", Legacy);
     let _warden = lab.serve(&postgres.entry("start = \"lazy\""));
-    let mistakes: [(&[&str], &str); 9] = [
+    let mistakes: [(&[&str], &str); 10] = [
+        (&["events", "--server", "postgers"], "did you mean postgres?"),
         (&["evict", "postgers"], "did you mean postgres?"),
         (&["status", "postgres@nowhere"], "does not exist"),
         (&["trip", "postgres", "--for", "soon"], "soon"),

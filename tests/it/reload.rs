@@ -28,6 +28,10 @@ fn a_reload_touches_only_what_changed_and_cuts_no_call() {
     assert_eq!(agent.finish().text(), "whole");
     assert_eq!(agent.whoami()["env"]["NEW"], "yes");
     assert_eq!(kept.pids(), kept.running());
+    assert!(warden.command(&["events", "--server", "dropped"]).contains("started"), "its history stays");
+
+    let said = warden.command(&["reload"]);
+    assert!(said.contains(&format!("not changed in {}", lab.path("config.toml").display())), "{said}");
 }
 
 #[test]
