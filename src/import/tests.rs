@@ -152,6 +152,19 @@ fn apply_and_undo_give_back_every_byte_however_the_file_was_saved() {
 }
 
 #[test]
+fn half_an_emoji_elsewhere_in_the_file_stays_as_it_is() {
+    let history = r#""history": ["cut \ud83d", "\ude00\ud83d\ud83d\ude00", "\\ud83d é\u00e9"]"#;
+    let file =
+        format!(r#"{{{history}, "mcpServers": {{"a": {{"command": "a", "args": ["\ud83d\ude00", "\\ud83d"]}}}}}}"#);
+    let home = Home::with(&[(".claude.json", &file)]);
+    home.import(&[".claude.json"], true);
+    assert_eq!(home.servers()["a"]["args"], json!(["😀", r"\ud83d"]));
+    assert!(home.read(".claude.json").contains(history) && home.read(".claude.json").contains("connect"));
+    home.undo(".claude.json");
+    assert_eq!(home.read(".claude.json"), file);
+}
+
+#[test]
 fn apply_replaces_only_the_launch_keys() {
     let applied = |name: &str| {
         let (_, place) = SAMPLES.iter().find(|(sample, _)| *sample == name).unwrap();

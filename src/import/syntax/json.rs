@@ -6,6 +6,7 @@ use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use jsonc_parser::{ParseOptions, ast};
 use serde_json::Value;
 
+use super::surrogates::{mask, unmask};
 use super::{Members, SyntaxError, changed, dropped};
 use crate::config::line_at;
 
@@ -19,19 +20,23 @@ fn tree(text: &str) -> Option<ast::Value<'_>> {
 }
 
 pub fn read(text: &str) -> Result<Value, SyntaxError> {
-    let value = jsonc_parser::parse_to_serde_value::<Option<Value>>(text, &options()).map(Option::unwrap_or_default);
-    value.map_err(|error| SyntaxError { line: error.line_display(), problem: format!("not JSON: {}", error.kind()) })
+    let value = jsonc_parser::parse_to_serde_value::<Option<Value>>(&mask(text), &options());
+    value
+        .map(Option::unwrap_or_default)
+        .map_err(|error| SyntaxError { line: error.line_display(), problem: format!("not JSON: {}", error.kind()) })
 }
 
 pub fn span(text: &str, keys: &[String]) -> Option<Range<usize>> {
-    let root = tree(text)?;
+    let text = mask(text);
+    let root = tree(&text)?;
     let value = keys.iter().try_fold(&root, |parent, key| Some(&parent.as_object()?.get(key)?.value))?;
     Some(value.start()..value.end())
 }
 
 /// Each key that its object already had, with the keys that lead to it and its line.
 pub fn repeated_keys(text: &str) -> Vec<(Vec<String>, usize)> {
-    let (root, mut repeated) = (tree(text), Vec::new());
+    let text = mask(text);
+    let (root, mut repeated) = (tree(&text), Vec::new());
     let mut pending: Vec<_> = root.iter().map(|root| (Vec::new(), root)).collect();
     while let Some((keys, value)) = pending.pop() {
         let mut seen = HashSet::new();
@@ -47,7 +52,7 @@ pub fn repeated_keys(text: &str) -> Vec<(Vec<String>, usize)> {
 }
 
 pub fn edit(text: &str, keys: &[String], present: &Members, wanted: &Members) -> Option<String> {
-    let root = CstRootNode::parse(text, &options()).ok()?;
+    let root = CstRootNode::parse(&mask(text), &options()).ok()?;
     let object = keys.iter().try_fold(root.object_value()?, |parent, key| parent.object_value(key))?;
     for (key, value) in changed(present, wanted) {
         match object.get(key) {
@@ -56,7 +61,7 @@ pub fn edit(text: &str, keys: &[String], present: &Members, wanted: &Members) ->
         }
     }
     dropped(present, wanted).filter_map(|key| object.get(key)).for_each(|member| member.remove());
-    Some(root.to_string())
+    Some(unmask(&root.to_string()))
 }
 
 fn input(value: &Value) -> CstInputValue {

@@ -1,6 +1,7 @@
 //! JSON with comments, TOML and YAML: read into one kind of value, and edited in place.
 
 mod json;
+mod surrogates;
 mod toml;
 mod yaml;
 
