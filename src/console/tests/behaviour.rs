@@ -87,7 +87,7 @@ fn a_confirmation_keeps_its_target_when_that_leaves_the_list() {
 fn a_hold_is_for_the_server_and_an_eviction_for_the_instance() {
     let evict = |name| Command::Evict { target: key(name), force: false };
     assert_eq!(Console::new().press("jj  Ty").sent(), [trip("files")]);
-    assert_eq!(Console::new().press("jjEy").sent(), [evict("files@/work/api")]);
+    assert_eq!(Console::new().press("jjEy").sent(), [evict("files@/repo/api")]);
     assert_eq!(Console::new().press("j  Ey").sent(), [evict("files")]);
 }
 

@@ -83,8 +83,8 @@ fn rows() -> Vec<Row> {
     slack.keepalive.trend.extend([None, None]);
     vec![
         Row { pinned: true, in_flight: 2, ..ready("browser", 612, 260) },
-        ready("files@/work/api", 36, 12),
-        Row { reconnects: 3, ..ready("files@/work/設計", 41, 0) },
+        ready("files@/repo/api", 36, 12),
+        Row { reconnects: 3, ..ready("files@/repo/設計", 41, 0) },
         Row { key: key("memory"), cause: Some("evicted: idle for 10m".into()), since: at(-65), ..Row::default() },
         postgres,
         Row { key: key("sentry"), breaker, ..Row::default() },
@@ -105,7 +105,7 @@ pub fn snapshot() -> Snapshot {
         memory_bytes: 872 << 20,
         max_memory_bytes: Some(2 << 30),
         in_flight: 2,
-        next_out: Some(key("files@/work/api")),
+        next_out: Some(key("files@/repo/api")),
         queue: Vec::new(),
     };
     Snapshot {
