@@ -165,6 +165,16 @@ fn half_an_emoji_elsewhere_in_the_file_stays_as_it_is() {
 }
 
 #[test]
+fn half_an_emoji_in_an_argument_becomes_what_the_client_would_pass() {
+    let file = "{ // \u{378}\n".to_owned() + r#""mcpServers": {"a": {"command": "a", "args": ["cut \ud83d"]}}}"#;
+    let home = Home::with(&[(".cursor/mcp.json", &file)]);
+    home.import(&[".cursor/mcp.json"], true);
+    assert_eq!(home.servers()["a"]["args"], json!(["cut \u{fffd}"]));
+    home.undo(".cursor/mcp.json");
+    assert_eq!(home.read(".cursor/mcp.json"), file);
+}
+
+#[test]
 fn apply_replaces_only_the_launch_keys() {
     let applied = |name: &str| {
         let (_, place) = SAMPLES.iter().find(|(sample, _)| *sample == name).unwrap();

@@ -6,7 +6,7 @@ use jsonc_parser::cst::{CstInputValue, CstRootNode};
 use jsonc_parser::{ParseOptions, ast};
 use serde_json::Value;
 
-use super::surrogates::{mask, unmask};
+use super::surrogates::mask;
 use super::{Members, SyntaxError, changed, dropped};
 use crate::config::line_at;
 
@@ -61,7 +61,9 @@ pub fn edit(text: &str, keys: &[String], present: &Members, wanted: &Members) ->
         }
     }
     dropped(present, wanted).filter_map(|key| object.get(key)).for_each(|member| member.remove());
-    Some(unmask(&root.to_string()))
+    // The rest of the file comes from its own text, which was never masked.
+    let place = span(text, keys)?;
+    Some([text.get(..place.start)?, &object.to_string(), text.get(place.end..)?].concat())
 }
 
 fn input(value: &Value) -> CstInputValue {

@@ -1,9 +1,7 @@
 //! JavaScript writes half of a surrogate pair, such as `\ud83d`, where it has cut a text inside an emoji. Clients read
 //! that back, and the parser does not.
 
-/// Takes the place of `\u`. It is as long, so no position moves, and Unicode assigns it to no character.
-const MASK: &str = "\u{378}";
-
+/// Puts U+FFFD for each, as Node does when it starts a process. That is as long, so no position moves.
 pub fn mask(text: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix(r"\u")?.get(..4)?, 16).ok();
     let (mut masked, mut rest) = (String::new(), text);
@@ -11,7 +9,7 @@ pub fn mask(text: &str) -> String {
         let (plain, escape) = rest.split_at(start);
         let (written, length) = match (unit(escape), escape.get(6..).and_then(unit)) {
             (Some(0xD800..=0xDBFF), Some(0xDC00..=0xDFFF)) => (&escape[..12], 12),
-            (Some(0xD800..=0xDFFF), _) => (MASK, 2),
+            (Some(0xD800..=0xDFFF), _) => (r"\ufffd", 6),
             _ if escape.starts_with(r"\\") => (r"\\", 2),
             _ => (r"\", 1),
         };
@@ -19,8 +17,4 @@ pub fn mask(text: &str) -> String {
         rest = &escape[length..];
     }
     masked + rest
-}
-
-pub fn unmask(text: &str) -> String {
-    text.replace(MASK, r"\u")
 }
