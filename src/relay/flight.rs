@@ -76,6 +76,9 @@ impl Flight {
             kind,
         };
         let permit = request.hub().supervisor.admit(call).await?;
+        if let Some(name) = name.as_ref().filter(|_| permit.has_waited()) {
+            route::ensure_still_allowed(&request.agent, &route, name)?;
+        }
         // The server may have been started, and have listed its tools, just now.
         if let Some(name) = name.filter(|_| route.item.is_none()) {
             route.item = route::tool(&request.agent, &route.target, &name);

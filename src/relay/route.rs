@@ -58,6 +58,13 @@ pub fn find(request: &Request) -> Result<Option<Route>, Failure> {
     Ok(route)
 }
 
+/// A reload may deny a tool while a call to it waits.
+pub fn ensure_still_allowed(agent: &Arc<Agent>, route: &Route, name: &str) -> Result<(), Failure> {
+    let settings = agent.target(&route.target.key.server)?.settings;
+    let is_allowed = settings.allows_tool(route.subject.as_deref().unwrap_or(name));
+    if is_allowed { Ok(()) } else { Err(unknown(ListKind::Tools, name)) }
+}
+
 pub fn tool(agent: &Agent, target: &Target, name: &str) -> Option<Arc<Item>> {
     agent.hub.supervisor.catalogs().list(&target.key, ListKind::Tools)?.get(name).cloned()
 }

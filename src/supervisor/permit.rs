@@ -45,6 +45,7 @@ pub struct Permit {
     link: Link,
     call: Call,
     began: Moment,
+    has_waited: bool,
 }
 
 /// Keeps an instance from being idle, for a task or a question that outlives its call.
@@ -87,7 +88,10 @@ impl Handle {
     /// Waits for a start, a place among the calls in flight, or room in the fleet, as need be.
     pub async fn admit(&self, call: Call) -> Result<Permit, Refusal> {
         match self.enter(&call.instance, &call.place, call.demand()).await {
-            Ok((claim, link, began)) => Ok(Permit { claim, link, call, began }),
+            Ok((claim, link, at_once)) => {
+                let began = at_once.unwrap_or_else(crate::clock::now);
+                Ok(Permit { claim, link, call, began, has_waited: at_once.is_none() })
+            }
             Err(refusal) => {
                 self.with(|state, now| call.count(state, now, Ending::Refused(refusal.reason), Duration::ZERO));
                 Err(refusal)
@@ -104,7 +108,13 @@ impl Handle {
         Ok(self.enter(key, place, unlabelled(Purpose::ForcedStart, "", false)).await?.1)
     }
 
-    async fn enter(&self, key: &InstanceKey, place: &Place, demand: Demand) -> Result<(Claim, Link, Moment), Refusal> {
+    /// The moment is that of an admission which needed no wait.
+    async fn enter(
+        &self,
+        key: &InstanceKey,
+        place: &Place,
+        demand: Demand,
+    ) -> Result<(Claim, Link, Option<Moment>), Refusal> {
         let (ticket, admitted) = self.with(|state, now| match state.policy.admit(now, key, demand) {
             Admission::Admitted(ticket) => Ok((ticket, Some((state.link(ticket.instance), now)))),
             Admission::Waiting(ticket) => {
@@ -114,14 +124,14 @@ impl Handle {
             Admission::Refused(refusal) => Err(refusal),
         })?;
         let claim = self.claim(ticket);
-        let (link, began) = match admitted {
-            Some(admitted) => admitted,
+        let (link, at_once) = match admitted {
+            Some((link, now)) => (link, Some(now)),
             None => match claim.decision().await {
                 (Decision::Refuse(refusal), _) => return Err(refusal.with_fate(false)),
-                (_, link) => (link, crate::clock::now()),
+                (_, link) => (link, None),
             },
         };
-        Ok((claim, link.ok_or_else(|| vanished(key))?, began))
+        Ok((claim, link.ok_or_else(|| vanished(key))?, at_once))
     }
 
     pub(super) fn claim(&self, ticket: Ticket) -> Claim {
@@ -179,6 +189,10 @@ impl Drop for Claim {
 impl Permit {
     pub fn link(&self) -> &Link {
         &self.link
+    }
+
+    pub fn has_waited(&self) -> bool {
+        self.has_waited
     }
 
     /// Ready when the supervisor has ended the call: by a timeout, a death or an operator.

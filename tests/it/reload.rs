@@ -35,6 +35,28 @@ fn a_reload_touches_only_what_changed_and_cuts_no_call() {
 }
 
 #[test]
+fn a_tool_that_a_reload_denies_is_refused_to_calls_that_were_waiting() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&db.entry("max_in_flight = 1"));
+    let [mut first, mut direct, mut by_alias] = [&["db"][..], &["db"], &[]].map(|name| warden.connect(name, Legacy));
+    first.begin_call("wait", json!({"gate": "gate", "text": "whole"}));
+    db.expect("tools/call", 1);
+    direct.begin_call("echo", json!({"text": "late"}));
+    by_alias.begin_call("db__echo", json!({"text": "late"}));
+    warden.expect("db", json!({"waiting": 2}));
+
+    lab.configure(&db.entry("max_in_flight = 1\ndeny_tools = ['echo']"));
+    warden.command(&["reload"]);
+    lab.write("gate", "");
+    assert_eq!(first.finish().text(), "whole");
+    for mut late in [direct, by_alias] {
+        assert_eq!(late.finish().code(), Some(-32602));
+    }
+    assert_eq!(db.calls().len(), 1);
+}
+
+#[test]
 fn a_reload_does_not_bring_back_a_server_that_is_being_evicted() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
