@@ -1,4 +1,5 @@
 //! How long the console takes over one frame of a large fleet: `cargo bench --bench console`.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 use std::hint::black_box;
 use std::process::ExitCode;
@@ -6,7 +7,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use mcpwarden::console::{App, draw};
-use mcpwarden::snapshot::{Event, EventKind, InstanceKey, Moment, RECENT_EVENTS, Row, Snapshot, State, Step};
+use mcpwarden::model::{InstanceKey, Moment};
+use mcpwarden::snapshot::{Event, EventKind, RECENT_EVENTS, Row, Snapshot, State, Step};
 use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;

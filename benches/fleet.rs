@@ -1,11 +1,13 @@
 //! What the supervisor's housekeeping costs: `cargo bench --bench fleet`.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use mcpwarden::model::{InstanceKey, Moment, Outcome};
 use mcpwarden::process::{Processes, Spec};
-use mcpwarden::snapshot::{Ending, Event, EventKind, InstanceKey, Moment, Text};
+use mcpwarden::snapshot::{Event, EventKind};
 use mcpwarden::stats::{Sample, Stats};
 use mcpwarden::store::Store;
 use rustix::time::{ClockId, clock_gettime};
@@ -25,11 +27,12 @@ async fn main() -> anyhow::Result<()> {
 fn count_calls() {
     const CALLS: u32 = 2_000_000;
     let instances: Vec<_> = (0..100).map(|number| InstanceKey::shared(format!("server{number}"))).collect();
-    let (tool, agent, mut stats) = (Text::new("query"), Text::new("agent"), Stats::default());
+    let (tool, agent, mut stats) = ("query".into(), "agent".into(), Stats::default());
     let began = Instant::now();
     for (call, instance) in (0..CALLS).zip(instances.iter().cycle()) {
         let duration = Duration::from_micros(100 + u64::from(call % 997));
-        let sample = Sample { instance, tool: Some(&tool), agent: &agent, ending: Ending::Ok, duration };
+        let sample =
+            Sample { instance, tool: Some(&tool), agent: &agent, outcome: Outcome::Ok, reason: None, duration };
         black_box(stats.record(Moment::ZERO + Duration::from_micros(20) * call, &sample));
     }
     println!("counting a call, over {} servers: {:?}", instances.len(), began.elapsed() / CALLS);

@@ -1,12 +1,13 @@
 //! What the policy takes to admit and settle one call, with 10 and with 1,000 instances.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 use std::hint::black_box;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
 use mcpwarden::config;
-use mcpwarden::policy::{Action, Admission, CallKind, Demand, Order, Outcome, Policy, Purpose, Report};
-use mcpwarden::snapshot::{InstanceKey, Moment};
+use mcpwarden::model::{InstanceKey, Moment};
+use mcpwarden::policy::{Action, Admission, CallKind, Completion, Demand, Order, Policy, Purpose, Report};
 
 const CALLS_IN_A_ROUND: u32 = 200_000;
 const ROUNDS: usize = 9;
@@ -35,7 +36,7 @@ fn median_cost(size: usize) -> Duration {
             now = now + Duration::from_micros(10);
             let admission = policy.admit(now, &keys[random.usize(..size)], demand.clone());
             let Admission::Admitted(ticket) = admission else { panic!("not admitted: {admission:?}") };
-            black_box(policy.settle(now, ticket, Outcome::Answered));
+            black_box(policy.settle(now, ticket, Completion::Answered));
         }
         began.elapsed() / CALLS_IN_A_ROUND
     });

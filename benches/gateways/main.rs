@@ -4,6 +4,7 @@
 //!     cargo bench --bench gateways -- cpu small --quick    # some, and roughly
 //!
 //! `haproxy` and `mcp-proxy` are looked for on PATH, and one that is missing is left out.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 mod client;
 mod echo;

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::names;
-use crate::snapshot::{Moment, Text};
+use crate::model::{Moment, ToolName};
 use crate::wire::era::headers::Mark;
 use crate::wire::era::{ListKind, translate};
 use crate::wire::object::{at, text_at};
@@ -52,7 +52,7 @@ pub struct List {
 pub struct Item {
     /// Its name or URI, exactly.
     pub key: Arc<str>,
-    pub label: Text,
+    pub label: ToolName,
     /// Its name on the fleet's endpoint. A tool that is left out there has none.
     pub alias: Option<Arc<str>>,
     pub marks: Vec<Mark>,
@@ -94,7 +94,7 @@ impl List {
         if self.by_key.contains_key(key.as_ref()) {
             return Ok(());
         }
-        let (label, key) = (Text::new(&key), Arc::from(key));
+        let (label, key) = (ToolName::new(&key), Arc::from(key));
         let mut item = Item { key, label, alias: None, marks: Vec::new(), needs_task: false, native, translated: None };
         let mut fits_fleet = kind.is_named();
         if kind == ListKind::Tools {

@@ -19,7 +19,7 @@ pub use list::{Item, List, Listing, Terms};
 pub use pages::{Next, Pages};
 pub use stored::SavedCatalog;
 
-use crate::snapshot::{InstanceKey, Moment, Text};
+use crate::model::{InstanceKey, Moment, ServerName};
 use crate::wire::Handshake;
 use crate::wire::era::ListKind;
 
@@ -43,7 +43,7 @@ pub struct Catalogs {
 struct State {
     entries: HashMap<InstanceKey, Entry>,
     /// Servers whose stored form is out of date.
-    unsaved: BTreeSet<Text>,
+    unsaved: BTreeSet<ServerName>,
 }
 
 struct Entry {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use super::{Listing, Terms};
-use crate::snapshot::Moment;
+use crate::model::Moment;
 use crate::wire::era::ListKind;
 use crate::wire::object::Object;
 use crate::wire::{Era, Field, json};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Catalogs, Entry, List, Listing};
-use crate::snapshot::{InstanceKey, Text, holds_secret};
+use crate::model::{InstanceKey, ServerName, secrets};
 use crate::wire::Handshake;
 
 const VERSION: u32 = 1;
@@ -51,7 +51,7 @@ impl Catalogs {
         let mut entry = Entry::new(handshake);
         for listing in lists {
             let slot = &mut entry.slots[listing.kind as usize];
-            slot.list = Some(Arc::new(List::new(&key.server, listing).0));
+            slot.list = Some(Arc::new(List::new(key.server.as_str(), listing).0));
         }
         self.state.lock().entries.insert(key, entry);
     }
@@ -60,9 +60,10 @@ impl Catalogs {
     pub fn take_changes(&self, launch_of: impl Fn(&str) -> Option<u32>) -> Vec<(String, Option<Vec<u8>>)> {
         let mut state = self.state.lock();
         let servers = std::mem::take(&mut state.unsaved);
-        let encode =
-            |server: &Text| state.entries.get(&InstanceKey::shared(server.clone()))?.encode(launch_of(server)?);
-        servers.iter().map(|server| (server.to_string(), encode(server))).collect()
+        let encode = |server: &ServerName| {
+            state.entries.get(&InstanceKey::shared(server.clone()))?.encode(launch_of(server.as_str())?)
+        };
+        servers.iter().map(|server| (server.as_str().to_owned(), encode(server))).collect()
     }
 }
 
@@ -78,6 +79,6 @@ impl Entry {
         let stored = Stored { version: VERSION, launch, handshake: self.handshake.clone(), lists };
         let text = serde_json::to_string(&stored).ok()?;
         let greeting = String::from_utf8_lossy(&self.handshake.result);
-        (!holds_secret(&text) && !holds_secret(&greeting)).then(|| text.into_bytes())
+        (!secrets::found_in(&text) && !secrets::found_in(&greeting)).then(|| text.into_bytes())
     }
 }

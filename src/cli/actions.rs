@@ -5,10 +5,11 @@ use std::time::Duration;
 use super::name::Name;
 use super::{Context, output};
 use crate::control::Purpose;
-use crate::snapshot::units::parse_duration;
-use crate::snapshot::{Command, Failure, Reply, Snapshot, Text};
+use crate::model::units::parse_duration;
+use crate::model::{Text, ToolName};
+use crate::snapshot::{Command, CommandError, Reply, ServerCommand, Snapshot};
 
-type Built = Result<Command, Failure>;
+type Built = Result<Command, CommandError>;
 
 #[derive(Debug, clap::Args)]
 struct Terms {
@@ -33,7 +34,7 @@ pub struct Trip {
     terms: Terms,
     /// Hold this tool alone
     #[arg(long)]
-    tool: Option<Text>,
+    tool: Option<ToolName>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -42,7 +43,7 @@ pub struct Reset {
     name: Name,
     /// Reset this tool alone
     #[arg(long)]
-    tool: Option<Text>,
+    tool: Option<ToolName>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -74,35 +75,35 @@ pub fn print_done(reply: Reply) -> anyhow::Result<()> {
 }
 
 pub fn probe(name: &Name, snapshot: &Snapshot) -> Built {
-    Ok(Command::Probe { target: name.resolve(snapshot)? })
+    Ok(ServerCommand::Probe { target: name.resolve(snapshot)? }.into())
 }
 
 impl Trip {
     pub fn command(self, snapshot: &Snapshot) -> Built {
         let Self { name, terms: Terms { reason, duration }, tool } = self;
-        Ok(Command::Trip { server: name.whole_server(snapshot)?, tool, reason, duration })
+        Ok(ServerCommand::Trip { server: name.whole_server(snapshot)?, tool, reason, duration }.into())
     }
 }
 
 impl Reset {
     pub fn command(self, snapshot: &Snapshot) -> Built {
-        Ok(Command::Reset { server: self.name.whole_server(snapshot)?, tool: self.tool })
+        Ok(ServerCommand::Reset { server: self.name.whole_server(snapshot)?, tool: self.tool }.into())
     }
 }
 
 impl Drain {
     pub fn command(self, snapshot: &Snapshot) -> Built {
         let Self { name, terms: Terms { reason, duration } } = self;
-        Ok(Command::Drain { server: name.whole_server(snapshot)?, reason, duration })
+        Ok(ServerCommand::Drain { server: name.whole_server(snapshot)?, reason, duration }.into())
     }
 }
 
 impl Stopping {
     pub fn evict(self, snapshot: &Snapshot) -> Built {
-        Ok(Command::Evict { target: self.name.resolve(snapshot)?, force: self.force })
+        Ok(ServerCommand::Evict { target: self.name.resolve(snapshot)?, force: self.force }.into())
     }
 
     pub fn restart(self, snapshot: &Snapshot) -> Built {
-        Ok(Command::Restart { target: self.name.resolve(snapshot)?, force: self.force })
+        Ok(ServerCommand::Restart { target: self.name.resolve(snapshot)?, force: self.force }.into())
     }
 }

@@ -7,7 +7,8 @@ use super::schema::{self, SCHEMA};
 use super::table::{self, Column, or_dash};
 use super::{Context, wrong_reply};
 use crate::control::Purpose;
-use crate::snapshot::{AgentView, CallView, Command, Moment, Reply, elapsed, remaining, units};
+use crate::model::{Moment, units};
+use crate::snapshot::{AgentView, CallView, Command, Query, Reply, elapsed, remaining};
 
 const CALL_COLUMNS: &[Column<CallView, Moment>] = &[
     ("ID", |call, _| call.id.to_string()),
@@ -32,7 +33,7 @@ const AGENT_COLUMNS: &[Column<AgentView, Moment>] = &[
 ];
 
 pub async fn calls(format: Format, context: &Context) -> anyhow::Result<()> {
-    let (Reply::Calls(calls), now) = ask(Command::Calls, context).await? else { return Err(wrong_reply()) };
+    let (Reply::Calls(calls), now) = ask(Query::Calls.into(), context).await? else { return Err(wrong_reply()) };
     if format.json {
         let calls: Value = calls.iter().map(|call| schema::call(call, now)).collect();
         output::json(&json!({"schema": SCHEMA, "calls": calls}))
@@ -44,7 +45,7 @@ pub async fn calls(format: Format, context: &Context) -> anyhow::Result<()> {
 }
 
 pub async fn agents(format: Format, context: &Context) -> anyhow::Result<()> {
-    let (Reply::Agents(agents), now) = ask(Command::Agents, context).await? else { return Err(wrong_reply()) };
+    let (Reply::Agents(agents), now) = ask(Query::Agents.into(), context).await? else { return Err(wrong_reply()) };
     if format.json {
         let agents: Value = agents.iter().map(|agent| schema::agent(agent, now)).collect();
         output::json(&json!({"schema": SCHEMA, "agents": agents}))

@@ -8,11 +8,12 @@ use futures_util::{StreamExt, stream};
 use super::{Context, output};
 use crate::config::{self, Config, Scope, Server};
 use crate::control::Client;
+use crate::model::Text;
+use crate::model::units::count;
 use crate::process::{self, Processes};
-use crate::runtime::block_on;
-use crate::snapshot::units::count;
-use crate::snapshot::{Command, Failure, Reply, Text};
+use crate::snapshot::{CheckCommand, CommandError, Reply};
 use crate::supervisor;
+use crate::sys::runtime::block_on;
 
 /// The copies are outside the fleet's cap, so there are few of them.
 const TRIALS_AT_ONCE: usize = 4;
@@ -41,7 +42,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     block_on(async {
         // A supervisor has an environment and limits of its own, against which it judges the file.
         if own_supervisor(context).await?.is_none() {
-            config::load(&path)?.pins_fit(process::host_memory()).map_err(Failure::misuse)?;
+            config::load(&path)?.pins_fit(process::host_memory()).map_err(CommandError::misuse)?;
         }
         output::line(Text::new(format!("{} is valid: {}", path.display(), count(config.servers.len(), "server"))))?;
         config.warnings().iter().try_for_each(|warning| output::line(format_args!("warning: {warning}")))?;
@@ -55,10 +56,10 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     })
 }
 
-fn chosen<'a>(names: &[String], config: &'a Config) -> Result<Vec<Trial<'a>>, Failure> {
+fn chosen<'a>(names: &[String], config: &'a Config) -> Result<Vec<Trial<'a>>, CommandError> {
     if let Some(unknown) = names.iter().find(|name| !config.servers.contains_key(name.as_str())) {
         let known: Vec<&str> = config.servers.keys().map(|name| &**name).collect();
-        return Err(Failure::misuse(format!("the config has no server {unknown}; it has: {}", known.join(", "))));
+        return Err(CommandError::misuse(format!("the config has no server {unknown}; it has: {}", known.join(", "))));
     }
     let is_chosen = |name: &str, server: &Server| match names {
         [] => server.enabled,
@@ -110,13 +111,15 @@ async fn attempt(
     config: &Config,
     trial: &Trial<'_>,
     own: Option<&Processes>,
-) -> anyhow::Result<Result<String, Failure>> {
+) -> anyhow::Result<Result<String, CommandError>> {
     if let Some(processes) = own {
-        return Ok(supervisor::trial(trial.name, config, trial.folder.as_deref(), &context.state()?, processes).await);
+        return Ok(
+            supervisor::check_copy(trial.name, config, trial.folder.as_deref(), &context.state()?, processes).await
+        );
     }
     let Some(mut client) = context.running().await? else { bail!("the supervisor stopped during the check") };
     let (server, folder) = (trial.name.into(), trial.folder.clone());
-    match client.ask(Command::Check { server, config: context.config_path()?, folder }).await {
+    match client.ask(CheckCommand::Check { server, config: context.config_path()?, folder }).await {
         Ok(Reply::Done(lines)) => Ok(Ok(lines.join("; "))),
         Ok(_) => Err(super::wrong_reply()),
         Err(failure) if failure.misuse => Err(failure.into()),

@@ -10,8 +10,9 @@ use super::output::Format;
 use super::{Context, activity, attach, check, connect, detach, events};
 use super::{import, lifecycle, login, logs, manual, report, status};
 use crate::daemon;
-use crate::runtime::block_on;
-use crate::snapshot::{self, Failure, units};
+use crate::model::units;
+use crate::snapshot::{self, CommandError};
+use crate::sys::runtime::block_on;
 use crate::{console, demo};
 
 const ABOUT_THE_BARE_COMMAND: &str = "\
@@ -126,7 +127,8 @@ impl Cli {
             None => block_on(attach::start_and_attach(context)),
             Some(Command::Operator(command)) => block_on(command.run(context)),
             Some(Command::Local(_)) if context.ssh.is_some() => {
-                Err(Failure::misuse("this command does not take --ssh; log in to that host and run it there").into())
+                Err(CommandError::misuse("this command does not take --ssh; log in to that host and run it there")
+                    .into())
             }
             Some(Command::Local(command)) => command.run(context),
         }
@@ -156,7 +158,7 @@ impl Operator {
     async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
             Self::Stop => lifecycle::stop(context).await,
-            Self::Reload => actions::run(context, |_| Ok(snapshot::Command::Reload)).await,
+            Self::Reload => actions::run(context, |_| Ok(snapshot::DaemonCommand::Reload.into())).await,
             Self::Upgrade { wait } => lifecycle::upgrade(wait, context).await,
             Self::Attach(args) => attach::run(args, context).await,
             Self::Status(args) => status::run(args, context).await,
@@ -171,7 +173,9 @@ impl Operator {
             Self::Evict(args) => actions::run(context, |fleet| args.evict(fleet)).await,
             Self::Restart(args) => actions::run(context, |fleet| args.restart(fleet)).await,
             Self::Drain(args) => actions::run(context, |fleet| args.command(fleet)).await,
-            Self::Cancel { id } => actions::run(context, |_| Ok(snapshot::Command::Cancel { call: id })).await,
+            Self::Cancel { id } => {
+                actions::run(context, |_| Ok(snapshot::ServerCommand::Cancel { call: id }.into())).await
+            }
         }
     }
 }

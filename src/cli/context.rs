@@ -7,8 +7,8 @@ use clap::ValueHint;
 
 use super::detach;
 use crate::control::{self, Client, Host, Purpose, Ssh, Target};
-use crate::paths::{self, StateDir};
-use crate::snapshot::Failure;
+use crate::snapshot::CommandError;
+use crate::sys::paths::{self, StateDir};
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Global options")]
@@ -73,7 +73,7 @@ impl Context {
     pub fn target(&self) -> anyhow::Result<Target> {
         let Some(host) = self.ssh.clone() else {
             // Carrying on would act on this host, where the operator meant another.
-            anyhow::ensure!(self.remote_command.is_none(), Failure::misuse("--remote-command needs --ssh HOST"));
+            anyhow::ensure!(self.remote_command.is_none(), CommandError::misuse("--remote-command needs --ssh HOST"));
             return Ok(Target::Socket(self.control_socket()?.path));
         };
         let paths = [("--state-dir", &self.state_dir), ("--socket", &self.socket)];

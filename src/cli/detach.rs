@@ -12,9 +12,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 
 use crate::control::{self, greeting_at};
-use crate::paths::StateDir;
+use crate::model::units;
 use crate::process::leave_session;
-use crate::snapshot::{Failure, units};
+use crate::snapshot::CommandError;
+use crate::sys::paths::StateDir;
 
 /// Tells a supervisor, and the binaries that it upgrades to, that its stderr is this file.
 const LOG_VARIABLE: &str = "MCPWARDEN_DETACHED_LOG";
@@ -92,13 +93,13 @@ fn await_start(child: &mut Child, state: &StateDir) -> anyhow::Result<Result<Out
 }
 
 /// Passes on the words and the kind of another mcpwarden's failure.
-fn failure(status: ExitStatus, stderr: &[u8]) -> Failure {
+fn failure(status: ExitStatus, stderr: &[u8]) -> CommandError {
     let said = String::from_utf8_lossy(stderr);
     let failure = match said.trim() {
-        "" => Failure::failed(format_args!("the supervisor ended as it started ({status})")),
-        said => Failure::failed(said.trim_start_matches("mcpwarden: ")),
+        "" => CommandError::failed(format_args!("the supervisor ended as it started ({status})")),
+        said => CommandError::failed(said.trim_start_matches("mcpwarden: ")),
     };
-    Failure { misuse: status.code() == Some(2), ..failure }
+    CommandError { misuse: status.code() == Some(2), ..failure }
 }
 
 fn open_log(path: &Path) -> io::Result<File> {

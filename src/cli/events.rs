@@ -9,8 +9,9 @@ use super::name::Name;
 use super::output::{self, Format, LinkNotes};
 use super::{Context, wrong_reply};
 use crate::control::{self, Client, Purpose};
-use crate::snapshot::units::parse_duration;
-use crate::snapshot::{Answer, Command, Event, EventKind, EventQuery, Failure, Reply, Text};
+use crate::model::Text;
+use crate::model::units::parse_duration;
+use crate::snapshot::{Answer, Command, CommandError, Event, EventKind, EventQuery, Query, Reply};
 
 const PAGE: usize = 1000;
 
@@ -62,7 +63,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
 async fn ensure_known(name: &Name, client: &mut Client) -> anyhow::Result<()> {
     let Err(unknown) = name.known_server(client.snapshot()) else { return Ok(()) };
     let any = EventQuery { server: Some(name.server().clone()), limit: 1, ..EventQuery::default() };
-    anyhow::ensure!(!page(client.ask(Command::Events(any)).await)?.is_empty(), unknown);
+    anyhow::ensure!(!page(client.ask(Query::Events(any)).await)?.is_empty(), unknown);
     Ok(())
 }
 
@@ -82,7 +83,7 @@ impl Printer {
     async fn newest(&mut self, limit: usize, client: &mut Client) -> anyhow::Result<()> {
         let (mut newest_first, mut before) = (Vec::new(), None);
         while newest_first.len() < limit {
-            let page = page(client.ask(Command::Events(EventQuery { before, ..self.query.clone() })).await)?;
+            let page = page(client.ask(Query::Events(EventQuery { before, ..self.query.clone() })).await)?;
             let is_last = page.len() < PAGE;
             before = page.first().map(|event| event.seq);
             newest_first.extend(page.into_iter().rev().filter(|event| self.wants(event)));
@@ -95,7 +96,8 @@ impl Printer {
 
     async fn catch_up(&mut self, mut ask: impl AsyncFnMut(Command) -> Answer) -> anyhow::Result<()> {
         loop {
-            let page = page(ask(Command::Events(EventQuery { after: Some(self.seen), ..self.query.clone() })).await)?;
+            let page =
+                page(ask(Query::Events(EventQuery { after: Some(self.seen), ..self.query.clone() }).into()).await)?;
             page.iter().try_for_each(|event| self.print(event))?;
             if page.len() < PAGE {
                 return Ok(());
@@ -117,7 +119,7 @@ impl Printer {
             if snapshot.attachment.lost.is_none() && newest != caught_up_to {
                 match self.catch_up(async |command| commander.ask(command).await).await {
                     Ok(()) => caught_up_to = newest,
-                    Err(error) if error.is::<Failure>() => continue,
+                    Err(error) if error.is::<CommandError>() => continue,
                     Err(error) => return Err(error),
                 }
             }
@@ -126,8 +128,11 @@ impl Printer {
     }
 
     fn wants(&self, event: &Event) -> bool {
-        let server = event.server.as_deref().unwrap_or_default();
-        self.args.server.as_ref().is_none_or(|name| name.matches(server, event.instance.as_deref()))
+        let server = event.server.as_ref().map_or("", |server| server.as_str());
+        self.args
+            .server
+            .as_ref()
+            .is_none_or(|name| name.matches(server, event.instance.as_ref().map(|instance| instance.as_str())))
     }
 
     fn print(&mut self, event: &Event) -> anyhow::Result<()> {
@@ -146,7 +151,8 @@ pub fn page(answer: Answer) -> anyhow::Result<Vec<Event>> {
 }
 
 pub fn describe(event: &Event) -> String {
-    let Event { kind, message, .. } = event;
+    let kind = event.kind;
+    let message = event.message.in_full();
     // Most sentences say these themselves.
     let unsaid = |label, word: &Option<Text>| {
         word.as_deref().filter(|word| !message.contains(*word)).map(|word: &str| format!(" [{label}: {word}]"))

@@ -10,7 +10,7 @@ use super::{Context, detach, output};
 use crate::config::{self, Config};
 use crate::control::{self, Purpose};
 use crate::daemon;
-use crate::snapshot::{Command, Failure};
+use crate::snapshot::{CommandError, DaemonCommand};
 
 #[derive(Debug, clap::Args)]
 pub struct Serve {
@@ -24,7 +24,9 @@ pub struct Serve {
 
 pub fn serve(args: Serve, context: &Context) -> anyhow::Result<()> {
     if context.socket.is_some() {
-        bail!(Failure::misuse("--socket is for reaching a supervisor; to listen there, set `socket` under [control]"));
+        bail!(CommandError::misuse(
+            "--socket is for reaching a supervisor; to listen there, set `socket` under [control]"
+        ));
     }
     let (config_path, state) = (context.config_path()?, context.state()?);
     let config = load_config(&config_path)?;
@@ -46,7 +48,7 @@ pub fn serve(args: Serve, context: &Context) -> anyhow::Result<()> {
 pub fn load_config(path: &Path) -> anyhow::Result<Config> {
     config::load(path).map_err(|error| match error.is_missing() {
         false => error.into(),
-        true => Failure::misuse(format_args!(
+        true => CommandError::misuse(format_args!(
             "there is no config at {} yet. To begin:\n\
              \x20 mcpwarden import --apply   puts the servers of your MCP clients under guard\n\
              \x20 mcpwarden demo             shows a built-in fleet, and needs nothing\n\
@@ -62,7 +64,7 @@ pub fn load_config(path: &Path) -> anyhow::Result<Config> {
 
 pub async fn stop(context: &Context) -> anyhow::Result<()> {
     let mut client = context.client(Purpose::Replace).await?;
-    let reply = client.ask(Command::Stop).await?;
+    let reply = client.ask(DaemonCommand::Stop).await?;
     client.closed().await.context("the servers are stopped, but the supervisor has not ended")?;
     print_done(reply)
 }
@@ -71,7 +73,7 @@ pub async fn stop(context: &Context) -> anyhow::Result<()> {
 pub async fn upgrade(wait: Duration, context: &Context) -> anyhow::Result<()> {
     let mut client = context.client(Purpose::Replace).await?;
     let old = client.greeting().clone();
-    match client.call(&Command::Upgrade { wait }).await {
+    match client.call(&DaemonCommand::Upgrade { wait }.into()).await {
         Ok(answer) => return print_done(answer?),
         Err(control::Error::Closed) => {}
         Err(error) => return Err(error).context("the upgrade's outcome is unknown; see `mcpwarden events`"),

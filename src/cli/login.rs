@@ -10,8 +10,9 @@ use url::Url;
 
 use super::{Context, output};
 use crate::config::{self, Place};
-use crate::runtime::block_on;
-use crate::snapshot::{Command, Failure, InstanceKey, Text, register_secret, units};
+use crate::model::{InstanceKey, Secrets, Text, units};
+use crate::snapshot::{CommandError, ServerCommand};
+use crate::sys::runtime::block_on;
 use crate::upstream::oauth::{Client, Login, LoginOptions, RedirectListener, oauth_file};
 
 const CONSENT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
@@ -54,7 +55,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
 
 fn server_url(name: &str, context: &Context) -> anyhow::Result<Url> {
     let config = config::inspect(&context.config_path()?)?;
-    let misuse = |problem: &str| Failure::misuse(format_args!("cannot log in to {name}: {problem}"));
+    let misuse = |problem: &str| CommandError::misuse(format_args!("cannot log in to {name}: {problem}"));
     let server = config.servers.get(name).ok_or_else(|| misuse("the config has no such server"))?;
     if server.launch.headers.keys().any(|header| header.eq_ignore_ascii_case("authorization")) {
         Err(misuse("its config sets an Authorization header, which would be sent instead; remove that first"))?;
@@ -62,7 +63,8 @@ fn server_url(name: &str, context: &Context) -> anyhow::Result<Url> {
     // Only the URL matters here, and the variables in the rest may be the supervisor's alone.
     let launch = config::Launch { headers: Default::default(), ..server.launch.clone() };
     let resolved = launch.resolve(&Place::default()).map_err(|problem| misuse(&problem))?;
-    resolved.secrets.iter().for_each(|secret| register_secret(secret));
+    // They must stay redacted until this command exits.
+    std::mem::forget(Secrets::new(&resolved.secrets));
     Ok(resolved.remote.ok_or_else(|| misuse("it has no url; a stdio server takes its credentials from env"))?.url)
 }
 
@@ -89,7 +91,7 @@ async fn log_in(args: Args, url: Url, file: PathBuf) -> anyhow::Result<()> {
 
 fn read_secret(path: PathBuf) -> anyhow::Result<String> {
     let text = std::fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?;
-    register_secret(&text);
+    std::mem::forget(Secrets::new([&text]));
     Ok(text.trim().to_owned())
 }
 
@@ -113,7 +115,7 @@ async fn pasted_answer(login: &Login) -> Option<Url> {
 async fn wake_server(name: &str, context: &Context) {
     let Ok(Some(mut supervisor)) = context.running().await else { return };
     let target = InstanceKey { server: name.into(), scope: None };
-    if let Err(failure) = supervisor.ask(Command::Probe { target }).await {
+    if let Err(failure) = supervisor.ask(ServerCommand::Probe { target }).await {
         output::note(format_args!("The supervisor could not probe it: {failure}"));
     }
 }

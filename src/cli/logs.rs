@@ -8,7 +8,8 @@ use super::name::Name;
 use super::output::{self, Format, LinkNotes};
 use super::{Context, schema, wrong_reply};
 use crate::control::{self, Client, Purpose};
-use crate::snapshot::{Answer, Command, InstanceKey, LogLine, Reply};
+use crate::model::InstanceKey;
+use crate::snapshot::{Answer, LogLine, Query, Reply};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -29,7 +30,7 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let mut client = context.client(Purpose::Watch).await?;
     let target = args.name.resolve(client.snapshot())?;
-    let log = lines(client.ask(Command::Logs { target: target.clone(), after: None }).await)?;
+    let log = lines(client.ask(Query::Logs { target: target.clone(), after: None }).await)?;
     print(newest(&log, args.limit.unwrap_or(usize::MAX)), args.format)?;
     if args.follow {
         return follow(client, target, log.last().map(|line| line.seq), args.format).await;
@@ -52,7 +53,7 @@ async fn follow(client: Client, target: InstanceKey, mut after: Option<u64>, for
         if std::mem::replace(&mut started, snapshot.supervisor.started) != started {
             after = None;
         }
-        match commander.ask(Command::Logs { target: target.clone(), after }).await {
+        match commander.ask(Query::Logs { target: target.clone(), after }).await {
             Err(failure) if !failure.misuse => continue,
             answer => {
                 let log = lines(answer)?;

@@ -30,21 +30,26 @@ use clap::Parser;
 pub use context::Context;
 
 use crate::config::ConfigError;
-use crate::snapshot::Failure;
+use crate::snapshot::CommandError;
+use crate::sys::stderr;
 
 /// Starts no runtime and no thread: each command makes what it needs.
 pub fn main() -> ExitCode {
+    if let Err(problem) = stderr::start_debug_log() {
+        output::note(format_args!("mcpwarden: {problem}"));
+    }
     let outcome = match std::env::args_os().nth(1) {
         // It idles for as long as the supervisor does, and would hold the parser's memory all that time.
         Some(command) if command == "watchdog" => crate::process::watchdog_main(),
         _ => commands::Cli::parse().run(),
     };
+    stderr::flush();
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) if error.is::<output::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
             output::note(format_args!("mcpwarden: {error:#}"));
-            let misuse = error.is::<ConfigError>() || error.downcast_ref().is_some_and(|it: &Failure| it.misuse);
+            let misuse = error.is::<ConfigError>() || error.downcast_ref().is_some_and(|it: &CommandError| it.misuse);
             ExitCode::from(if misuse { 2 } else { 1 })
         }
     }

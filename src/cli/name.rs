@@ -5,7 +5,8 @@ use std::path::Path;
 use std::str::FromStr;
 
 use crate::config::no_such_server;
-use crate::snapshot::{Failure, InstanceKey, Snapshot, Text};
+use crate::model::{InstanceKey, InstanceName, ServerName};
+use crate::snapshot::{CommandError, Snapshot};
 
 #[derive(Clone, Debug)]
 pub struct Name(InstanceKey);
@@ -18,55 +19,59 @@ impl FromStr for Name {
         if server.is_empty() || scope == Some("") {
             return Err("expected SERVER or SERVER@INSTANCE");
         }
-        Ok(Self(InstanceKey { server: server.into(), scope: scope.map(Text::new) }))
+        Ok(Self(InstanceKey { server: server.into(), scope: scope.map(InstanceName::new) }))
     }
 }
 
 impl Name {
-    pub fn server(&self) -> &Text {
+    pub fn server(&self) -> &ServerName {
         &self.0.server
     }
 
     /// Whether it names this instance. A workspace may be named by the end of its path.
     pub fn matches(&self, server: &str, scope: Option<&str>) -> bool {
-        let is_end = |wanted: &Text| scope.is_some_and(|scope| Path::new(scope).ends_with(wanted.as_str()));
+        let is_end = |wanted: &InstanceName| scope.is_some_and(|scope| Path::new(scope).ends_with(wanted.as_str()));
         self.0.server.as_str() == server && self.0.scope.as_ref().is_none_or(is_end)
     }
 
     /// The server, with the one instance that is meant if any is named.
-    pub fn resolve(&self, snapshot: &Snapshot) -> Result<InstanceKey, Failure> {
+    pub fn resolve(&self, snapshot: &Snapshot) -> Result<InstanceKey, CommandError> {
         let server = self.known_server(snapshot)?;
         let keys = || snapshot.servers.iter().map(|row| &row.key);
         if self.0.scope.is_none() || keys().any(|key| *key == self.0) {
             return Ok(self.0.clone());
         }
-        let meant: Vec<_> = keys().filter(|key| self.matches(&key.server, key.scope.as_deref())).collect();
+        let meant: Vec<_> = keys()
+            .filter(|key| self.matches(key.server.as_str(), key.scope.as_ref().map(InstanceName::as_str)))
+            .collect();
         match meant[..] {
             [key] => Ok(key.clone()),
-            [] => Err(Failure::misuse(format!(
+            [] => Err(CommandError::misuse(format!(
                 "{} does not exist; `mcpwarden status {server}` lists its instances",
                 self.0
             ))),
-            [first, second, ..] => Err(Failure::misuse(format!("{} could be {first} or {second}", self.0))),
+            [first, second, ..] => Err(CommandError::misuse(format!("{} could be {first} or {second}", self.0))),
         }
     }
 
     /// For holds, which cover every instance of a server.
-    pub fn whole_server(&self, snapshot: &Snapshot) -> Result<Text, Failure> {
+    pub fn whole_server(&self, snapshot: &Snapshot) -> Result<ServerName, CommandError> {
         let server = self.known_server(snapshot)?;
         match self.0.scope {
             None => Ok(server),
-            Some(_) => Err(Failure::misuse(format!("this acts on every instance of a server; name {server} alone"))),
+            Some(_) => {
+                Err(CommandError::misuse(format!("this acts on every instance of a server; name {server} alone")))
+            }
         }
     }
 
-    pub fn known_server(&self, snapshot: &Snapshot) -> Result<Text, Failure> {
+    pub fn known_server(&self, snapshot: &Snapshot) -> Result<ServerName, CommandError> {
         let wanted = &self.0.server;
         let servers: BTreeSet<_> = snapshot.servers.iter().map(|row| &row.key.server).collect();
         if servers.contains(wanted) {
             return Ok(wanted.clone());
         }
-        Err(Failure::misuse(no_such_server(wanted, servers.into_iter().map(Text::as_str))))
+        Err(CommandError::misuse(no_such_server(wanted.as_str(), servers.into_iter().map(ServerName::as_str))))
     }
 }
 

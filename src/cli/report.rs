@@ -7,7 +7,8 @@ use super::output::{self, Format};
 use super::schema::{self, SCHEMA};
 use super::{Context, events, logs, status};
 use crate::control::{Client, Purpose};
-use crate::snapshot::{Command, Event, EventQuery, Health, LogLine, Reply, Row, Snapshot, Text};
+use crate::model::Text;
+use crate::snapshot::{Event, EventQuery, Health, LogLine, Query, Reply, Row, Snapshot};
 
 const EVENTS: usize = 100;
 const LOG_LINES: usize = 30;
@@ -24,7 +25,7 @@ struct Section<'a> {
 pub async fn run(format: Format, context: &Context) -> anyhow::Result<()> {
     let mut client = context.client(Purpose::Watch).await?;
     let snapshot = client.snapshot().clone();
-    let events = events::page(client.ask(Command::Events(EventQuery { limit: EVENTS, ..Default::default() })).await)?;
+    let events = events::page(client.ask(Query::Events(EventQuery { limit: EVENTS, ..Default::default() })).await)?;
     let mut rows: Vec<&Row> = snapshot.servers.iter().map(AsRef::as_ref).collect();
     rows.sort_by_key(|row| row.health() == Health::Healthy);
     let mut sections = Vec::new();
@@ -40,11 +41,11 @@ pub async fn run(format: Format, context: &Context) -> anyhow::Result<()> {
 impl<'a> Section<'a> {
     /// An instance may be gone by now, which must not spoil the report.
     async fn gather(row: &'a Row, client: &mut Client) -> Self {
-        let settings = match client.ask(Command::Detail { target: row.key.clone() }).await {
+        let settings = match client.ask(Query::Detail { target: row.key.clone() }).await {
             Ok(Reply::Detail(detail)) => detail.settings,
             _ => Vec::new(),
         };
-        let log = logs::lines(client.ask(Command::Logs { target: row.key.clone(), after: None }).await);
+        let log = logs::lines(client.ask(Query::Logs { target: row.key.clone(), after: None }).await);
         Self { row, settings, log: logs::newest(&log.unwrap_or_default(), LOG_LINES).to_vec() }
     }
 }

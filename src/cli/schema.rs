@@ -5,9 +5,8 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::snapshot::{
-    AgentView, BreakerView, CallView, Health, Impact, InstanceKey, LogLine, Moment, Row, Snapshot, Step, explain,
-};
+use crate::model::{InstanceKey, Moment};
+use crate::snapshot::{AgentView, BreakerView, CallView, Health, Impact, LogLine, Row, Snapshot, Step, explain};
 
 pub const SCHEMA: u32 = 1;
 

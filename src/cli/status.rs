@@ -5,8 +5,9 @@ use super::output::{self, Format};
 use super::table::{self, Column, or_dash};
 use super::{Context, schema};
 use crate::control::Purpose;
-use crate::snapshot::units::{self, count};
-use crate::snapshot::{BreakerState, Health, Moment, Row, Snapshot, Step, elapsed, explain, remaining};
+use crate::model::Moment;
+use crate::model::units::{self, count};
+use crate::snapshot::{BreakerState, Health, Row, Snapshot, Step, elapsed, explain, remaining};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use crate::model::Workspace;
 use url::Url;
 
 use super::template::{self, Expander};
@@ -40,9 +40,9 @@ const PASSED_ON: &[&str] = &[
 const NEVER_PASSED_ON: &[&str] = &["PWD", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_PID", "LISTEN_FD*"];
 
 /// Where the agent that an instance serves is working.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Place {
-    pub workspace: Option<Arc<Path>>,
+    pub workspace: Option<Workspace>,
     /// The default `cwd`.
     pub folder: Option<Arc<Path>>,
     /// Whether the agent holds a connection, whose end will tell us that it left.
@@ -80,7 +80,7 @@ impl Launch {
     /// Reads files, so it blocks. An error names the key and the variable, and never a value.
     pub fn resolve(&self, place: &Place) -> Result<Resolved, String> {
         let mut expander = Expander::new(&self.base);
-        expander.workspace = place.workspace.as_deref().or(place.folder.as_deref());
+        expander.workspace = place.workspace.as_ref().map(Workspace::path).or(place.folder.as_deref());
         if let Some(env_file) = &self.env_file {
             let variables =
                 expander.path(env_file).and_then(|path| read_env_file(&path)).map_err(within("env_file"))?;
@@ -113,7 +113,7 @@ impl Launch {
         let args = self.args.iter().map(|word| expander.expand(word));
         let args = args.collect::<Result<Vec<_>, _>>().map_err(within("args"))?;
         expander.secrets.extend(secrets::in_arguments(&args));
-        let usual = place.folder.as_deref().or(place.workspace.as_deref()).unwrap_or(&self.base);
+        let usual = place.folder.as_deref().or(place.workspace.as_ref().map(Workspace::path)).unwrap_or(&self.base);
         let cwd = cwd.or_else(|| usual.is_absolute().then(|| usual.to_owned()));
         Ok(Program { command, args, env: self.environment(expander)?, cwd })
     }

@@ -3,6 +3,8 @@
 use super::entry::Entry;
 use super::template::{Expander, WORKSPACE};
 use super::{Config, Scope, Server, Transport, VERSION, launch, secrets};
+use crate::model::Secrets;
+use crate::model::secrets::spare_server_names;
 
 const ONLY_FOR_A_SERVER: &[&str] = &["command", "args", "url", "headers"];
 
@@ -152,6 +154,12 @@ fn check_webhook(url: &str) -> Result<(), String> {
 }
 
 impl Config {
+    /// Keeps this config's secrets redacted, and its servers' names readable.
+    pub fn hold_secrets(&self) -> Secrets {
+        spare_server_names(self.servers.keys().map(|name| &**name));
+        Secrets::new(&self.secrets)
+    }
+
     /// Reading the file can check this only for a cap that does not depend on the host.
     pub fn pins_fit(&self, host_memory: Option<u64>) -> Result<(), String> {
         let is_pin = |server: &Server| server.enabled && server.pinned && server.launch.command.is_some();

@@ -5,7 +5,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::Value;
 use url::Url;
 
-pub const MASK: &str = "[redacted]";
+pub use crate::model::secrets::MASK;
 
 /// Variables that say where and who we are. `*` stands for any ending.
 const PLAIN_VARIABLES: &[&str] = &[

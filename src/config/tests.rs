@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::units::parse_size;
 use super::*;
-use crate::snapshot::units::parse_duration;
+use crate::model::units::parse_duration;
 
 const EXAMPLE: &str = include_str!("../../config.example.toml");
 
@@ -274,7 +274,7 @@ fn a_server_gets_our_whole_environment_only_if_it_asks() {
 
 #[test]
 fn an_agents_folder_is_the_cwd_but_never_supplies_the_program() {
-    let place = Place { workspace: Some(Path::new("/src/app").into()), ..Place::default() };
+    let place = Place { workspace: Some(crate::model::Workspace::new("/src/app")), ..Place::default() };
     let launch = &server("command = 'bin/x'\nscope = 'client'\nargs = ['${workspace}']").launch;
     let Resolved { program: Some(program), secrets, .. } = launch.resolve(&place).unwrap() else { panic!() };
     assert_eq!((program.command.as_str(), program.args[0].as_str()), ("/etc/warden/bin/x", "/src/app"));

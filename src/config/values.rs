@@ -12,7 +12,7 @@ use super::shape::Scalar;
 use super::template::{self, Expander};
 use super::units::{parse_percentage, parse_size, show_duration};
 use super::{IdleTimeout, MemoryBudget, ToolFilter, launch, secrets};
-use crate::snapshot::units::{self, parse_duration};
+use crate::model::units::{self, parse_duration};
 
 pub const MAX_NAME_LENGTH: usize = 64;
 const MAX_COUNT: u32 = 1_000_000;

@@ -8,7 +8,8 @@ use super::feed::Feed;
 use super::input::Key;
 use super::keys::{self, Action, Motion};
 use super::roster::Roster;
-use crate::snapshot::{Answer, Command, Health, InstanceKey, Moment, Reply, Snapshot};
+use crate::model::{InstanceKey, Moment};
+use crate::snapshot::{Answer, Command, Health, Reply, ServerCommand, Snapshot};
 
 const MAX_PENDING_ACTIONS: usize = 16;
 const NOTICE_LASTS: Duration = Duration::from_secs(6);
@@ -307,7 +308,7 @@ impl App {
     fn probe(&mut self) {
         let targets = self.targets();
         let title = format!("Probe {}", dialog::names(&targets));
-        self.send(title, targets.into_iter().map(|target| Command::Probe { target }).collect());
+        self.send(title, targets.into_iter().map(|target| ServerCommand::Probe { target }.into()).collect());
     }
 
     fn ask(&mut self, verb: Verb) {

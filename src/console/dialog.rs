@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::input::Key;
-use crate::snapshot::units::{count, parse_duration};
-use crate::snapshot::{CallView, Command, InstanceKey, Row, Snapshot, Text};
+use crate::model::units::{count, parse_duration};
+use crate::model::{InstanceKey, Text};
+use crate::snapshot::{CallView, Command, Row, ServerCommand, Snapshot};
 
 const MAX_FIELD_CHARS: usize = 200;
 const NAMES_SHOWN: usize = 4;
@@ -119,17 +120,18 @@ impl Dialog {
     fn commands(&self, duration: Option<Duration>) -> Vec<Command> {
         let command = |target: &InstanceKey| {
             let (server, target, [reason, _, tool]) = (target.server.clone(), target.clone(), self.typed());
+            let tool = tool.map(|tool| tool.as_str().into());
             Some(match self.verb {
-                Verb::Trip => Command::Trip { server, tool, reason, duration },
-                Verb::Reset => Command::Reset { server, tool },
-                Verb::Evict => Command::Evict { target, force: self.force },
-                Verb::Restart => Command::Restart { target, force: self.force },
-                Verb::Drain => Command::Drain { server, reason, duration },
+                Verb::Trip => ServerCommand::Trip { server, tool, reason, duration },
+                Verb::Reset => ServerCommand::Reset { server, tool },
+                Verb::Evict => ServerCommand::Evict { target, force: self.force },
+                Verb::Restart => ServerCommand::Restart { target, force: self.force },
+                Verb::Drain => ServerCommand::Drain { server, reason, duration },
                 Verb::Cancel => return None,
             })
         };
-        let cancel = self.call.iter().map(|call| Command::Cancel { call: call.id });
-        self.targets.iter().filter_map(command).chain(cancel).collect()
+        let cancel = self.call.iter().map(|call| ServerCommand::Cancel { call: call.id });
+        self.targets.iter().filter_map(command).chain(cancel).map(Command::from).collect()
     }
 
     /// `Trip postgres`.
@@ -178,7 +180,7 @@ fn instances<'a>(snapshot: &'a Snapshot, target: &'a InstanceKey) -> impl Iterat
 }
 
 fn cancelling(call: &CallView) -> [String; 2] {
-    let what = call.tool.as_ref().unwrap_or(&call.method);
+    let what = call.label();
     [
         format!("The call to {what} on {} ends now, and {} is told so.", call.instance, call.agent),
         "The server may already have acted on it.".into(),

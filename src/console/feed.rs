@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::app::{Filter, View};
 use super::keys::Motion;
+use crate::model::{InstanceKey, Moment};
 use crate::snapshot::{
-    AgentView, Answer, CallView, Command, Detail, Event, EventKind, EventQuery, InstanceKey, LogLine, Moment, Reply,
-    Snapshot,
+    AgentView, Answer, CallView, Command, Detail, Event, EventKind, EventQuery, LogLine, Query, Reply, Snapshot,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(900);
@@ -70,17 +70,15 @@ impl Feed {
         let events = EventQuery { kind: self.kind(), limit: EVENTS_A_PAGE, ..EventQuery::default() };
         let command = match (self.view, direction) {
             (View::Servers | View::Help, _) => return None,
-            (View::Detail, _) => Command::Detail { target },
-            (View::Logs, _) => Command::Logs { target, after: self.logs.back().map(|line| line.seq) },
-            (View::Calls, _) => Command::Calls,
-            (View::Agents, _) => Command::Agents,
-            (_, Direction::Newer) => Command::Events(EventQuery { after: self.events.back().map(|e| e.seq), ..events }),
-            (_, Direction::Older) => {
-                Command::Events(EventQuery { before: self.events.front().map(|e| e.seq), ..events })
-            }
+            (View::Detail, _) => Query::Detail { target },
+            (View::Logs, _) => Query::Logs { target, after: self.logs.back().map(|line| line.seq) },
+            (View::Calls, _) => Query::Calls,
+            (View::Agents, _) => Query::Agents,
+            (_, Direction::Newer) => Query::Events(EventQuery { after: self.events.back().map(|e| e.seq), ..events }),
+            (_, Direction::Older) => Query::Events(EventQuery { before: self.events.front().map(|e| e.seq), ..events }),
         };
         (self.asking, self.asked) = (Some(direction), Some(now));
-        Some(command)
+        Some(command.into())
     }
 
     fn wants_older(&self) -> bool {
@@ -115,27 +113,25 @@ impl Feed {
 
     pub fn listed_events(&self) -> Vec<&Event> {
         let admits = |event: &&Event| {
-            let [server, instance, reason, by] = [&event.server, &event.instance, &event.reason, &event.by]
-                .map(|text| text.as_deref().unwrap_or_default());
-            self.filter.admits(&[server, instance, event.kind.as_str(), &event.message, reason, by])
+            let subject = event.subject().map(|key| key.to_string()).unwrap_or_default();
+            let [reason, by] = [&event.reason, &event.by].map(|text| text.as_deref().unwrap_or_default());
+            self.filter.admits(&[&subject, event.kind.as_str(), &event.message.in_full(), reason, by])
         };
         self.events.iter().filter(admits).collect()
     }
 
     pub fn listed_calls(&self) -> Vec<&CallView> {
         let admits = |call: &&CallView| {
-            self.filter.admits(&[
-                &call.instance.server,
-                &call.agent,
-                call.tool.as_ref().unwrap_or(&call.method),
-                &call.stage,
-            ])
+            self.filter.admits(&[call.instance.server.as_str(), &call.agent.shown(), &call.label(), &call.stage])
         };
         self.calls.iter().filter(admits).collect()
     }
 
     pub fn listed_agents(&self) -> Vec<&AgentView> {
-        self.agents.iter().filter(|agent| self.filter.admits(&[&agent.name, &agent.servers.join(" ")])).collect()
+        self.agents
+            .iter()
+            .filter(|agent| self.filter.admits(&[&agent.name.shown(), &agent.servers.join(" ")]))
+            .collect()
     }
 
     /// Of the listed items, ascending.

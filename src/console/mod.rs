@@ -44,6 +44,7 @@ pub struct Options {
 pub async fn run(mut snapshots: watch::Receiver<Snapshot>, commander: Commander, options: Options) -> io::Result<()> {
     let mut endings = Endings::listen()?;
     let mut resized = signal(SignalKind::window_change())?;
+    crate::sys::stderr::stop_debug_log_on_terminal();
     let mut screen = Screen::open(Theme::detect(options.ascii))?;
     let mut keyboard = Keyboard::open()?;
     let mut app = App::new(snapshots.borrow_and_update().clone());

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::app::Filter;
 use super::keys::Motion;
-use crate::snapshot::{Condition, Health, InstanceKey, Row, State};
+use crate::model::InstanceKey;
+use crate::snapshot::{Condition, Health, Row, State};
 
 pub struct Order {
     pub name: &'static str,
@@ -123,9 +124,9 @@ impl Roster {
     }
 
     fn admits(&self, row: &Row) -> bool {
-        let scope = row.key.scope.as_deref().unwrap_or_default();
+        let scope = row.key.scope.as_ref().map_or("", |scope| scope.as_str());
         self.filter.admits(&[
-            &row.key.server,
+            row.key.server.as_str(),
             scope,
             row.state.as_str(),
             row.breaker.state.as_str(),

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 
 use super::update::Update;
-use crate::snapshot::{Command, Event, Failure, Reply, Row, STDERR_MARK, Text};
-use crate::{config, paths};
+use crate::config;
+use crate::model::Text;
+use crate::snapshot::{Command, CommandError, Event, Query, Reply, Row};
+use crate::sys::paths;
 
-/// As the kernel reports them for the other end of a socket.
+/// The account and group that the kernel reports for the other end of a socket.
 #[derive(Clone, Copy, Debug)]
-pub struct Credentials {
+pub struct PeerIds {
     pub uid: u32,
     pub gid: u32,
 }
 
-impl Credentials {
-    /// The supervisor's own account, or root.
+impl PeerIds {
+    /// The supervisor's own account is its owner, and so is root.
     pub fn is_owner(self) -> bool {
         self.uid == 0 || self.uid == rustix::process::geteuid().as_raw()
     }
@@ -36,12 +38,11 @@ pub struct Peer {
 
 impl Peer {
     /// Reads the host's account database, which may block.
-    pub fn identify(credentials: Credentials, groups: &config::Control) -> Result<Self, Text> {
-        let name = paths::account(credentials.uid);
-        let within = |group: &Option<String>| {
-            group.as_ref().is_some_and(|group| paths::in_group(credentials.uid, credentials.gid, group))
-        };
-        let role = if credentials.is_owner() {
+    pub fn identify(ids: PeerIds, groups: &config::Control) -> Result<Self, Text> {
+        let name = paths::account(ids.uid);
+        let within =
+            |group: &Option<String>| group.as_ref().is_some_and(|group| paths::in_group(ids.uid, ids.gid, group));
+        let role = if ids.is_owner() {
             Role::Owner
         } else if within(&groups.operators) {
             Role::Operator
@@ -54,12 +55,12 @@ impl Peer {
         Ok(Self { name, role, read_only: role == Role::Viewer })
     }
 
-    pub fn permit(&self, command: &Command) -> Result<(), Failure> {
+    pub fn permit(&self, command: &Command) -> Result<(), CommandError> {
         let (least, what) = requirement(command);
         if self.role < least {
-            Err(Failure::failed(format!("{} may not do that: only {what}", self.name)))
-        } else if self.read_only && !is_query(command) {
-            Err(Failure::failed("this attachment is read-only"))
+            Err(CommandError::failed(format!("{} may not do that: only {what}", self.name)))
+        } else if self.read_only && !command.is_query() {
+            Err(CommandError::failed("this attachment is read-only"))
         } else {
             Ok(())
         }
@@ -79,21 +80,14 @@ impl Peer {
     }
 }
 
-/// Whether a command changes nothing.
-pub fn is_query(command: &Command) -> bool {
-    use Command::*;
-    matches!(command, Logs { .. } | Events(_) | Detail { .. } | Calls | Agents)
-}
-
 fn requirement(command: &Command) -> (Role, &'static str) {
-    use Command::*;
     match command {
-        Events(_) | Detail { .. } | Calls | Agents => (Role::Viewer, "viewers may look"),
-        Logs { .. } => (Role::Operator, "operators may read servers' logs"),
-        Probe { .. } | Trip { .. } | Reset { .. } | Evict { .. } | Restart { .. } | Drain { .. } | Cancel { .. } => {
-            (Role::Operator, "operators may act on servers")
+        Command::Query(Query::Logs { .. }) => (Role::Operator, "operators may read servers' logs"),
+        Command::Query(Query::Events(_) | Query::Detail { .. } | Query::Calls | Query::Agents) => {
+            (Role::Viewer, "viewers may look")
         }
-        Reload | Stop | Upgrade { .. } | Check { .. } => {
+        Command::Server(_) => (Role::Operator, "operators may act on servers"),
+        Command::Daemon(_) | Command::Check(_) => {
             (Role::Owner, "the supervisor's owner and root may stop, reload, upgrade or check it")
         }
     }
@@ -102,17 +96,11 @@ fn requirement(command: &Command) -> (Role, &'static str) {
 fn censor_row(row: &mut Row) {
     row.log_tail.clear();
     let tools = row.tool_breakers.iter_mut().map(|(_, breaker)| &mut breaker.cause);
-    let sentences = [&mut row.last_error, &mut row.cause, &mut row.breaker.cause].into_iter().chain(tools);
-    sentences.flatten().for_each(cut_stderr);
+    for cause in [&mut row.last_error, &mut row.breaker.cause].into_iter().chain(tools).flatten() {
+        cause.stderr = None;
+    }
 }
 
 fn censor_event(event: &mut Event) {
-    cut_stderr(&mut event.message);
-    event.reason.iter_mut().for_each(cut_stderr);
-}
-
-fn cut_stderr(sentence: &mut Text) {
-    if let Some((ours, _)) = sentence.split_once(STDERR_MARK) {
-        *sentence = Text::new(ours);
-    }
+    event.message.stderr = None;
 }

@@ -8,11 +8,12 @@ use tokio::sync::{mpsc, watch};
 use super::client::{Client, Error, Purpose, Target};
 use super::protocol::MAX_PENDING;
 use super::ssh::Prompts;
-use crate::snapshot::{Commander, Failure, Request, Snapshot, Text};
+use crate::model::Text;
+use crate::snapshot::{CommandError, Commander, Request, Snapshot};
 
 /// The first and the longest pause between attempts. An ssh login costs its host something, so those are rarer.
-const LOCAL_PACE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(500));
-const SSH_PACE: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(5));
+const LOCAL_RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(500));
+const SSH_RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(5));
 
 /// While the link is down the last snapshot stays, marked lost, and commands are refused. Dropping the last
 /// [`Commander`] detaches.
@@ -50,7 +51,8 @@ impl Attachment {
                 request = self.requests.recv(), if pending.len() < MAX_PENDING => {
                     let Request { command, reply, .. } = request?;
                     match client.submit(&command).await {
-                        Ok(id) => drop(pending.insert(id, reply)),
+                        Ok(Ok(id)) => drop(pending.insert(id, reply)),
+                        Ok(Err(refusal)) => drop(reply.send(Err(refusal))),
                         Err(error) => break error,
                     }
                 }
@@ -62,7 +64,8 @@ impl Attachment {
             }
         };
         for (_, reply) in pending {
-            let _ = reply.send(Err(Failure::failed("disconnected before the answer came; it may have taken effect")));
+            let _ =
+                reply.send(Err(CommandError::failed("disconnected before the answer came; it may have taken effect")));
         }
         Some(error)
     }
@@ -70,8 +73,8 @@ impl Attachment {
 
 async fn reconnect(target: &Target, purpose: Purpose, mut error: Error, snapshots: &watch::Sender<Snapshot>) -> Client {
     let (mut pause, longest) = match target {
-        Target::Socket(_) => LOCAL_PACE,
-        Target::Ssh(_) => SSH_PACE,
+        Target::Socket(_) => LOCAL_RETRY_DELAYS,
+        Target::Ssh(_) => SSH_RETRY_DELAYS,
     };
     loop {
         let why = Some(Text::new(error.to_string()));
@@ -88,6 +91,6 @@ async fn reconnect(target: &Target, purpose: Purpose, mut error: Error, snapshot
 /// An action is never kept for later, when the operator may no longer mean it.
 async fn refuse_all(requests: &mut mpsc::Receiver<Request>) {
     while let Some(request) = requests.recv().await {
-        let _ = request.reply.send(Err(Failure::failed("disconnected from the supervisor; nothing was sent")));
+        let _ = request.reply.send(Err(CommandError::failed("disconnected from the supervisor; nothing was sent")));
     }
 }

@@ -7,16 +7,17 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::access::is_query;
+use super::features;
 use super::protocol::{Ask, Frame, Greeting, Hello, Lines, MAX_ASK_BYTES, MAX_FRAME_BYTES, PROTOCOL, send};
 use super::ssh::{Prompts, Ssh, Tunnel};
-use crate::paths;
-use crate::snapshot::{Answer, Command, Failure, Snapshot, Text, units};
+use crate::model::{Text, units};
+use crate::snapshot::{Answer, Command, CommandError, Snapshot};
+use crate::sys::paths;
 
-/// Five missed heartbeats.
-pub const SILENCE: Duration = Duration::from_secs(10);
-/// What a remote shell may print before the greeting.
-const MAX_CHATTER_BYTES: usize = 1 << 20;
+/// A supervisor that has missed five heartbeats is given up on.
+pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+/// A remote shell may print this much before the greeting.
+const MAX_PREAMBLE_BYTES: usize = 1 << 20;
 /// An upgrade closes the connections that it finds half open, and the next attempt reaches the new binary.
 const LOCAL_ATTEMPTS: usize = 3;
 
@@ -28,11 +29,11 @@ pub enum Target {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
-    /// Snapshots and commands.
+    /// The client follows snapshots and sends commands.
     Operate,
-    /// Snapshots and queries. The supervisor refuses all else.
+    /// The client follows snapshots and sends queries. The supervisor refuses all else.
     Watch,
-    /// `stop` and `upgrade`, which work across versions.
+    /// The client sends only `stop` or `upgrade`, which work across versions.
     Replace,
 }
 
@@ -42,7 +43,7 @@ pub enum Error {
     Absent(PathBuf),
     #[error("the supervisor closed the connection")]
     Closed,
-    #[error("the supervisor has not answered for {}", units::duration(SILENCE))]
+    #[error("the supervisor has not answered for {}", units::duration(SILENCE_TIMEOUT))]
     Silent,
     #[error("{0}")]
     Other(Text),
@@ -97,7 +98,8 @@ impl Client {
                 stream.set_nonblocking(true)?;
                 let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
                 let mut lines = Reader::new(Box::new(reader), MAX_FRAME_BYTES);
-                let greeting = timeout(SILENCE, await_greeting(&mut lines)).await.map_err(|_| Error::Silent)??;
+                let greeting =
+                    timeout(SILENCE_TIMEOUT, await_greeting(&mut lines)).await.map_err(|_| Error::Silent)??;
                 (lines, Box::new(writer), greeting, None)
             }
             Target::Ssh(ssh) => {
@@ -107,7 +109,7 @@ impl Client {
                 (lines, Box::new(writer), greeting, Some(tunnel))
             }
         };
-        let (target, snapshot, silent_at) = (target.clone(), Snapshot::default(), Instant::now() + SILENCE);
+        let (target, snapshot, silent_at) = (target.clone(), Snapshot::default(), Instant::now() + SILENCE_TIMEOUT);
         let client =
             Self { target, purpose, greeting, lines, writer, _tunnel: tunnel, snapshot, silent_at, last_id: 0 };
         client.say_hello().await
@@ -121,7 +123,7 @@ impl Client {
         if hello.follow && self.greeting.protocol != PROTOCOL {
             return Err(self.mismatch());
         }
-        send(&mut self.writer, &hello, SILENCE).await?;
+        send(&mut self.writer, &hello, SILENCE_TIMEOUT).await?;
         self.snapshot.attachment.read_only = hello.read_only || self.greeting.read_only;
         if hello.follow {
             self.receive().await?;
@@ -149,13 +151,14 @@ impl Client {
     }
 
     /// A query that is cut short, as by an upgrade, is asked once more. An action never is.
-    pub async fn ask(&mut self, command: Command) -> Answer {
+    pub async fn ask(&mut self, command: impl Into<Command>) -> Answer {
+        let command = command.into();
         let outcome = match self.call(&command).await {
-            Err(Error::Closed) if is_query(&command) => self.call_afresh(&command).await,
+            Err(Error::Closed) if command.is_query() => self.call_afresh(&command).await,
             outcome => outcome,
         };
-        let doubt = if is_query(&command) { "" } else { "; the command may or may not have taken effect" };
-        outcome.map_err(|error| Failure::failed(format!("{error}{doubt}")))?
+        let doubt = if command.is_query() { "" } else { "; the command may or may not have taken effect" };
+        outcome.map_err(|error| CommandError::failed(format!("{error}{doubt}")))?
     }
 
     async fn call_afresh(&mut self, command: &Command) -> Result<Answer, Error> {
@@ -165,7 +168,10 @@ impl Client {
 
     /// The supervisor's answer, unless the connection ends first.
     pub async fn call(&mut self, command: &Command) -> Result<Answer, Error> {
-        let asked = self.submit(command).await?;
+        let asked = match self.submit(command).await? {
+            Ok(id) => id,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
         loop {
             if let Some((_, answer)) = self.receive().await?.filter(|(id, _)| *id == asked) {
                 return Ok(answer);
@@ -184,16 +190,20 @@ impl Client {
         }
     }
 
-    pub(super) async fn submit(&mut self, command: &Command) -> Result<u64, Error> {
+    /// Gives the id that the answer will have, unless the supervisor would misread the command.
+    pub(super) async fn submit(&mut self, command: &Command) -> Result<Result<u64, CommandError>, Error> {
+        if let Err(refusal) = features::check(command, &self.greeting.understands) {
+            return Ok(Err(refusal));
+        }
         self.last_id += 1;
-        send(&mut self.writer, &Ask { id: self.last_id, command }, SILENCE).await?;
-        Ok(self.last_id)
+        send(&mut self.writer, &Ask { id: self.last_id, command }, SILENCE_TIMEOUT).await?;
+        Ok(Ok(self.last_id))
     }
 
-    /// Takes one frame, and returns it if it is an answer. Cancel safe.
+    /// Takes one frame, and returns it if it is an answer. This is cancel safe.
     pub(super) async fn receive(&mut self) -> Result<Option<(u64, Answer)>, Error> {
         let line = self.next_line().await?;
-        match serde_json::from_slice(&line).map_err(io::Error::other)? {
+        match Frame::parse(&line).map_err(io::Error::other)? {
             Frame::Answer { id, answer } => return Ok(Some((id, answer))),
             Frame::Update(update) => update.apply(&mut self.snapshot),
             Frame::Alive => {}
@@ -210,7 +220,7 @@ impl Client {
         loop {
             let before = self.lines.arrived();
             let outcome = timeout_at(self.silent_at, self.lines.next()).await;
-            self.silent_at = Instant::now() + SILENCE;
+            self.silent_at = Instant::now() + SILENCE_TIMEOUT;
             match outcome {
                 Ok(line) => return Ok(line?),
                 Err(_) if self.lines.arrived() == before => return Err(Error::Silent),
@@ -222,7 +232,7 @@ impl Client {
 
 async fn await_greeting(lines: &mut Reader) -> Result<Greeting, Error> {
     let mut skipped = 0;
-    while skipped < MAX_CHATTER_BYTES {
+    while skipped < MAX_PREAMBLE_BYTES {
         let line = lines.next().await?;
         if let Some(greeting) = Greeting::find(&line) {
             return Ok(greeting);
@@ -239,10 +249,10 @@ pub fn connect(path: &Path) -> Result<std::os::unix::net::UnixStream, Error> {
     })
 }
 
-/// Who serves at a socket. Blocks, and needs no runtime.
+/// Reads the greeting of whoever serves at a socket. This blocks, and needs no runtime.
 pub fn greeting_at(path: &Path) -> Result<Greeting, Error> {
     let stream = connect(path)?;
-    stream.set_read_timeout(Some(SILENCE))?;
+    stream.set_read_timeout(Some(SILENCE_TIMEOUT))?;
     let mut line = Vec::new();
     BufReader::new(stream.take(MAX_ASK_BYTES as u64)).read_until(b'\n', &mut line)?;
     Greeting::find(&line).ok_or(Error::Closed)

@@ -14,13 +14,14 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 
-use super::access::{Credentials, Peer, Role};
+use super::access::{Peer, PeerIds, Role};
+use super::limit::ConnectionGuard;
 use super::protocol::{Ask, Frame, Greeting, HEARTBEAT, Hello, Lines, MAX_ASK_BYTES, MAX_PENDING, send};
-use super::seats::Seat;
 use super::server::Shared;
 use super::update::Update;
 use crate::config;
-use crate::snapshot::{Answer, Command, Commander, Failure, Snapshot, Text};
+use crate::model::Text;
+use crate::snapshot::{Answer, Command, CommandError, Commander, DaemonCommand, Query, Snapshot};
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// A reader that takes nothing for this long is dropped. A console that wakes up reconnects.
@@ -40,35 +41,31 @@ struct Connection {
     asked_to_stop: bool,
 }
 
-pub async fn serve(stream: UnixStream, credentials: Credentials, seat: &Seat, shared: &Shared) -> io::Result<()> {
+pub async fn serve(stream: UnixStream, ids: PeerIds, guard: &ConnectionGuard, shared: &Shared) -> io::Result<()> {
     let groups = shared.supervisor.config.borrow().control.clone();
-    let Some(mut connection) = open(stream, identify(credentials, groups.clone(), shared).await?, shared).await? else {
+    let Some(mut connection) = open(stream, identify(ids, groups.clone(), shared).await?, shared).await? else {
         return Ok(());
     };
-    seat.keep();
+    guard.mark_working();
     let (mut config, is_guest) = (shared.supervisor.config.clone(), connection.peer.role < Role::Owner);
-    let regrouped = async {
+    let groups_changed = async {
         let differs = |config: &Arc<config::Config>| is_guest && config.control != groups;
         config.wait_for(differs).await.is_ok()
     };
     tokio::select! {
         // A guest whose rights a reload may have changed must come in again.
-        true = regrouped => return Ok(()),
+        true = groups_changed => return Ok(()),
         outcome = connection.run(shared) => outcome?,
     }
     if connection.asked_to_stop {
-        // Left for the kernel to close, which tells `stop` that this process has ended, locally or over ssh.
+        // The kernel closes it at our exit, which tells `stop` that this process has ended, locally or over ssh.
         std::mem::forget(connection.writer);
     }
     Ok(())
 }
 
-async fn identify(
-    credentials: Credentials,
-    groups: config::Control,
-    shared: &Shared,
-) -> io::Result<Result<Peer, Text>> {
-    let identify = move || Peer::identify(credentials, &groups);
+async fn identify(ids: PeerIds, groups: config::Control, shared: &Shared) -> io::Result<Result<Peer, Text>> {
+    let identify = move || Peer::identify(ids, &groups);
     if shared.reserve.in_use() {
         // Reading the account database takes descriptors too.
         return Ok(shared.reserve.lend(identify));
@@ -76,7 +73,7 @@ async fn identify(
     Ok(tokio::task::spawn_blocking(identify).await?)
 }
 
-/// Greets the peer and hears its hello. `None` if it was turned away.
+/// Greets the peer and reads its hello. A peer that is turned away gets no connection.
 async fn open(stream: UnixStream, peer: Result<Peer, Text>, shared: &Shared) -> io::Result<Option<Connection>> {
     let (reader, mut writer) = stream.into_split();
     let read_only = peer.as_ref().is_ok_and(|peer| peer.read_only);
@@ -127,17 +124,17 @@ impl Connection {
 
     fn take(&mut self, line: &[u8]) -> io::Result<()> {
         let Ask::<&RawValue> { id, command } = serde_json::from_slice(line)?;
-        let (command, commander) = (self.vet(command), self.commander.clone());
-        self.asked_to_stop |= command == Ok(Command::Stop);
+        let (command, commander) = (self.parse_and_permit(command), self.commander.clone());
+        self.asked_to_stop |= command == Ok(DaemonCommand::Stop.into());
         self.pending.spawn(async move { (id, async { commander.ask(command?).await }.await) });
         Ok(())
     }
 
-    fn vet(&self, command: &RawValue) -> Result<Command, Failure> {
+    fn parse_and_permit(&self, command: &RawValue) -> Result<Command, CommandError> {
         let unknown = "the supervisor does not know this command; `mcpwarden upgrade` moves it to the installed binary";
-        let mut command = serde_json::from_str(command.get()).map_err(|_| Failure::misuse(unknown))?;
+        let mut command = serde_json::from_str(command.get()).map_err(|_| CommandError::misuse(unknown))?;
         self.peer.permit(&command)?;
-        if let Command::Events(query) = &mut command {
+        if let Command::Query(Query::Events(query)) = &mut command {
             query.limit = query.limit.min(MAX_EVENTS_PER_ANSWER);
         }
         Ok(command)

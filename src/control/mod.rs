@@ -4,8 +4,9 @@ mod access;
 mod attach;
 mod client;
 mod connection;
+mod features;
+mod limit;
 mod protocol;
-mod seats;
 mod server;
 mod ssh;
 #[cfg(test)]

@@ -7,24 +7,26 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 
 use super::update::Update;
-use crate::snapshot::{Answer, Text};
+use crate::model::Text;
+use crate::snapshot::{Answer, CommandError};
 
 pub const PROTOCOL: u32 = 1;
 /// The supervisor sends a frame at least this often, so that a dead link can be told from a quiet one.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
 pub const MAX_ASK_BYTES: usize = 64 << 10;
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
-/// Unanswered commands on one connection. Further ones are left unread.
+/// While a connection has this many unanswered commands, further ones are left unread.
 pub const MAX_PENDING: usize = 64;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Greeting {
-    /// First, as [`Greeting::find`] looks for it.
+    /// This field comes first, since [`Greeting::find`] looks for it.
     #[serde(rename = "mcpwarden")]
     pub protocol: u32,
     pub version: Text,
@@ -34,6 +36,8 @@ pub struct Greeting {
     pub read_only: bool,
     /// Why the connection ends here, if it does.
     pub refusal: Option<Text>,
+    /// The commands and fields that the supervisor understands beyond those of the first release.
+    pub understands: Vec<String>,
 }
 
 impl Greeting {
@@ -70,21 +74,44 @@ pub enum Frame {
     Alive,
 }
 
+impl Frame {
+    /// A frame of a later release is passed over, and a reply of an unknown kind fails only its own command.
+    pub fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Outline {
+            update: Option<IgnoredAny>,
+            answer: Option<Numbered>,
+        }
+        #[derive(Deserialize)]
+        struct Numbered {
+            id: u64,
+        }
+        serde_json::from_slice(line).or_else(|error| match serde_json::from_slice(line) {
+            Ok(Outline { answer: Some(Numbered { id }), .. }) => {
+                let problem = "the supervisor's answer is of a later release; use the supervisor's own binary";
+                Ok(Self::Answer { id, answer: Err(CommandError::failed(problem)) })
+            }
+            Ok(Outline { update: Some(_), .. }) => Err(error),
+            _ => serde_json::from_slice::<IgnoredAny>(line).map(|_| Self::Alive),
+        })
+    }
+}
+
 pub fn encode(frame: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(frame)?;
     line.push(b'\n');
     Ok(line)
 }
 
-/// Fails if the other side takes no byte for `patience`, however slowly it takes them otherwise.
+/// Fails if the other side takes no byte for `stall_timeout`, however slowly it takes them otherwise.
 pub async fn send(
     writer: &mut (impl AsyncWrite + Unpin),
     frame: &impl Serialize,
-    patience: Duration,
+    stall_timeout: Duration,
 ) -> io::Result<()> {
     let mut line = io::Cursor::new(encode(frame)?);
     while bytes::Buf::has_remaining(&line) {
-        if tokio::time::timeout(patience, writer.write_buf(&mut line)).await?? == 0 {
+        if tokio::time::timeout(stall_timeout, writer.write_buf(&mut line)).await?? == 0 {
             return Err(ErrorKind::WriteZero.into());
         }
     }
@@ -103,7 +130,7 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         Self { reader: BufReader::new(reader), partial: Vec::new(), limit }
     }
 
-    /// Cancel safe. The end of the stream is an error, as no connection has a last frame.
+    /// This is cancel safe. The end of the stream is an error, as no connection has a last frame.
     pub async fn next(&mut self) -> io::Result<Vec<u8>> {
         let room = self.limit.saturating_sub(self.partial.len());
         (&mut self.reader).take(room as u64).read_until(b'\n', &mut self.partial).await?;

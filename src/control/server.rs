@@ -18,22 +18,22 @@ use tokio::sync::watch;
 use tokio::task::{JoinHandle, JoinSet};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::access::Credentials;
-use super::connection;
+use super::access::PeerIds;
+use super::limit::ConnectionLimit;
 use super::protocol::{Greeting, PROTOCOL, encode};
-use super::seats::Seats;
+use super::{connection, features};
 use crate::config::{self, Config};
-use crate::handover::{Descriptors, Slot};
-use crate::paths::{self, StateDir};
-use crate::reserve::Reserve;
 use crate::snapshot::{Commander, Snapshot};
+use crate::sys::descriptors::{Descriptors, Slot};
+use crate::sys::paths::{self, StateDir};
+use crate::sys::reserve::Reserve;
 
 const SPARE_DESCRIPTORS: usize = 8;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// How long the last answers get to leave, at shutdown.
-const FAREWELL: Duration = Duration::from_secs(1);
+const LAST_ANSWERS_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// Only the listeners cross an upgrade: clients reconnect.
+/// Only the listeners cross an upgrade, and clients reconnect.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Saved {
     listeners: Vec<(PathBuf, Slot)>,
@@ -41,12 +41,12 @@ pub struct Saved {
 
 pub struct Server {
     own_socket: PathBuf,
-    doors: Mutex<BTreeMap<PathBuf, Door>>,
+    sockets: Mutex<BTreeMap<PathBuf, Socket>>,
     shared: Arc<Shared>,
 }
 
-/// One socket. Dropping it stops the accepting, and leaves its connections be.
-struct Door {
+/// A listening socket. Dropping it stops the accepting, and its connections stay open.
+struct Socket {
     listener: Arc<UnixListener>,
     task: JoinHandle<()>,
     _open: DropGuard,
@@ -63,7 +63,7 @@ pub struct Supervisor {
 
 pub(super) struct Shared {
     pub supervisor: Supervisor,
-    pub seats: Arc<Seats>,
+    pub limit: Arc<ConnectionLimit>,
     pub reserve: Reserve,
     pub closing: CancellationToken,
 }
@@ -75,14 +75,14 @@ impl Server {
         inherited: Option<(Saved, &mut Descriptors)>,
     ) -> io::Result<Self> {
         let shared = Arc::new(Shared::new(supervisor));
-        let mut doors = BTreeMap::new();
+        let mut sockets = BTreeMap::new();
         if let Some((saved, descriptors)) = inherited {
             for (path, slot) in saved.listeners {
-                doors.insert(path, Door::open(descriptors.take(slot)?.into(), &shared)?);
+                sockets.insert(path, Socket::open(descriptors.take(slot)?.into(), &shared)?);
             }
         }
-        let server = Self { own_socket: state.control_socket(), doors: Mutex::new(doors), shared };
-        if server.doors.lock().is_empty() {
+        let server = Self { own_socket: state.control_socket(), sockets: Mutex::new(sockets), shared };
+        if server.sockets.lock().is_empty() {
             server.rebind(&server.shared.supervisor.config.borrow().control)?;
         }
         Ok(server)
@@ -93,36 +93,36 @@ impl Server {
         // A file has one group and [control] names two, so the peer's credentials alone guard the shared socket.
         let for_others = settings.socket.clone().map(|path| (path, 0o666));
         let wanted: BTreeMap<_, _> = for_others.into_iter().chain([(self.own_socket.clone(), 0o600)]).collect();
-        let mut doors = self.doors.lock();
+        let mut sockets = self.sockets.lock();
         for (path, &mode) in &wanted {
-            if !doors.contains_key(path) {
-                doors.insert(path.clone(), Door::open(paths::bind(path, mode)?, &self.shared)?);
+            if !sockets.contains_key(path) {
+                sockets.insert(path.clone(), Socket::open(paths::bind(path, mode)?, &self.shared)?);
             }
         }
-        for (path, _) in doors.extract_if(.., |path, _| !wanted.contains_key(path)) {
+        for (path, _) in sockets.extract_if(.., |path, _| !wanted.contains_key(path)) {
             let _ = fs::remove_file(path);
         }
         Ok(())
     }
 
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Saved> {
-        let keep = |(path, door): (&PathBuf, &Door)| Ok((path.clone(), descriptors.keep(&door.listener)?));
-        Ok(Saved { listeners: self.doors.lock().iter().map(keep).collect::<io::Result<_>>()? })
+        let keep = |(path, socket): (&PathBuf, &Socket)| Ok((path.clone(), descriptors.keep(&socket.listener)?));
+        Ok(Saved { listeners: self.sockets.lock().iter().map(keep).collect::<io::Result<_>>()? })
     }
 
     /// Removes the sockets, and lets the answers that are ready leave.
     pub async fn shutdown(self) {
-        let close = |(path, door): (PathBuf, Door)| {
+        let close = |(path, socket): (PathBuf, Socket)| {
             let _ = fs::remove_file(path);
-            door.task
+            socket.task
         };
-        let last_answers = join_all(self.doors.into_inner().into_iter().map(close));
+        let last_answers = join_all(self.sockets.into_inner().into_iter().map(close));
         self.shared.closing.cancel();
-        let _ = tokio::time::timeout(FAREWELL, last_answers).await;
+        let _ = tokio::time::timeout(LAST_ANSWERS_TIMEOUT, last_answers).await;
     }
 }
 
-impl Door {
+impl Socket {
     fn open(listener: net::UnixListener, shared: &Arc<Shared>) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let (listener, closed) = (Arc::new(UnixListener::from_std(listener)?), CancellationToken::new());
@@ -134,13 +134,20 @@ impl Door {
 impl Shared {
     pub fn new(supervisor: Supervisor) -> Self {
         let reserve = Reserve::new(SPARE_DESCRIPTORS);
-        Self { supervisor, seats: Arc::default(), reserve, closing: CancellationToken::new() }
+        Self { supervisor, limit: Arc::default(), reserve, closing: CancellationToken::new() }
     }
 
     pub fn greeting(&self) -> Greeting {
         let us = &self.supervisor.snapshots.borrow().supervisor;
-        let (version, pid, generation) = (us.version.clone(), us.pid, us.generation);
-        Greeting { protocol: PROTOCOL, version, pid, generation, read_only: false, refusal: None }
+
+        Greeting {
+            protocol: PROTOCOL,
+            version: us.version.clone(),
+            pid: us.pid,
+            generation: us.generation,
+            understands: features::added(),
+            ..Greeting::default()
+        }
     }
 }
 
@@ -167,14 +174,14 @@ async fn accept(listener: &UnixListener, reserve: &Reserve) -> io::Result<UnixSt
 }
 
 fn admit(stream: UnixStream, shared: &Arc<Shared>, connections: &mut JoinSet<()>) -> io::Result<()> {
-    let credentials = stream.peer_cred().map(|peer| Credentials { uid: peer.uid(), gid: peer.gid() })?;
-    let Some(seat) = shared.seats.take(credentials) else {
+    let ids = stream.peer_cred().map(|peer| PeerIds { uid: peer.uid(), gid: peer.gid() })?;
+    let Some(guard) = shared.limit.take(ids) else {
         let refusal = Some("the supervisor has too many control connections; close some consoles".into());
         return stream.into_std()?.write_all(&encode(&Greeting { refusal, ..shared.greeting() })?);
     };
     let shared = shared.clone();
     connections.spawn(async move {
-        let _ = seat.displaced.run_until_cancelled(connection::serve(stream, credentials, &seat, &shared)).await;
+        let _ = guard.displaced.run_until_cancelled(connection::serve(stream, ids, &guard, &shared)).await;
         shared.reserve.refill();
     });
     Ok(())

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 
 use super::client::Error;
 use super::protocol::Lines;
-use crate::snapshot::Text;
+use crate::model::Text;
 
 const UNATTENDED_LOGIN_TIMEOUT: Duration = Duration::from_secs(20);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
@@ -125,24 +125,27 @@ impl Ssh {
 }
 
 impl Tunnel {
-    /// Awaits the far side's first words, for as long as a person needs to log in, and says why if none come.
-    pub async fn establish<T>(&mut self, first_words: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    /// Awaits the far side's greeting, for as long as a person needs to log in, and says why if none come.
+    pub async fn establish<T>(&mut self, greeting: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
         let outcome = match self.prompts {
-            Prompts::Allowed => first_words.await,
-            Prompts::Never => timeout(UNATTENDED_LOGIN_TIMEOUT, first_words).await.unwrap_or(Err(Error::Silent)),
+            Prompts::Allowed => greeting.await,
+            Prompts::Never => timeout(UNATTENDED_LOGIN_TIMEOUT, greeting).await.unwrap_or(Err(Error::Silent)),
         };
         if let Err(Error::Closed) = outcome {
-            return Err(self.autopsy().await);
+            return Err(self.explain_exit().await);
         }
         self.echo_stderr.store(false, Ordering::Relaxed);
         outcome
     }
 
-    async fn autopsy(&mut self) -> Error {
+    async fn explain_exit(&mut self) -> Error {
         let status = timeout(EXIT_TIMEOUT, self.child.wait()).await.ok().and_then(Result::ok);
         let last_line = timeout(EXIT_TIMEOUT, &mut self.last_stderr).await.ok().and_then(Result::ok).flatten();
-        let unseen = last_line.filter(|_| self.prompts == Prompts::Never);
-        Error::Other(unseen.unwrap_or_else(|| self.ssh.explain(status).into()))
+        match (self.prompts, last_line) {
+            // With prompts, the user has already seen that line.
+            (Prompts::Never, Some(line)) => Error::Other(line),
+            _ => Error::Other(self.ssh.explain(status).into()),
+        }
     }
 }
 

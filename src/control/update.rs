@@ -6,8 +6,9 @@ use std::sync::Arc;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::clock;
-use crate::snapshot::{Event, Fleet, Identity, InstanceKey, Moment, RECENT_EVENTS, Row, Snapshot};
+use crate::model::{InstanceKey, Moment};
+use crate::snapshot::{Event, Fleet, Identity, RECENT_EVENTS, Row, Snapshot};
+use crate::sys::clock;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Update {
@@ -26,7 +27,7 @@ pub struct Update {
 }
 
 impl Update {
-    /// Stamped with the present, since an idle supervisor's newest snapshot may be old and still true.
+    /// An update carries the present time, since an idle supervisor's newest snapshot may be old and still true.
     pub fn between(old: &Snapshot, new: &Snapshot) -> Self {
         let unchanged = |row: &Arc<Row>| find(old, &row.key).is_some_and(|was| Arc::ptr_eq(was, row) || was == row);
         let last_sent = old.events.last().map(|event| event.seq);

@@ -6,40 +6,42 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Context as _;
 use tokio::sync::mpsc;
 
-use super::event_log::EventLog;
 use super::handover::Handover;
 use super::lock::Lock;
 use super::{Daemon, Options, load_config};
 use crate::config::{self, Config};
+use crate::control;
 use crate::gateway::Gateway;
-use crate::handover::Descriptors;
+use crate::model::Text;
 use crate::observe::Alerter;
-use crate::paths::{self, StateDir};
 use crate::process::{self, Processes};
-use crate::snapshot::{Commander, Event, EventKind, Failure, Identity, Request, Text};
+use crate::snapshot::{CommandError, Commander, Event, EventKind, Identity, Request};
 use crate::store::Store;
 use crate::supervisor::{Handle, Parts};
-use crate::{clock, control};
+use crate::sys::clock;
+use crate::sys::descriptors::Descriptors;
+use crate::sys::paths::{self, StateDir};
+use crate::sys::stderr;
 
 type Booted = anyhow::Result<(Daemon, mpsc::Receiver<Request>)>;
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// What is the same however the supervisor begins.
-struct Foundation {
+struct Startup {
     config_path: PathBuf,
     state: StateDir,
     binary: Option<PathBuf>,
     identity: Identity,
     lock: Lock,
-    log: EventLog,
+
     processes: Processes,
 }
 
 impl Daemon {
-    pub(super) fn boot(options: Options, log: EventLog, binary: Option<PathBuf>) -> Booted {
+    pub(super) fn boot(options: Options, binary: Option<PathBuf>) -> Booted {
         let Options { config_path, config, state } = options;
-        config.pins_fit(process::host_memory()).map_err(Failure::misuse)?;
+        config.pins_fit(process::host_memory()).map_err(CommandError::misuse)?;
         process::raise_descriptor_limit();
         state.create()?;
         let (lock, unclean_pid) = Lock::take(&state)?;
@@ -47,15 +49,15 @@ impl Daemon {
         let host = Text::from_bytes(rustix::system::uname().nodename().to_bytes());
         let identity =
             Identity { host, version: VERSION.into(), pid: std::process::id(), generation: 1, started: clock::now() };
-        let foundation = Foundation { config_path, state, binary, identity, lock, log, processes };
-        let (supervisor, alerter) = foundation.supervise(config, Handle::new);
+        let startup = Startup { config_path, state, binary, identity, lock, processes };
+        let (supervisor, alerter) = startup.supervise(config, Handle::new);
         if let Some(pid) = unclean_pid {
             let message = format!("the last supervisor (pid {pid}) was killed or crashed, or its host went down");
             supervisor.record(Event::new(EventKind::UncleanEnd, message));
         }
-        let gateway = Gateway::start(supervisor.clone(), &foundation.state, None);
+        let gateway = Gateway::start(supervisor.clone(), &startup.state, None);
         let started = format!("mcpwarden {VERSION}, pid {}", std::process::id());
-        let daemon = gateway.and_then(|gateway| foundation.open(supervisor, alerter, gateway, None))?;
+        let daemon = gateway.and_then(|gateway| startup.open(supervisor, alerter, gateway, None))?;
         daemon.0.lock.mark_running();
         daemon.0.supervisor.record(Event::new(EventKind::SupervisorStarted, started));
         daemon.0.supervisor.run();
@@ -68,20 +70,19 @@ impl Daemon {
         let before = handover.identity;
         let identity = Identity { version: VERSION.into(), generation: before.generation + 1, ..before.clone() };
         let upgraded = format!("from {} to {VERSION}; generation {}", before.version, identity.generation);
-        let foundation = Foundation {
+        let startup = Startup {
             config_path: handover.config_path,
             state: StateDir::at(handover.state_dir),
             binary: Some(handover.binary),
             identity,
             lock: Lock::inherit(descriptors.take(handover.lock)?),
-            log: EventLog::to_stderr()?,
+
             processes: Processes::restore(handover.processes, descriptors)?,
         };
         let (supervisor, alerter) =
-            foundation.supervise(config, |parts| Handle::resume(parts, handover.supervisor, descriptors));
-        let gateway = Gateway::start(supervisor.clone(), &foundation.state, Some((handover.gateway, descriptors)))?;
-        let (daemon, requests) =
-            foundation.open(supervisor, alerter, gateway, Some((handover.control, descriptors)))?;
+            startup.supervise(config, |parts| Handle::resume(parts, handover.supervisor, descriptors));
+        let gateway = Gateway::start(supervisor.clone(), &startup.state, Some((handover.gateway, descriptors)))?;
+        let (daemon, requests) = startup.open(supervisor, alerter, gateway, Some((handover.control, descriptors)))?;
         daemon.supervisor.record(Event::new(EventKind::Upgraded, upgraded).by(Some(handover.by.clone())));
         let loaded = load_config(&daemon.config_path);
         if !loaded.as_ref().is_ok_and(|loaded| loaded.source == handover.config_source) {
@@ -93,7 +94,12 @@ impl Daemon {
     }
 }
 
-impl Foundation {
+fn log_event(event: &Event) {
+    let subject = event.subject().map_or_else(|| "-".into(), |key| key.to_string());
+    stderr::write_line(event.at, format_args!("{subject} {}: {}", event.kind, event.message.in_full()));
+}
+
+impl Startup {
     fn supervise(&self, config: Config, make: impl FnOnce(Parts) -> Handle) -> (Handle, Alerter) {
         let (store, mut loaded) = Store::open(&self.state.database());
         let warnings = std::mem::take(&mut loaded.warnings);
@@ -109,7 +115,9 @@ impl Foundation {
         };
         let alerter =
             Alerter::start(config.alerts.clone(), self.identity.host.clone(), self.processes.clone(), warn.clone());
-        let (log, alerts) = (self.log.clone(), alerter.clone());
+        let alerts = alerter.clone();
+        // A supervisor with no binary of its own is inside a command that needs the terminal.
+        let logs_events = self.binary.is_some();
         let supervisor = make(Parts {
             config: Arc::new(config),
             identity: self.identity.clone(),
@@ -118,7 +126,9 @@ impl Foundation {
             store,
             loaded,
             observer: Box::new(move |event| {
-                log.write(event);
+                if logs_events {
+                    log_event(event);
+                }
                 alerts.offer(event);
             }),
         });
@@ -135,23 +145,22 @@ impl Foundation {
         gateway: Gateway,
         inherited: Option<(control::Saved, &mut Descriptors)>,
     ) -> std::io::Result<(Daemon, mpsc::Receiver<Request>)> {
-        let Self { config_path, state, binary, identity, lock, log, processes } = self;
+        let Self { config_path, state, binary, identity, lock, processes } = self;
         let (commander, requests) = Commander::channel(paths::account(rustix::process::getuid().as_raw()));
         let publisher = supervisor.clone();
-        let reached = control::Supervisor {
+        let access = control::Supervisor {
             snapshots: supervisor.snapshots(),
             refresh: Box::new(move || publisher.publish_if_changed()),
             commander: commander.clone(),
             config: supervisor.reconfigured(),
         };
-        let control = control::Server::start(reached, &state, inherited)?;
+        let control = control::Server::start(access, &state, inherited)?;
         let daemon = Daemon {
             config_path,
             state,
             binary,
             identity,
             lock,
-            log,
             processes,
             alerter,
             supervisor,

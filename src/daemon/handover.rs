@@ -9,8 +9,9 @@ use anyhow::{Context as _, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::load_config;
-use crate::handover::{Descriptors, Slot};
-use crate::snapshot::{Identity, Text};
+use crate::model::Text;
+use crate::snapshot::Identity;
+use crate::sys::descriptors::{Descriptors, Slot};
 use crate::{config, control, gateway, process, supervisor};
 
 /// A release that changes anything saved here raises this, and must still read every earlier version.
@@ -53,7 +54,7 @@ impl Handover {
     pub fn inherit(descriptor: RawFd) -> anyhow::Result<(Self, Descriptors)> {
         ensure!(descriptor > 2, "`resume` is run by `mcpwarden upgrade`, not by hand");
         // SAFETY: nothing has been opened since the `exec`, so the descriptors that are open beyond the standard
-        // three are the ones bequeathed to us, and have no other owner.
+        // three are the ones that were left to us, and have no other owner.
         let mut own = unsafe { Descriptors::inherit(&[descriptor]) }.context("there is no handover to resume from")?;
         let mut file = File::from(own.take(Slot::FIRST)?);
         file.rewind()?;

@@ -7,12 +7,12 @@ use std::os::unix::fs::FileExt;
 
 use anyhow::{Context as _, bail};
 
-use crate::paths::StateDir;
+use crate::sys::paths::StateDir;
 
 pub struct Lock(File);
 
 impl Lock {
-    /// Also gives the pid of an earlier supervisor that did not end cleanly.
+    /// Takes the lock, and gives the pid of an earlier supervisor that did not end cleanly.
     pub fn take(state: &StateDir) -> anyhow::Result<(Self, Option<u32>)> {
         let path = state.lock_file();
         let cannot = || format!("cannot lock {}", path.display());

@@ -1,7 +1,7 @@
 //! The supervisor as a process: boot, signals, reload, upgrade and shutdown.
 
 mod boot;
-mod event_log;
+
 mod handover;
 mod lock;
 mod signals;
@@ -12,25 +12,27 @@ use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinHandle;
 
-use self::event_log::EventLog;
 use self::handover::Handover;
 pub use self::handover::verify_handover;
 use self::signals::{Signal, Signals};
 use crate::config::{self, Config};
 use crate::gateway::Gateway;
+use crate::model::Text;
 use crate::observe::Alerter;
-use crate::paths::StateDir;
 use crate::process::{self, Processes};
-use crate::runtime::block_on;
 use crate::snapshot::{
-    Answer, Command, Commander, Event, EventKind, Failure, Identity, Reply, Request, Snapshot, Text,
+    Answer, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind, Identity, Reply, Request,
+    Snapshot,
 };
+use crate::sys::paths::StateDir;
+use crate::sys::runtime::block_on;
 use crate::{control, supervisor};
 
-/// Reloads and upgrades that wait for their turn.
+/// This many reloads and upgrades may wait for their turn.
 const MAX_QUEUED_REQUESTS: usize = 16;
 
 pub struct Options {
@@ -39,7 +41,7 @@ pub struct Options {
     pub state: StateDir,
 }
 
-/// A supervisor inside another command's process. `Command::Stop` ends it.
+/// A supervisor inside another command's process. `DaemonCommand::Stop` ends it.
 pub struct Embedded {
     pub snapshots: watch::Receiver<Snapshot>,
     pub commander: Commander,
@@ -53,20 +55,20 @@ struct Daemon {
     binary: Option<PathBuf>,
     identity: Identity,
     lock: lock::Lock,
-    log: EventLog,
+
     processes: Processes,
     alerter: Alerter,
     supervisor: supervisor::Handle,
     gateway: Gateway,
     control: control::Server,
     commander: Commander,
-    /// Has a receiver for each operator's command that is under way.
+    /// This has a receiver for each operator's command that is under way.
     commands: watch::Sender<()>,
 }
 
 /// Runs a supervisor until it is told to stop.
 pub fn serve(options: Options) -> anyhow::Result<()> {
-    run_to_the_end(|| Daemon::boot(options, EventLog::to_stderr()?, Some(process::own_path()?)))
+    run_to_the_end(|| Daemon::boot(options, Some(process::own_path()?)))
 }
 
 /// Carries on from the binary that has just `exec`ed this one, and left its handover in a descriptor.
@@ -76,7 +78,7 @@ pub fn resume(descriptor: RawFd) -> anyhow::Result<()> {
 }
 
 pub async fn embed(options: Options) -> anyhow::Result<Embedded> {
-    let (daemon, requests) = Daemon::boot(options, EventLog::silent(), None)?;
+    let (daemon, requests) = Daemon::boot(options, None)?;
     let (snapshots, commander) = (daemon.supervisor.snapshots(), daemon.commander.clone());
     Ok(Embedded { snapshots, commander, done: tokio::spawn(daemon.run(requests, Signals::none())) })
 }
@@ -93,9 +95,9 @@ fn run_to_the_end(boot: impl FnOnce() -> anyhow::Result<(Daemon, mpsc::Receiver<
 }
 
 /// Reads the config file as a boot or a reload needs it.
-fn load_config(path: &std::path::Path) -> Result<Config, Failure> {
-    let config = config::load(path).map_err(Failure::misuse)?;
-    config.pins_fit(process::host_memory()).map_err(Failure::misuse)?;
+fn load_config(path: &std::path::Path) -> Result<Config, CommandError> {
+    let config = config::load(path).map_err(CommandError::misuse)?;
+    config.pins_fit(process::host_memory()).map_err(CommandError::misuse)?;
     Ok(config)
 }
 
@@ -115,13 +117,13 @@ impl Daemon {
                 },
             };
             let answer = match request.command {
-                Command::Reload => self.reload(request.by).await,
-                Command::Upgrade { wait } => tokio::select! {
+                DaemonCommand::Reload => self.reload(request.by).await,
+                DaemonCommand::Upgrade { wait } => tokio::select! {
                     failure = self.upgrade(wait, request.by) => Err(failure),
                     name = signals.stop() => break (Text::from(name), None),
-                    Some(stop) = only_a_stop(&mut own_requests) => break (stop.by, Some(stop.reply)),
+                    Some(stop) = refuse_until_stop(&mut own_requests) => break (stop.by, Some(stop.reply)),
                 },
-                _ => break (request.by, Some(request.reply)),
+                DaemonCommand::Stop => break (request.by, Some(request.reply)),
             };
             let _ = request.reply.send(answer);
         };
@@ -132,14 +134,14 @@ impl Daemon {
         systemd::reloading();
         let path = self.config_path.clone();
         let loaded = tokio::task::spawn_blocking(move || load_config(&path)).await;
-        let lines = self.adopt(loaded.unwrap_or_else(|error| Err(Failure::failed(error))), by);
+        let lines = self.adopt(loaded.unwrap_or_else(|error| Err(CommandError::failed(error))), by);
         systemd::ready();
         self.supervisor.conclude(lines).await
     }
 
     /// Puts all of a config in force, or none of it.
-    fn adopt(&self, loaded: Result<Config, Failure>, by: Text) -> Result<Vec<Text>, Failure> {
-        let rebind = |config: Config| self.rebind(&config).map(|()| config).map_err(Failure::failed);
+    fn adopt(&self, loaded: Result<Config, CommandError>, by: Text) -> Result<Vec<Text>, CommandError> {
+        let rebind = |config: Config| self.rebind(&config).map(|()| config).map_err(CommandError::failed);
         match loaded.and_then(rebind) {
             Ok(config) => Ok(self.apply(config, by)),
             Err(mut failure) => {
@@ -180,16 +182,18 @@ impl Daemon {
         if let Some(asker) = asker {
             let _ = asker.send(Ok(Reply::Done(vec!["the supervisor and its servers have stopped".into()])));
         }
-        tokio::join!(self.control.shutdown(), self.log.flush());
+        self.control.shutdown().await;
     }
 }
 
-/// For the time of an upgrade, whose `exec` would lose any request that waited for its turn.
-async fn only_a_stop(requests: &mut mpsc::Receiver<Request>) -> Option<Request> {
+/// Requests are refused during an upgrade, since its `exec` would lose any that waited for their turn.
+async fn refuse_until_stop(requests: &mut mpsc::Receiver<Request<DaemonCommand>>) -> Option<Request<DaemonCommand>> {
     loop {
         match requests.recv().await? {
-            stop if stop.command == Command::Stop => return Some(stop),
-            other => drop(other.reply.send(Err(Failure::failed("an upgrade is under way; try again when it is over")))),
+            stop if stop.command == DaemonCommand::Stop => return Some(stop),
+            other => {
+                drop(other.reply.send(Err(CommandError::failed("an upgrade is under way; try again when it is over"))))
+            }
         }
     }
 }
@@ -197,31 +201,42 @@ async fn only_a_stop(requests: &mut mpsc::Receiver<Request>) -> Option<Request> 
 /// Commands about the whole process are taken one at a time. All others run beside them, and beside each other.
 async fn route(
     mut requests: mpsc::Receiver<Request>,
-    own: mpsc::Sender<Request>,
+    own: mpsc::Sender<Request<DaemonCommand>>,
     commands: watch::Sender<()>,
     supervisor: supervisor::Handle,
 ) {
-    while let Some(request) = requests.recv().await {
-        if matches!(request.command, Command::Reload | Command::Stop | Command::Upgrade { .. }) {
-            if let Err(refused) = own.try_send(request) {
-                let _ = refused.into_inner().reply.send(Err(Failure::failed("the supervisor is busy or stopping")));
+    while let Some(Request { command, by, reply }) = requests.recv().await {
+        log::debug!("{by} asks for {command:?}");
+        let supervisor = supervisor.clone();
+        let answer = match command {
+            Command::Daemon(command) => {
+                if let Err(refused) = own.try_send(Request { command, by, reply }) {
+                    let _ = refused
+                        .into_inner()
+                        .reply
+                        .send(Err(CommandError::failed("the supervisor is busy or stopping")));
+                }
+                continue;
             }
-            continue;
-        }
-        let (supervisor, under_way) = (supervisor.clone(), commands.subscribe());
+            Command::Server(command) => {
+                async move { supervisor::Operator::new(&supervisor, by).execute(command).await }.boxed()
+            }
+            Command::Query(query) => async move { supervisor::answer_query(&supervisor, query).await }.boxed(),
+            Command::Check(CheckCommand::Check { server, config, folder }) => {
+                async move { check(&supervisor, config, server.as_str(), folder).await }.boxed()
+            }
+        };
+        let under_way = commands.subscribe();
         tokio::spawn(async move {
-            let answer = match request.command {
-                Command::Check { server, config, folder } => check(&supervisor, config, &server, folder).await,
-                command => supervisor.execute(command, request.by).await,
-            };
-            let _ = request.reply.send(answer);
+            let _ = reply.send(answer.await);
             drop(under_way);
         });
     }
 }
 
 async fn check(supervisor: &supervisor::Handle, config_path: PathBuf, server: &str, folder: Option<PathBuf>) -> Answer {
-    let config = tokio::task::spawn_blocking(move || load_config(&config_path)).await.map_err(Failure::failed)??;
-    let found = supervisor.check(server, &config, folder.as_deref()).await?;
+    let config =
+        tokio::task::spawn_blocking(move || load_config(&config_path)).await.map_err(CommandError::failed)??;
+    let found = supervisor::check(supervisor, server, &config, folder.as_deref()).await?;
     Ok(Reply::Done(vec![found.into()]))
 }

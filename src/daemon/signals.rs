@@ -43,7 +43,7 @@ impl Signals {
     }
 
     pub fn listen() -> io::Result<Self> {
-        // Caught and ignored, so that a limit on file size fails a write and does not end us.
+        // This signal is caught and ignored, so that a limit on file size fails a write and does not end us.
         drop(unix::signal(SignalKind::from_raw(libc::SIGXFSZ))?);
         let streams = Streams {
             terminate: unix::signal(SignalKind::terminate())?,

@@ -20,7 +20,7 @@ pub fn stopping() {
     notify(&[NotifyState::Stopping]);
 }
 
-/// Fed from the thread that carries calls, so that if it stalls, systemd knows.
+/// The watchdog is fed from the thread that carries calls, so that if it stalls, systemd knows.
 pub fn keep_watchdog_fed() {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
     tokio::spawn(async move {

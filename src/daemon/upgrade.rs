@@ -17,9 +17,10 @@ use tokio::time::timeout;
 use super::Daemon;
 use super::handover::{self, Handover};
 use super::signals::Deferral;
-use crate::handover::Descriptors;
+use crate::model::{Text, units};
 use crate::process;
-use crate::snapshot::{Event, EventKind, Failure, Text, units};
+use crate::snapshot::{CommandError, Event, EventKind};
+use crate::sys::descriptors::Descriptors;
 
 const VERIFY_TIMEOUT: Duration = Duration::from_secs(20);
 
@@ -30,11 +31,11 @@ fn fingerprint(binary: &Path) -> anyhow::Result<impl PartialEq + use<>> {
 
 impl Daemon {
     /// Returns only if the upgrade did not happen, and then all is as it was.
-    pub(super) async fn upgrade(&self, wait: Duration, by: Text) -> Failure {
+    pub(super) async fn upgrade(&self, wait: Duration, by: Text) -> CommandError {
         let Err(error) = self.try_upgrade(wait, &by).await;
         let message = format!("the upgrade did not happen, and the old binary still serves: {error:#}");
         self.supervisor.record(Event::new(EventKind::Warning, message.as_str()).by(Some(by)));
-        Failure::failed(message)
+        CommandError::failed(message)
     }
 
     async fn try_upgrade(&self, wait: Duration, by: &Text) -> anyhow::Result<Infallible> {
@@ -54,7 +55,8 @@ impl Daemon {
             bail!("{what} did not finish within {wait}; try a longer --wait, or see `mcpwarden calls`");
         }
         self.alerter.flush().await;
-        let _ = tokio::join!(self.supervisor.make_durable(), self.log.flush());
+        let _ = self.supervisor.make_durable().await;
+        crate::sys::stderr::flush();
         ensure!(fingerprint(binary)? == checked, "{} changed after it was checked; try again", binary.display());
         self.exec(binary, by)
     }
@@ -94,7 +96,7 @@ impl Daemon {
     fn exec(&self, binary: &Path, by: &Text) -> anyhow::Result<Infallible> {
         let mut descriptors = Descriptors::default();
         let mut handover = self.save(binary, by, &mut descriptors).context("cannot save the state")?;
-        handover.descriptors = descriptors.bequeath()?;
+        handover.descriptors = descriptors.make_inheritable()?;
         let mut file = process::inheritable_file("mcpwarden handover")?;
         file.write_all(&serde_json::to_vec(&handover)?)?;
         let path = CString::new(binary.as_os_str().as_bytes())?;

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep};
 
 use super::personas;
 use crate::gateway::hello::{self, Hello};
-use crate::paths;
+use crate::sys::paths;
 
 const LULLED: [&str; 3] = ["browser", "github", "slack"];
 const LULL: Duration = Duration::from_secs(4);

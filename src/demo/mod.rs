@@ -16,11 +16,11 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::cli::{describe_event, output};
 use crate::console::{self, Endings};
-use crate::snapshot::{Command, Commander, Snapshot};
+use crate::snapshot::{Commander, DaemonCommand, Snapshot};
 use crate::{config, daemon};
 use stage::Stage;
 
-use crate::runtime::block_on;
+use crate::sys::runtime::block_on;
 
 /// With no terminal. The script's first act is over by then.
 const HEADLESS_RUN: Duration = Duration::from_secs(23);
@@ -47,7 +47,7 @@ pub fn run(options: console::Options) -> anyhow::Result<()> {
         };
 
         cast.shutdown().await;
-        commander.ask(Command::Stop).await?;
+        commander.ask(DaemonCommand::Stop).await?;
         done.await?;
         shown
     })

@@ -7,7 +7,8 @@ use std::{fs, io};
 use tokio::time::{Instant, sleep_until};
 
 use super::server::Fault;
-use crate::snapshot::{Command, Commander, InstanceKey};
+use crate::model::InstanceKey;
+use crate::snapshot::{Commander, ServerCommand};
 
 pub const OPERATOR: &str = "on-call";
 
@@ -58,10 +59,10 @@ impl Cue {
         let command = match *self {
             Self::Break(fault) => return fs::write(faults.join(server), fault.as_str()),
             Self::Mend => return fs::remove_file(faults.join(server)),
-            Self::Evict => Command::Evict { target: InstanceKey::shared(server), force: false },
+            Self::Evict => ServerCommand::Evict { target: InstanceKey::shared(server), force: false },
             Self::Drain { reason, seconds } => {
                 let duration = Some(Duration::from_secs(seconds));
-                Command::Drain { server: server.into(), reason: Some(reason.into()), duration }
+                ServerCommand::Drain { server: server.into(), reason: Some(reason.into()), duration }
             }
         };
         operator.ask(command).await.map(drop).map_err(io::Error::other)

@@ -14,7 +14,7 @@ use rmcp::{RoleServer, ServerHandler, ServiceExt};
 use tokio::time::sleep;
 
 use super::personas::Persona;
-use crate::snapshot::named_enum;
+use crate::model::named_enum;
 
 /// Beside the config, where a server starts. It holds a file for each server that has a fault.
 pub const FAULTS_FOLDER: &str = "faults";

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 
 use super::agents::HABITS;
 use super::server::FAULTS_FOLDER;
-use crate::paths::StateDir;
+use crate::sys::paths::StateDir;
 
 pub const SWEEPER: &str = "sweep";
 const PREFIX: &str = "mcpwarden-demo-";

@@ -16,10 +16,11 @@ use super::connections::Connection;
 use super::hello::Welcome;
 use super::listeners::Arrival;
 use super::{Shared, http, limits, socket};
-use crate::reserve::Reserve;
 use crate::snapshot::{Event, EventKind};
-use crate::throttle::Throttle;
-use crate::{clock, wire};
+use crate::sys::clock;
+use crate::sys::reserve::Reserve;
+use crate::sys::throttle::Throttle;
+use crate::wire;
 
 const SWEEP: Duration = Duration::from_secs(5);
 /// After an error that would only repeat at once.

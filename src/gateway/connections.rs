@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use tokio::task::AbortHandle;
 
 use super::{Shared, http, limits, socket};
-use crate::clock;
-use crate::handover::Descriptors;
+use crate::model::Moment;
 use crate::relay::Relay;
-use crate::snapshot::Moment;
+use crate::sys::clock;
+use crate::sys::descriptors::Descriptors;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum Stage {

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::Text;
+use crate::model::{AgentName, Text};
 
 /// Raised only for a change that an older side could not ignore.
 pub const VERSION: u32 = 1;
@@ -15,7 +15,7 @@ pub struct Hello {
     pub version: u32,
     /// `None` is the whole fleet.
     pub server: Option<String>,
-    pub name: Option<Text>,
+    pub name: Option<AgentName>,
     pub workspace: Option<PathBuf>,
     pub folder: Option<PathBuf>,
 }

@@ -10,8 +10,9 @@ use futures_util::future::Either;
 use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 
-use crate::handover::{Descriptors, Slot};
-use crate::{config, paths};
+use crate::config;
+use crate::sys::descriptors::{Descriptors, Slot};
+use crate::sys::paths;
 
 /// Room for all who arrive during an upgrade. The kernel may allow less.
 const BACKLOG: u32 = 4096;

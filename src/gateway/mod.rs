@@ -22,10 +22,10 @@ use self::connections::{Connection, Connections, SavedConnection, Stage};
 use self::http::{SavedSession, Sessions, Uploads};
 use self::listeners::{Listeners, SavedListener};
 use crate::config;
-use crate::handover::Descriptors;
-use crate::paths::StateDir;
 use crate::relay::{self, Relay};
 use crate::supervisor::Handle;
+use crate::sys::descriptors::Descriptors;
+use crate::sys::paths::StateDir;
 
 /// How often a park or a shutdown looks whether the work in progress has ended.
 const QUIET_POLL: Duration = Duration::from_millis(2);

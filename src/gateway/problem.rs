@@ -3,8 +3,8 @@
 use http::StatusCode;
 
 use super::limits;
+use crate::model::units;
 use crate::relay::Rejection;
-use crate::snapshot::units;
 use crate::wire::era::code::INVALID_REQUEST;
 use crate::wire::{Malformed, Payload, json};
 

@@ -8,7 +8,7 @@ use super::entry::{KIND, is_launch_key};
 use super::ledger::{Change, Ledger};
 use super::source::{self, Source};
 use super::syntax::Members;
-use crate::disk;
+use crate::sys::disk;
 
 pub const SAME_MODE: u32 = 0o7777;
 

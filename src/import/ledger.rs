@@ -7,7 +7,8 @@ use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 
 use super::syntax::{Members, Syntax};
-use crate::{config, disk};
+use crate::config;
+use crate::sys::disk;
 
 const VERSION: u64 = 1;
 

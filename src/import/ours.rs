@@ -14,7 +14,7 @@ use super::plan::Addition;
 use super::syntax::{Document, Members, Syntax, inline};
 use crate::config::template::escape;
 use crate::config::{self, Config};
-use crate::disk;
+use crate::sys::disk;
 
 /// In the order in which they are written.
 pub const IDENTITY_KEYS: &[&str] =

@@ -7,7 +7,7 @@ use super::Source;
 use super::ours::{self, OurConfig};
 use crate::config::template::WORKSPACE;
 use crate::config::{self, Launch};
-use crate::disk;
+use crate::sys::disk;
 
 /// Clients that also take variables from a `.env` beside their config.
 const WITH_OWN_ENV_FILE: &[&str] = &["hermes", "gemini"];

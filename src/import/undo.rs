@@ -8,7 +8,7 @@ use super::ledger::{Change, Ledger};
 use super::ours::OurConfig;
 use super::source;
 use super::syntax::{Document, Members};
-use crate::disk;
+use crate::sys::disk;
 
 #[derive(Default)]
 pub struct Undone {

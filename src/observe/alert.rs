@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use crate::model::units::count;
 use crate::snapshot::Event;
-use crate::snapshot::units::count;
 
 /// Further events in one alert are only counted.
 const MAX_EVENTS: usize = 100;
@@ -55,7 +55,7 @@ impl Item {
     fn line(&self, medium: Medium) -> String {
         let Event { kind, message, .. } = &*self.event;
         let subject = medium.quote(&self.event.subject().map_or_else(|| "fleet".into(), |key| key.to_string()));
-        let line = format!("{subject} {}: {}", kind.as_str().replace('_', " "), medium.quote(message));
+        let line = format!("{subject} {}: {}", kind.as_str().replace('_', " "), medium.quote(&message.in_full()));
         match self.stands_for {
             0 => line,
             withheld => format!("{line} (after {} not sent)", count(withheld, "earlier event")),
@@ -81,7 +81,8 @@ mod tests {
     use serde_json::Value;
 
     use super::*;
-    use crate::snapshot::{EventKind, InstanceKey};
+    use crate::model::InstanceKey;
+    use crate::snapshot::EventKind;
 
     impl Alert {
         pub fn kinds(&self) -> Vec<EventKind> {

@@ -10,10 +10,11 @@ use tokio::sync::{Notify, mpsc, watch};
 use super::alert::{Alert, Medium};
 use super::damper::Damper;
 use super::webhook;
-use crate::clock;
 use crate::config::Alerts;
+use crate::model::Text;
 use crate::process::Processes;
-use crate::snapshot::{Event, Text};
+use crate::snapshot::Event;
+use crate::sys::clock;
 
 /// Alerts that wait for each destination. Further ones are dropped, with a warning.
 const MAX_QUEUED: usize = 16;

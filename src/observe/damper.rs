@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::alert::{Alert, Item};
-use crate::snapshot::{Event, EventKind, Moment, Text};
+use crate::model::{InstanceName, Moment, ServerName, ToolName};
+use crate::snapshot::{Event, EventKind};
 
 const ALERTING: &[EventKind] = &[
     EventKind::BreakerOpened,
@@ -25,14 +26,14 @@ const PERIOD: Duration = Duration::from_secs(600);
 pub struct Damper {
     gathering: Option<(Moment, Alert)>,
     /// By server, or `None` for the fleet.
-    periods: BTreeMap<Option<Text>, Period>,
+    periods: BTreeMap<Option<ServerName>, Period>,
 }
 
 struct Period {
     ends: Moment,
     allowance: u32,
     /// With its instance and its tool.
-    last_sent: Option<(EventKind, Option<Text>, Option<Text>)>,
+    last_sent: Option<(EventKind, Option<InstanceName>, Option<ToolName>)>,
     withheld: Option<Item>,
 }
 
@@ -99,7 +100,7 @@ fn gather(gathering: &mut Option<(Moment, Alert)>, item: Item, now: Moment) {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::snapshot::InstanceKey;
+    use crate::model::InstanceKey;
     use EventKind::{BreakerClosed, BreakerOpened, FleetFull};
 
     /// Plays events at their seconds, and gives each alert's second and the kinds in it.
@@ -144,7 +145,7 @@ mod tests {
     fn one_tools_breaker_hides_no_others_nor_its_servers() {
         let (mut damper, opened) = (Damper::default(), Event::about(&InstanceKey::shared("a"), BreakerOpened, ""));
         for tool in [Some("read"), Some("read"), Some("write"), None] {
-            damper.offer(&Arc::new(Event { tool: tool.map(Text::new), ..opened.clone() }), Moment::ZERO);
+            damper.offer(&Arc::new(Event { tool: tool.map(Into::into), ..opened.clone() }), Moment::ZERO);
         }
         assert_eq!(damper.take_due(Moment::ZERO + GATHER).unwrap().kinds().len(), 3);
     }

@@ -9,8 +9,9 @@ use prometheus_client::encoding::{DescriptorEncoder, MetricEncoder, NoLabelSet, 
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::snapshot::{BreakerState, EvictionReason, Fleet, Reason, Row, Snapshot, State, Text, Traffic};
-use crate::stats::{COUNTED_EVENTS, DURATION_BOUNDS, Outcome, ServerTotals, Totals};
+use crate::model::{Outcome, Reason, ServerName};
+use crate::snapshot::{BreakerState, EvictionReason, Fleet, Row, Snapshot, State, Traffic};
+use crate::stats::{COUNTED_EVENTS, DURATION_BOUNDS, ServerTotals, Totals};
 
 pub const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
@@ -54,11 +55,12 @@ fn breaker_number(state: BreakerState) -> f64 {
         BreakerState::HalfOpen => 1.0,
         BreakerState::Open => 2.0,
         BreakerState::Held => 3.0,
+        BreakerState::Unknown => f64::NAN,
     }
 }
 
 pub fn metrics(snapshot: &Snapshot, totals: &Totals) -> String {
-    let mut servers = BTreeMap::<Text, Server>::new();
+    let mut servers = BTreeMap::<ServerName, Server>::new();
     for row in &snapshot.servers {
         let totals = || totals.servers.get(&row.key.server).cloned().unwrap_or_default();
         servers
@@ -79,7 +81,7 @@ pub fn metrics(snapshot: &Snapshot, totals: &Totals) -> String {
 #[derive(Debug)]
 struct Scrape {
     snapshot: Snapshot,
-    servers: BTreeMap<Text, Server>,
+    servers: BTreeMap<ServerName, Server>,
     incomplete: BTreeMap<Reason, u64>,
     evictions: BTreeMap<EvictionReason, u64>,
 }
@@ -150,7 +152,7 @@ impl Scrape {
             for outcome in Outcome::ALL {
                 count(
                     &mut family,
-                    &[("server", name), ("outcome", outcome.as_str())],
+                    &[("server", name.as_str()), ("outcome", outcome.as_str())],
                     server.totals.calls.get(outcome),
                 )?;
             }
@@ -159,7 +161,11 @@ impl Scrape {
             encoder.encode_descriptor("events", "Events in a server's life.", None, MetricType::Counter)?;
         for (name, server) in &self.servers {
             for kind in COUNTED_EVENTS {
-                count(&mut family, &[("server", name), ("kind", kind.as_str())], server.totals.events.get(kind))?;
+                count(
+                    &mut family,
+                    &[("server", name.as_str()), ("kind", kind.as_str())],
+                    server.totals.events.get(kind),
+                )?;
             }
         }
         let mut family = encoder.encode_descriptor(
@@ -201,11 +207,12 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::snapshot::{Ending, Event, EventKind, InstanceKey, Moment};
+    use crate::model::{InstanceKey, Moment};
+    use crate::snapshot::{Event, EventKind};
     use crate::stats::{Sample, Stats};
 
     fn row(server: &str, scope: Option<&str>, breaker: BreakerState) -> Arc<Row> {
-        let key = InstanceKey { server: server.into(), scope: scope.map(Text::from) };
+        let key = InstanceKey { server: server.into(), scope: scope.map(Into::into) };
         let mut row = Row { key, state: State::Ready, memory_bytes: Some(10), ..Row::default() };
         row.breaker.state = breaker;
         Arc::new(row)
@@ -218,14 +225,14 @@ mod tests {
             row("fs", Some("/private/b"), BreakerState::Closed),
         ];
         let mut stats = Stats::default();
-        let (tool, agent) = (Text::new("private-tool"), Text::new("private-agent"));
-        for (row, ending, seconds) in
-            [(&servers[0], Ending::Failed(Reason::Timeout), 100), (&servers[1], Ending::Ok, 1)]
+        let (tool, agent) = ("private-tool".into(), "private-agent".into());
+        for (row, outcome, reason, seconds) in
+            [(&servers[0], Outcome::Failed, Some(Reason::Timeout), 100), (&servers[1], Outcome::Ok, None, 1)]
         {
             let duration = Duration::from_secs(seconds);
             stats.record(
                 Moment::ZERO,
-                &Sample { instance: &row.key, tool: Some(&tool), agent: &agent, ending, duration },
+                &Sample { instance: &row.key, tool: Some(&tool), agent: &agent, outcome, reason, duration },
             );
             stats.note(&Event::about(&row.key, EventKind::Evicted, "").because(Some("idle".into())));
         }

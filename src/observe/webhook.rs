@@ -7,7 +7,7 @@ use reqwest::StatusCode;
 use reqwest::header::CONTENT_TYPE;
 use url::Url;
 
-use crate::http_client;
+use crate::sys::http_client;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// The waits before the second and third attempts.

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use super::window::{Counts, Window};
 use crate::config;
-use crate::snapshot::{BreakerState, BreakerView, Moment, Text, units};
+use crate::model::{Cause, Moment, units};
+use crate::snapshot::{BreakerState, BreakerView};
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Breaker {
@@ -15,7 +16,7 @@ pub struct Breaker {
     failures_in_a_row: u32,
     hung_trials: u32,
     window: Window,
-    cause: Option<(Origin, Text)>,
+    cause: Option<(Origin, Cause)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -49,11 +50,11 @@ pub struct Pass {
 pub struct Failure<'a> {
     pub origin: Origin,
     pub timed_out: bool,
-    pub detail: &'a str,
+    pub detail: &'a Cause,
 }
 
 /// A change of position, and the sentence that explains it.
-pub type Change = Option<(BreakerState, String)>;
+pub type Change = Option<(BreakerState, Cause)>;
 
 impl Breaker {
     pub fn state(&self) -> BreakerState {
@@ -124,7 +125,7 @@ impl Breaker {
         if !self.honours(pass) {
             return None;
         }
-        let detail = failure.detail;
+        let detail = &failure.detail.summary;
         self.failures_in_a_row += 1;
         self.hung_trials = if pass.trial && failure.timed_out { self.hung_trials + 1 } else { 0 };
         self.window.add(now, rules.window, true);
@@ -141,7 +142,7 @@ impl Breaker {
         } else {
             return None;
         };
-        self.open(now, failure.origin, &cause, rules)
+        self.open(now, failure.origin, &failure.detail.reworded(|_| cause), rules)
     }
 
     /// True, once, after two trials in a row have timed out.
@@ -154,13 +155,13 @@ impl Breaker {
     }
 
     /// An open breaker keeps its cooldown.
-    pub fn open(&mut self, now: Moment, origin: Origin, cause: &str, rules: &config::Breaker) -> Change {
+    pub fn open(&mut self, now: Moment, origin: Origin, cause: &Cause, rules: &config::Breaker) -> Change {
         let origin = self.cause.as_ref().map(|(old, _)| *old).filter(|old| *old > origin).unwrap_or(origin);
-        self.cause = Some((origin, cause.into()));
+        self.cause = Some((origin, cause.clone()));
         if self.state() == BreakerState::Open {
             return None;
         }
-        let sentence = format!("{cause}; cooldown {}", units::duration(rules.cooldown));
+        let sentence = cause.reworded(|cause| format!("{cause}; cooldown {}", units::duration(rules.cooldown)));
         self.move_to(now, Position::Open { until: now + rules.cooldown }, sentence)
     }
 
@@ -185,10 +186,10 @@ impl Breaker {
         if was_closed { None } else { self.move_to(now, Position::Closed, why) }
     }
 
-    fn move_to(&mut self, now: Moment, position: Position, sentence: String) -> Change {
+    fn move_to(&mut self, now: Moment, position: Position, sentence: impl Into<Cause>) -> Change {
         (self.position, self.since) = (position, now);
         self.generation += 1;
-        Some((self.state(), sentence))
+        Some((self.state(), sentence.into()))
     }
 
     /// No call crosses an upgrade, so none is a trial after it.

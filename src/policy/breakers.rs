@@ -10,7 +10,8 @@ use super::calls::Call;
 use super::instance::Instance;
 use super::lifecycle::Departure;
 use crate::config::BreakerPer;
-use crate::snapshot::{BreakerState, Event, EventKind, Moment, Refusal, Text};
+use crate::model::{Cause, Moment, Refusal, Text, ToolName};
+use crate::snapshot::{BreakerState, Event, EventKind};
 
 /// Agents choose tools' names. Past this, a new tool is judged by its server's breaker.
 const MAX_TOOL_BREAKERS: usize = 256;
@@ -19,7 +20,7 @@ const TIMELINE_LENGTH: usize = 16;
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Breakers {
     pub server: Breaker,
-    pub tools: BTreeMap<Text, Breaker>,
+    pub tools: BTreeMap<ToolName, Breaker>,
     pub timeline: VecDeque<(Moment, BreakerState)>,
 }
 
@@ -45,7 +46,7 @@ pub enum Evidence<'a> {
 }
 
 /// Begins an event's message when that is about one tool.
-pub fn tool_prefix(tool: Option<&Text>) -> String {
+pub fn tool_prefix(tool: Option<&ToolName>) -> String {
     tool.map(|tool| format!("tool {tool}: ")).unwrap_or_default()
 }
 
@@ -54,7 +55,7 @@ impl Breakers {
         self.tools.values().chain([&self.server]).filter_map(Breaker::cooldown_ends).min()
     }
 
-    pub fn state_of(&self, tool: Option<&Text>) -> BreakerState {
+    pub fn state_of(&self, tool: Option<&ToolName>) -> BreakerState {
         tool.map_or(Some(&self.server), |tool| self.tools.get(tool)).map_or(BreakerState::Closed, Breaker::state)
     }
 
@@ -87,11 +88,11 @@ impl Instance {
         Ok(())
     }
 
-    fn tool_breaker(&mut self, now: Moment, tool: &Text) -> Option<&mut Breaker> {
+    fn tool_breaker(&mut self, now: Moment, tool: &ToolName) -> Option<&mut Breaker> {
         let (tools, work, rules) = (&mut self.breakers.tools, &self.work, &self.settings.breaker);
         if tools.len() >= MAX_TOOL_BREAKERS && !tools.contains_key(tool) {
             let calls = || work.running.values().chain(&work.waiting);
-            let in_use = |name: &Text| calls().any(|call| call.demand.tool.as_ref() == Some(name));
+            let in_use = |name: &ToolName| calls().any(|call| call.demand.tool.as_ref() == Some(name));
             tools.retain(|name, breaker| {
                 breaker.state() != BreakerState::Closed || breaker.counts(now, rules).failures > 0 || in_use(name)
             });
@@ -117,7 +118,7 @@ impl Instance {
         }
     }
 
-    fn judge(&mut self, cx: &mut Context, tool: Option<&Text>, pass: Pass, evidence: Evidence) {
+    fn judge(&mut self, cx: &mut Context, tool: Option<&ToolName>, pass: Pass, evidence: Evidence) {
         let rules = &self.settings.breaker;
         let breaker = match tool {
             Some(name) => self.breakers.tools.get_mut(name),
@@ -138,7 +139,7 @@ impl Instance {
         }
     }
 
-    pub fn open_breaker(&mut self, cx: &mut Context, origin: Origin, cause: &str) {
+    pub fn open_breaker(&mut self, cx: &mut Context, origin: Origin, cause: &Cause) {
         let change = self.breakers.server.open(cx.now, origin, cause, &self.settings.breaker);
         self.announce(cx, None, change, None);
     }
@@ -161,7 +162,7 @@ impl Instance {
         &mut self,
         cx: &mut Context,
         by: Option<&Text>,
-        mut make_move: impl FnMut(Option<&Text>, &mut Breaker) -> Change,
+        mut make_move: impl FnMut(Option<&ToolName>, &mut Breaker) -> Change,
     ) {
         let mut changes = vec![(None, make_move(None, &mut self.breakers.server))];
         let tools = self.breakers.tools.iter_mut();
@@ -171,18 +172,18 @@ impl Instance {
         }
     }
 
-    fn announce(&mut self, cx: &mut Context, tool: Option<&Text>, change: Change, by: Option<&Text>) {
+    fn announce(&mut self, cx: &mut Context, tool: Option<&ToolName>, change: Change, by: Option<&Text>) {
         let Some((state, sentence)) = change else { return };
         let kind = match state {
             BreakerState::Closed => EventKind::BreakerClosed,
             BreakerState::HalfOpen => EventKind::BreakerHalfOpen,
             BreakerState::Open => EventKind::BreakerOpened,
-            BreakerState::Held => EventKind::BreakerHeld,
+            BreakerState::Held | BreakerState::Unknown => return,
         };
         if tool.is_none() {
             self.breakers.mark(cx.now, state);
         }
-        let message = tool_prefix(tool) + &sentence;
+        let message = sentence.reworded(|sentence| tool_prefix(tool) + sentence);
         cx.record(Event { tool: tool.cloned(), ..Event::about(&self.key, kind, message).by(by.cloned()) });
     }
 }

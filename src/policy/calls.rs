@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::breakers::{Evidence, Passes};
 use super::instance::{Instance, Phase, QueueStage, Retirement};
 use super::{Admission, CallKind, Context, Decision, Demand, Purpose, Room};
-use crate::snapshot::{BreakerState, Moment, Reason, Refusal};
+use crate::model::{Moment, Reason, Refusal};
+use crate::snapshot::BreakerState;
 
 /// For each instance. Past this, calls are refused as `busy` at once.
 pub const MAX_WAITING: usize = 4096;

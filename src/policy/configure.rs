@@ -6,7 +6,8 @@ use super::instance::{Instance, Phase, Retirement};
 use super::lifecycle::{Departure, Then};
 use super::{Context, InstanceId, Order, Policy, refusals};
 use crate::config::{self, Caps, Config, Scope};
-use crate::snapshot::{EvictionReason, InstanceKey, Moment, Reason, Refusal, Text};
+use crate::model::{InstanceKey, InstanceName, Moment, Reason, Refusal, ServerName};
+use crate::snapshot::EvictionReason;
 
 /// Past this, and once the stopped ones are forgotten, a new instance is refused as `fleet_full`.
 pub const MAX_INSTANCES: usize = 8192;
@@ -34,7 +35,8 @@ impl Policy {
     fn set_bounds(&mut self, config: &Config, caps: Caps) {
         (self.caps, self.server_memory) = (caps, config.fleet.server_memory);
         self.cx.queue_timeout = config.fleet.queue_timeout;
-        self.servers = config.servers.iter().map(|(name, settings)| (Text::new(name), settings.clone())).collect();
+        self.servers =
+            config.servers.iter().map(|(name, settings)| (ServerName::new(name), settings.clone())).collect();
     }
 
     fn create(&mut self, key: InstanceKey, settings: Arc<config::Server>) -> InstanceId {
@@ -69,7 +71,7 @@ impl Policy {
     }
 
     /// Stops the instances that are private to an agent.
-    pub fn agent_left(&mut self, now: Moment, scope: &Text) {
+    pub fn agent_left(&mut self, now: Moment, scope: &InstanceName) {
         let private = self.servers.iter().filter(|(_, settings)| settings.scope == Scope::Client);
         let keys = private.map(|(server, _)| InstanceKey { server: server.clone(), scope: Some(scope.clone()) });
         keys.collect::<Vec<_>>().iter().for_each(|key| self.retire(now, key));

@@ -6,7 +6,8 @@ use super::instance::{Instance, Phase, QueueStage, Retirement};
 use super::lifecycle::Departure;
 use super::{Context, Order, Trouble};
 use crate::config::{IdleTimeout, Scope};
-use crate::snapshot::{EvictionReason, Moment, Step, units};
+use crate::model::{Moment, units};
+use crate::snapshot::{EvictionReason, Step};
 
 const SCOPED_IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
 /// How long a stopped instance of a scoped server keeps its row, its counts and its size.
@@ -107,7 +108,7 @@ impl Instance {
             }
             Step::QueueTimeout => self.expire_waiters(cx),
             Step::Stable => self.budget.failures = 0,
-            Step::EndHold => {} // holds belong to the server, and so do their deadlines
+            Step::EndHold | Step::Unknown => {} // holds belong to the server, and so do their deadlines
         }
     }
 }

@@ -6,7 +6,8 @@ use super::instance::{Instance, Phase, QueueStage};
 use super::ledger::{Ledger, Occupant};
 use super::lifecycle::Departure;
 use super::{Context, InstanceId, Policy};
-use crate::snapshot::{EvictionReason, Moment, Refusal, units};
+use crate::model::{Moment, Refusal, StopCause, units};
+use crate::snapshot::EvictionReason;
 
 pub const MAX_STARTING: usize = 8;
 /// A start stops counting against `MAX_STARTING` after this, so that hung ones hold nobody up.
@@ -253,6 +254,6 @@ impl Instance {
     fn leave_queue(&mut self, cx: &mut Context, why: &str) {
         self.refuse_waiters(cx, &self.refuse_no_room(why));
         self.rest(cx);
-        self.history.cause = Some(format!("not started, as {why}").into());
+        self.history.cause = Some(StopCause::Other(format!("not started, as {why}").into()));
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::{Hold, Moment, Text};
+use crate::model::{Moment, ServerName, ToolName};
+use crate::snapshot::Hold;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Held {
@@ -15,13 +16,13 @@ pub struct Held {
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Holds {
-    by_server: BTreeMap<Text, Vec<Held>>,
+    by_server: BTreeMap<ServerName, Vec<Held>>,
     /// Kept, since it is asked for on every call.
     next_expiry: Option<Moment>,
 }
 
 impl Holds {
-    pub fn of(&self, server: &Text) -> &[Held] {
+    pub fn of(&self, server: &ServerName) -> &[Held] {
         self.by_server.get(server).map_or(&[], Vec::as_slice)
     }
 
@@ -29,9 +30,10 @@ impl Holds {
         self.by_server.values().flatten()
     }
 
-    pub fn covering(&self, server: &Text, tool: Option<&Text>) -> Option<&Held> {
-        let on = |tool| self.of(server).iter().find(|held| held.hold.tool.as_ref() == tool);
-        on(None).or_else(|| on(tool))
+    pub fn covering(&self, server: &ServerName, tool: Option<&ToolName>) -> Option<&Held> {
+        let holds = self.of(server);
+        let on_tool = |held: &&Held| held.hold.tool.as_ref().zip(tool).is_some_and(|(held, tool)| held.covers(tool));
+        holds.iter().find(|held| held.hold.tool.is_none()).or_else(|| holds.iter().find(on_tool))
     }
 
     pub fn place(&mut self, held: Held) {

@@ -11,9 +11,10 @@ use super::keepalive::Keepalive;
 use super::lifecycle::{Departure, Then};
 use super::operator::Errand;
 use super::timed::Timed;
-use super::{Action, Context, InstanceId, Life, Order, Ticket};
+use super::{Action, CallId, Context, InstanceId, Life, Order};
 use crate::config::{self, Scope};
-use crate::snapshot::{Event, EventKind, InstanceKey, Moment, Text};
+use crate::model::{Cause, InstanceKey, Moment, StopCause, Text};
+use crate::snapshot::{Event, EventKind};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Instance {
@@ -128,8 +129,8 @@ pub struct History {
     pub linked: Option<Moment>,
     pub transport: Option<Text>,
     pub protocol: Option<Text>,
-    pub cause: Option<Text>,
-    pub last_error: Option<Text>,
+    pub cause: Option<StopCause>,
+    pub last_error: Option<Cause>,
 }
 
 /// What never crosses an upgrade.
@@ -176,8 +177,8 @@ impl Instance {
         Life { instance: self.id, generation: self.generation }
     }
 
-    pub fn ticket(&self, number: u64) -> Ticket {
-        Ticket { instance: self.id, number }
+    pub fn ticket(&self, number: u64) -> CallId {
+        CallId { instance: self.id, number }
     }
 
     pub fn owned(&self) -> bool {
@@ -217,7 +218,7 @@ impl Instance {
         cx.actions.push_back(Action::Order(self.life(), self.key.clone(), order));
     }
 
-    pub fn log(&self, cx: &mut Context, kind: EventKind, message: impl Into<Text>) {
+    pub fn log(&self, cx: &mut Context, kind: EventKind, message: impl Into<Cause>) {
         cx.record(Event::about(&self.key, kind, message));
     }
 }

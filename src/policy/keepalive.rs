@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::instance::{Instance, Phase};
 use super::lifecycle::Departure;
 use super::{Context, Order, Trouble, TroubleKind};
-use crate::snapshot::{EventKind, Moment, Step, Text, units};
+use crate::model::{Cause, Moment, units};
+use crate::snapshot::{EventKind, Step};
 
 const TREND_LENGTH: usize = 16;
 
@@ -119,16 +120,20 @@ impl Instance {
     pub fn probe_timed_out(&mut self, cx: &mut Context) {
         let Some(probe) = self.keepalive.probe.take() else { return };
         let detail =
-            Text::from(format!("no answer to a probe in {}", units::duration(self.settings.keepalive.timeout)));
+            Cause::from(format!("no answer to a probe in {}", units::duration(self.settings.keepalive.timeout)));
         if probe.excused { self.finish_probes(cx, &Err(detail)) } else { self.miss(cx, detail) }
     }
 
-    fn miss(&mut self, cx: &mut Context, detail: Text) {
+    fn miss(&mut self, cx: &mut Context, detail: Cause) {
         self.keepalive.misses += 1;
         self.keepalive.chart(None);
         let (misses, allowed) = (self.keepalive.misses, self.settings.keepalive.misses);
         if misses <= allowed {
-            self.log(cx, EventKind::KeepaliveMissed, format!("{detail}; miss {misses} of {allowed}"));
+            self.log(
+                cx,
+                EventKind::KeepaliveMissed,
+                detail.reworded(|detail| format!("{detail}; miss {misses} of {allowed}")),
+            );
         }
         self.history.last_error = Some(detail.clone());
         self.finish_probes(cx, &Err(detail));
@@ -140,7 +145,7 @@ impl Instance {
         }
     }
 
-    pub fn note_denied(&mut self, cx: &mut Context, detail: &Text, everything: bool) {
+    pub fn note_denied(&mut self, cx: &mut Context, detail: &Cause, everything: bool) {
         if self.keepalive.denied.is_none() {
             self.log(cx, EventKind::NeedsAuth, detail.clone());
         }

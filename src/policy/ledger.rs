@@ -4,7 +4,8 @@ use super::instance::{Instance, Phase};
 use super::lifecycle::Departure;
 use super::{Context, InstanceId};
 use crate::config::{Caps, Scope};
-use crate::snapshot::{EvictionReason, Moment, units};
+use crate::model::{Moment, units};
+use crate::snapshot::EvictionReason;
 
 /// A count of trees and their memory, against the caps.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use super::breaker::Origin;
 use super::instance::{Instance, Phase, QueueStage, Tree};
 use super::{Context, Order, Purpose, Report};
-use crate::snapshot::{EVICTED_MARK, Event, EventKind, EvictionReason, Reason, Text, units};
+use crate::model::{Cause, Reason, StopCause, Text, units};
+use crate::snapshot::{Event, EventKind, EvictionReason};
 
 /// Reconnects are free, but a link that drops at once is not made again at once.
 const RECONNECT_GAP: Duration = Duration::from_millis(250);
@@ -60,13 +61,13 @@ impl Departure {
         }
     }
 
-    pub fn describe(&self) -> Text {
-        match self {
+    pub fn describe(&self) -> StopCause {
+        StopCause::Other(match self {
             Self::Unresponsive => "it has stopped answering probes".into(),
             Self::Hung => "two trial calls in a row timed out".into(),
-            Self::Eviction { detail, .. } => format!("{EVICTED_MARK}{detail}").into(),
+            Self::Eviction { detail, .. } => return StopCause::Evicted(detail.clone()),
             Self::Unreachable(detail) | Self::Restart { detail, .. } | Self::Dismissed(detail) => detail.clone(),
-        }
+        })
     }
 }
 
@@ -122,10 +123,10 @@ impl Instance {
             Departure::Unresponsive | Departure::Unreachable(_) | Departure::Hung if self.phase != Phase::Ready => {
                 return;
             }
-            Departure::Unreachable(detail) => return self.reconnect(cx, &detail),
-            Departure::Unresponsive if !self.owned() => return self.reconnect(cx, &description),
+            Departure::Unreachable(detail) => return self.reconnect(cx, &detail.into()),
+            Departure::Unresponsive if !self.owned() => return self.reconnect(cx, &description.to_string().into()),
             Departure::Unresponsive | Departure::Hung => {
-                self.log(cx, EventKind::Restarting, description.clone());
+                self.log(cx, EventKind::Restarting, description.to_string());
                 self.stop(cx, Then::Retry(Origin::Crashing));
             }
             Departure::Restart { detail, by } => {
@@ -203,7 +204,7 @@ impl Instance {
             (Report::Spawned { pid }, _) => self.spawned(cx, pid),
             (Report::Linked { transport, protocol }, _) if linking => self.linked(cx, transport, protocol),
             (Report::StartFailed(trouble), _) if resolving || linking => self.start_failed(cx, trouble),
-            (Report::LinkLost(detail), Phase::Ready) => self.reconnect(cx, &detail),
+            (Report::LinkLost(detail), Phase::Ready) => self.reconnect(cx, &detail.into()),
             (Report::Dying, Phase::Ready) => self.enter(cx, Phase::Dying),
             (Report::Died(detail), _) if self.alive() => self.died(cx, detail),
             (Report::Probed { probe, trouble }, Phase::Ready) => self.probed(cx, probe, trouble),
@@ -244,7 +245,7 @@ impl Instance {
     }
 
     /// A dropped link keeps the process, and costs nothing from the restart budget.
-    fn reconnect(&mut self, cx: &mut Context, detail: &Text) {
+    fn reconnect(&mut self, cx: &mut Context, detail: &Cause) {
         self.log(cx, EventKind::LinkLost, detail.clone());
         self.lose_calls(cx, detail);
         self.finish_probes(cx, &Err(detail.clone()));

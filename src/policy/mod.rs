@@ -38,8 +38,9 @@ pub use self::operator::Removal;
 pub use self::protocol::*;
 use self::view::Epitaph;
 use crate::config::{self, Caps};
-use crate::snapshot::{Event, InstanceKey, Moment, Reason, Text};
-use crate::throttle::Throttle;
+use crate::model::{InstanceKey, Moment, Reason, ServerName};
+use crate::snapshot::Event;
+use crate::sys::throttle::Throttle;
 
 /// A deadline that fires later than this shows that we were not running: suspended, stopped or paused.
 const STALL: Duration = Duration::from_millis(250);
@@ -51,10 +52,10 @@ pub struct Policy {
     #[serde(skip)]
     ids: BTreeMap<InstanceKey, InstanceId>,
     #[serde(skip)]
-    servers: BTreeMap<Text, Arc<config::Server>>,
+    servers: BTreeMap<ServerName, Arc<config::Server>>,
     /// For each scoped server, how its last instance ended. Its row tells that while it has no other.
     #[serde(skip)]
-    epitaphs: BTreeMap<Text, Epitaph>,
+    epitaphs: BTreeMap<ServerName, Epitaph>,
     #[serde(skip)]
     caps: Caps,
     #[serde(skip)]
@@ -115,7 +116,7 @@ impl Context {
         self.actions.push_back(Action::Record(event));
     }
 
-    fn decide(&mut self, ticket: Ticket, decision: Decision) {
+    fn decide(&mut self, ticket: CallId, decision: Decision) {
         self.actions.push_back(Action::Decide(ticket, decision));
     }
 }
@@ -136,21 +137,21 @@ impl Policy {
     }
 
     /// Ends whatever a ticket stands for. One that the policy has ended already changes nothing.
-    pub fn settle(&mut self, now: Moment, ticket: Ticket, outcome: Outcome) -> Settlement {
+    pub fn settle(&mut self, now: Moment, ticket: CallId, outcome: Completion) -> Settlement {
         let settlement = self.visit(now, ticket.instance, |instance, cx| instance.settle(cx, ticket.number, outcome));
         settlement.unwrap_or(Settlement::Done)
     }
 
-    pub fn progress(&mut self, now: Moment, ticket: Ticket) {
+    pub fn progress(&mut self, now: Moment, ticket: CallId) {
         self.visit(now, ticket.instance, |instance, cx| instance.stir(cx, ticket.number, None));
     }
 
-    pub fn asking(&mut self, now: Moment, ticket: Ticket, asking: bool) {
+    pub fn asking(&mut self, now: Moment, ticket: CallId, asking: bool) {
         self.visit(now, ticket.instance, |instance, cx| instance.stir(cx, ticket.number, Some(asking)));
     }
 
     /// Counts an unfinished task or question as a call in flight, until it is settled or `length` has passed.
-    pub fn lease(&mut self, now: Moment, id: InstanceId, demand: Demand, length: Duration) -> Option<Ticket> {
+    pub fn lease(&mut self, now: Moment, id: InstanceId, demand: Demand, length: Duration) -> Option<CallId> {
         self.visit(now, id, |instance, cx| {
             let lease = Call::new(cx, demand, length.min(instance.settings.max_call_time));
             let ticket = instance.ticket(lease.number);

@@ -4,8 +4,9 @@ use super::breakers::tool_prefix;
 use super::holds::Held;
 use super::instance::{Instance, Phase};
 use super::lifecycle::Departure;
-use super::{Action, Context, Decision, InstanceId, Policy, Ticket};
-use crate::snapshot::{BreakerState, Event, EventKind, EvictionReason, Hold, InstanceKey, Moment, Reason, Text, units};
+use super::{Action, CallId, Context, Decision, InstanceId, Policy};
+use crate::model::{Cause, InstanceKey, Moment, Reason, ServerName, Text, ToolName, units};
+use crate::snapshot::{BreakerState, Event, EventKind, EvictionReason, Hold};
 
 /// What an operator waits for.
 #[derive(Clone, Debug, PartialEq)]
@@ -50,8 +51,8 @@ impl Policy {
     }
 
     /// Lifts holds and closes breakers: one tool's, or all that a server has. Refills its restart budget too.
-    pub fn reset(&mut self, now: Moment, server: &Text, tool: Option<&Text>, by: &Text) {
-        let covers = |other: Option<&Text>| tool.is_none() || tool == other;
+    pub fn reset(&mut self, now: Moment, server: &ServerName, tool: Option<&ToolName>, by: &Text) {
+        let covers = |other: Option<&ToolName>| tool.is_none_or(|tool| other.is_some_and(|other| other.covers(tool)));
         let why = format!("reset by {by}");
         self.visit_all(now, &InstanceKey::shared(server.clone()), |instance, cx| {
             instance.move_breakers(
@@ -87,7 +88,7 @@ impl Policy {
     }
 
     /// Probes a ready instance now. Success ends its breakers' cooldowns.
-    pub fn probe(&mut self, now: Moment, id: InstanceId, by: &Text) -> Option<Ticket> {
+    pub fn probe(&mut self, now: Moment, id: InstanceId, by: &Text) -> Option<CallId> {
         self.visit(now, id, |instance, cx| {
             let ticket = instance.run_errand(cx, Errand::Probe { by: by.clone() });
             match instance.phase {
@@ -99,7 +100,7 @@ impl Policy {
     }
 
     /// The ticket is finished when the instance's tree is gone.
-    pub fn remove(&mut self, now: Moment, id: InstanceId, removal: Removal, force: bool, by: &Text) -> Option<Ticket> {
+    pub fn remove(&mut self, now: Moment, id: InstanceId, removal: Removal, force: bool, by: &Text) -> Option<CallId> {
         self.visit(now, id, |instance, cx| {
             let ticket = instance.run_errand(cx, Errand::Departure);
             let (detail, by_whom) = (Text::from(format!("at the request of {by}")), Some(by.clone()));
@@ -138,7 +139,7 @@ impl Policy {
 }
 
 impl Instance {
-    fn run_errand(&mut self, cx: &mut Context, errand: Errand) -> Ticket {
+    fn run_errand(&mut self, cx: &mut Context, errand: Errand) -> CallId {
         let number = cx.next_number();
         self.work.errands.push((number, errand));
         self.ticket(number)
@@ -154,14 +155,14 @@ impl Instance {
         }
     }
 
-    pub(super) fn finish_probes(&mut self, cx: &mut Context, result: &Result<Text, Text>) {
+    pub(super) fn finish_probes(&mut self, cx: &mut Context, result: &Result<Text, Cause>) {
         for (number, errand) in std::mem::take(&mut self.work.errands) {
             let Errand::Probe { by } = errand else {
                 self.work.errands.push((number, errand));
                 continue;
             };
-            let (Ok(message) | Err(message)) = result;
-            cx.record(Event::about(&self.key, EventKind::Probed, message.clone()).by(Some(by.clone())));
+            let message = result.clone().map_or_else(|cause| cause, Cause::from);
+            cx.record(Event::about(&self.key, EventKind::Probed, message).by(Some(by.clone())));
             if result.is_ok() {
                 let now = cx.now;
                 self.keepalive.denied = None;

@@ -7,9 +7,10 @@ use super::breakers::Evidence;
 use super::calls::Call;
 use super::instance::{Instance, Phase};
 use super::lifecycle::Departure;
-use super::{CallKind, Context, Decision, Outcome, Purpose, Settlement, Trouble, TroubleKind};
+use super::{CallKind, Completion, Context, Decision, Purpose, Settlement, Trouble, TroubleKind};
 use crate::config;
-use crate::snapshot::{EventKind, Moment, Reason, Refusal, Text, units};
+use crate::model::{Cause, Moment, Reason, Refusal, Text, ToolName, units};
+use crate::snapshot::EventKind;
 
 impl Call {
     /// Its `call_timeout` and `max_call_time`.
@@ -26,8 +27,8 @@ impl Call {
         if paused { self.began + longest } else { (self.began + longest).min(now + timeout) }
     }
 
-    fn name(&self) -> &Text {
-        self.demand.tool.as_ref().unwrap_or(&self.demand.method)
+    fn name(&self) -> Text {
+        self.demand.tool.as_ref().map_or_else(|| self.demand.method.clone(), ToolName::shown)
     }
 }
 
@@ -43,8 +44,8 @@ impl Instance {
         }
     }
 
-    pub fn settle(&mut self, cx: &mut Context, number: u64, outcome: Outcome) -> Settlement {
-        let lost = matches!(outcome, Outcome::Failed(Trouble { kind: TroubleKind::Lost, delivered: true, .. }));
+    pub fn settle(&mut self, cx: &mut Context, number: u64, outcome: Completion) -> Settlement {
+        let lost = matches!(outcome, Completion::Failed(Trouble { kind: TroubleKind::Lost, delivered: true, .. }));
         if lost && self.phase == Phase::Dying && self.work.running.contains_key(&number) {
             return Settlement::Deferred;
         }
@@ -54,15 +55,15 @@ impl Instance {
         };
         self.last_used = Some(cx.now);
         match outcome {
-            Outcome::Cancelled => self.weigh_evidence(cx, &call, Evidence::Nothing),
-            Outcome::AnsweredWithError if self.settings.breaker.count_tool_errors => {
-                let detail = format!("{} returned an error", call.name());
+            Completion::Cancelled => self.weigh_evidence(cx, &call, Evidence::Nothing),
+            Completion::AnsweredWithError if self.settings.breaker.count_tool_errors => {
+                let detail = Cause::from(format!("{} returned an error", call.name()));
                 let failure = Failure { origin: Origin::Calls, timed_out: false, detail: &detail };
                 self.answered(cx, &call, Evidence::AgainstTool(failure));
-                self.history.last_error = Some(detail.into());
+                self.history.last_error = Some(detail);
             }
-            Outcome::Answered | Outcome::AnsweredWithError => self.answered(cx, &call, Evidence::Success),
-            Outcome::Failed(trouble) => return Settlement::Refused(self.call_failed(cx, &call, trouble)),
+            Completion::Answered | Completion::AnsweredWithError => self.answered(cx, &call, Evidence::Success),
+            Completion::Failed(trouble) => return Settlement::Refused(self.call_failed(cx, &call, trouble)),
         }
         Settlement::Done
     }
@@ -105,7 +106,7 @@ impl Instance {
         self.history.last_error = Some(trouble.detail.clone());
         match trouble.kind {
             TroubleKind::Unreachable if self.phase == Phase::Ready && self.over_network() => {
-                self.depart(Departure::Unreachable(trouble.detail.clone()));
+                self.depart(Departure::Unreachable(trouble.detail.summary.clone()));
             }
             TroubleKind::RateLimited(rest) => {
                 if self.rate_limited_until.is_none() {
@@ -129,17 +130,17 @@ impl Instance {
         let Some(call) = self.work.running.remove(number) else { return };
         let (timeout, longest) = call.limits(&self.settings);
         let limit = units::duration(if call.deadline >= call.began + longest { longest } else { timeout });
-        let detail = format!("{} timed out after {limit}", call.name());
+        let detail = Cause::from(format!("{} timed out after {limit}", call.name()));
         // A person who never answers is no fault of the server's.
         let failure = Failure { origin: Origin::Calls, timed_out: true, detail: &detail };
         self.weigh_evidence(cx, &call, if call.asking { Evidence::Nothing } else { Evidence::AgainstTool(failure) });
-        (self.last_used, self.history.last_error) = (Some(cx.now), Some(detail.into()));
+        (self.last_used, self.history.last_error) = (Some(cx.now), Some(detail));
         let refusal = self.refuse_delivered(Reason::Timeout, &format!("did not answer within {limit}"));
         cx.decide(self.ticket(number), Decision::Refuse(refusal));
     }
 
     /// Ends the calls in flight with a link that is no more.
-    pub fn lose_calls(&mut self, cx: &mut Context, detail: &Text) {
+    pub fn lose_calls(&mut self, cx: &mut Context, detail: &Cause) {
         self.history.last_error = Some(detail.clone());
         let refusal =
             self.refuse_trouble(&Trouble { kind: TroubleKind::Lost, delivered: true, detail: detail.clone() });

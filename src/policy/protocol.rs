@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::{Event, InstanceKey, Refusal, Text};
+use crate::model::{AgentName, Cause, InstanceKey, Refusal, Text, ToolName};
+use crate::snapshot::Event;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct InstanceId(pub(super) u64);
 
 /// Stands for one call, lease or operator's errand. Whoever waits on it keeps the waker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Ticket {
+pub struct CallId {
     pub instance: InstanceId,
     pub number: u64,
 }
@@ -27,9 +28,9 @@ pub struct Life {
 #[derive(Clone, Debug)]
 pub struct Demand {
     pub purpose: Purpose,
-    pub agent: Text,
+    pub agent: AgentName,
     pub method: Text,
-    pub tool: Option<Text>,
+    pub tool: Option<ToolName>,
     /// The agent holds a connection, so an instance private to it may hold its state.
     pub connected: bool,
 }
@@ -61,15 +62,15 @@ pub enum Room {
 
 #[derive(Debug, PartialEq)]
 pub enum Admission {
-    Admitted(Ticket),
+    Admitted(CallId),
     /// An `Action::Decide` will follow.
-    Waiting(Ticket),
+    Waiting(CallId),
     Refused(Refusal),
 }
 
 /// How an admitted call ended, as its caller saw it.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Outcome {
+pub enum Completion {
     Answered,
     /// A result with `isError`, or JSON-RPC's internal error.
     AnsweredWithError,
@@ -82,11 +83,11 @@ pub enum Outcome {
 pub struct Trouble {
     pub kind: TroubleKind,
     pub delivered: bool,
-    pub detail: Text,
+    pub detail: Cause,
 }
 
 impl Trouble {
-    pub fn unreachable(detail: impl Into<Text>) -> Self {
+    pub fn unreachable(detail: impl Into<Cause>) -> Self {
         Self { kind: TroubleKind::Unreachable, delivered: false, detail: detail.into() }
     }
 }
@@ -130,7 +131,7 @@ pub enum Report {
     LinkLost(Text),
     /// Its process or its stdout has ended. `Died` follows.
     Dying,
-    Died(Text),
+    Died(Cause),
     Probed {
         probe: u64,
         trouble: Option<Trouble>,
@@ -142,7 +143,7 @@ pub enum Report {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Order(Life, InstanceKey, Order),
-    Decide(Ticket, Decision),
+    Decide(CallId, Decision),
     Record(Event),
     HoldsChanged,
     /// The instance is no more.
@@ -168,5 +169,5 @@ pub enum Decision {
     /// Ends a waiting call, or one in flight.
     Refuse(Refusal),
     /// An errand's result, in a sentence.
-    Finish(Result<Text, Text>),
+    Finish(Result<Text, Cause>),
 }

@@ -5,7 +5,8 @@ use std::time::Duration;
 use super::holds::Held;
 use super::instance::Instance;
 use super::{Context, Trouble, TroubleKind};
-use crate::snapshot::{EventKind, InstanceKey, Reason, Refusal, Text, units};
+use crate::model::{Cause, InstanceKey, Reason, Refusal, Text, ToolName, units};
+use crate::snapshot::EventKind;
 
 /// Suggested while a half-open breaker's trials are under way, since their end cannot be known.
 const TRIAL_RETRY: Duration = Duration::from_secs(1);
@@ -25,13 +26,13 @@ impl Instance {
         Refusal {
             delivered,
             retry_after_ms: retry.map(|wait| u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)),
-            last_error: self.history.last_error.clone(),
+            last_error: self.history.last_error.as_ref().map(Cause::in_full),
             ..Refusal::new(reason, server.clone(), format!("The MCP server {server} {what}. {fate}{advice}"))
         }
     }
 
     fn with_last_error(&self, what: &str) -> String {
-        self.history.last_error.as_ref().map_or_else(|| what.into(), |error| format!("{what} ({error})"))
+        self.history.last_error.as_ref().map_or_else(|| what.into(), |error| format!("{what} ({})", error.in_full()))
     }
 
     pub fn refuse_delivered(&self, reason: Reason, what: &str) -> Refusal {
@@ -59,7 +60,7 @@ impl Instance {
         self.refusal(Reason::Unavailable, &self.with_last_error(what), false, retry)
     }
 
-    pub fn refuse_open(&self, cx: &Context, tool: Option<&Text>) -> Refusal {
+    pub fn refuse_open(&self, cx: &Context, tool: Option<&ToolName>) -> Refusal {
         let breaker = tool.and_then(|tool| self.breakers.tools.get(tool)).unwrap_or(&self.breakers.server);
         let retry = breaker.cooldown_ends().map_or(TRIAL_RETRY, |until| until - cx.now);
         let subject = tool.map_or_else(|| "its calls".into(), |tool| format!("calls to its tool {tool}"));
@@ -90,7 +91,14 @@ impl Instance {
 
     pub fn note_fleet_full(&self, cx: &mut Context, refusal: &Refusal) {
         if cx.fleet_full_events.admits(cx.now, FLEET_FULL_EVENT_GAP) {
-            self.log(cx, EventKind::FleetFull, refusal.sentence.clone());
+            // The sentence of any other refusal quotes the last error, whose stderr must stay apart.
+            let message = match &self.history.last_error {
+                Some(error) if refusal.reason != Reason::FleetFull => {
+                    error.reworded(|error| format!("it failed to start, and may not evict another server yet: {error}"))
+                }
+                _ => refusal.sentence.clone().into(),
+            };
+            self.log(cx, EventKind::FleetFull, message);
         }
     }
 
@@ -117,6 +125,6 @@ impl Instance {
             TroubleKind::TooLarge => (Reason::TooLarge, "met a message that is too large; ask for less at a time"),
             TroubleKind::Clogged => (Reason::Busy, "is not reading its input"),
         };
-        self.refusal(reason, &format!("{what} ({})", trouble.detail), trouble.delivered, None)
+        self.refusal(reason, &format!("{what} ({})", trouble.detail.in_full()), trouble.delivered, None)
     }
 }

@@ -6,10 +6,11 @@ use super::breaker::Origin;
 use super::instance::{Instance, Phase, Size};
 use super::lifecycle::Then;
 use super::{Context, Trouble, TroubleKind};
-use crate::snapshot::{EventKind, Moment, Text, units};
+use crate::model::{Cause, Moment, units};
+use crate::snapshot::EventKind;
 
 impl Instance {
-    pub fn died(&mut self, cx: &mut Context, detail: Text) {
+    pub fn died(&mut self, cx: &mut Context, detail: Cause) {
         self.log(cx, EventKind::Exited, detail.clone());
         if self.phase == Phase::Starting {
             return self.give_up_start(cx, &Trouble::unreachable(detail));
@@ -36,7 +37,11 @@ impl Instance {
             _ => {
                 let what = if self.owned() { "could not be started" } else { "cannot be reached" };
                 if self.work.waiting.iter().any(|call| call.passes.trial()) {
-                    self.open_breaker(cx, Origin::Unreachable, &format!("it {what} for a trial: {}", trouble.detail));
+                    self.open_breaker(
+                        cx,
+                        Origin::Unreachable,
+                        &trouble.detail.reworded(|detail| format!("it {what} for a trial: {detail}")),
+                    );
                 }
                 let retry = self.backoff(self.budget.failures + 1).max(self.settings.restart.backoff);
                 (Then::Retry(Origin::Unreachable), self.refuse_unavailable(what, Some(retry)))
@@ -69,9 +74,10 @@ impl Instance {
         let (failures, attempts) = (self.budget.failures, self.settings.restart.attempts);
         if failures >= attempts {
             let error = self.history.last_error.clone().unwrap_or_default();
-            let cause = format!("it failed {} in a row, the last: {error}", units::count(failures, "time"));
+            let cause = error
+                .reworded(|error| format!("it failed {} in a row, the last: {error}", units::count(failures, "time")));
             if failures == attempts {
-                self.log(cx, EventKind::Failed, cause.as_str());
+                self.log(cx, EventKind::Failed, cause.clone());
             }
             self.open_breaker(cx, origin, &cause);
             self.rest(cx);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Deref;
 
 use super::calls::Call;
-use crate::snapshot::Moment;
+use crate::model::Moment;
 
 #[derive(Debug, Default)]
 pub struct Timed {

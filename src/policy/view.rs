@@ -6,16 +6,16 @@ use super::holds::Held;
 use super::instance::{Instance, Phase, QueueStage};
 use super::{Context, InstanceId, Policy, Purpose};
 use crate::config::Scope;
+use crate::model::{Cause, InstanceKey, Moment, StopCause, ToolName};
 use crate::snapshot::{
-    BreakerState, BreakerView, BreakerWindow, CallView, Detail, Fleet, InstanceKey, KeepaliveView, Moment, Row, State,
-    Step, Text,
+    BreakerState, BreakerView, BreakerWindow, CallView, Detail, Fleet, KeepaliveView, Row, State, Step,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Epitaph {
     since: Moment,
-    cause: Option<Text>,
-    last_error: Option<Text>,
+    cause: Option<StopCause>,
+    last_error: Option<Cause>,
 }
 
 impl Policy {
@@ -133,15 +133,15 @@ impl Instance {
         Epitaph { since: self.since, cause: self.cause(), last_error: self.history.last_error.clone() }
     }
 
-    fn cause(&self) -> Option<Text> {
+    fn cause(&self) -> Option<StopCause> {
         match &self.departure {
             Some(departure) => Some(departure.describe()),
-            None if self.yielding => Some("it is making room for a server that waits".into()),
+            None if self.yielding => Some(StopCause::Other("it is making room for a server that waits".into())),
             None => self.history.cause.clone(),
         }
     }
 
-    fn tool_breakers(&self, holds: &[Held]) -> Vec<(Text, BreakerView)> {
+    fn tool_breakers(&self, holds: &[Held]) -> Vec<(ToolName, BreakerView)> {
         let held =
             holds.iter().filter_map(|held| Some((held.hold.tool.clone()?, held_view(held, BreakerView::default()))));
         let mut views: Vec<_> = held.collect();

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::Moment;
+use crate::model::Moment;
 
 /// Calls are counted in this many steps, so one may be forgotten up to a step early, and never late.
 const STEPS: u32 = 64;

@@ -10,7 +10,7 @@ use tokio::net::unix::pipe;
 
 use super::ledger::{Record, Role, Schedule};
 use super::{Exit, LAST_GRACE, Processes, Spec, locate};
-use crate::snapshot::units;
+use crate::model::units;
 
 /// How much of the end of each stream is kept.
 const TAIL_BYTES: usize = 4096;

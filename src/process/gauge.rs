@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::TreeId;
 use super::census::Process;
-use crate::snapshot::Moment;
+use crate::model::Moment;
 
 /// PSS moves with no change in RSS when another process maps or drops the same pages.
 const MAX_AGE: Duration = Duration::from_secs(60);

@@ -9,8 +9,8 @@ use tokio::signal::unix;
 use super::census::{self, Process};
 use super::ledger::{Record, Schedule};
 use super::{Processes, TreeId, container};
-use crate::clock;
-use crate::snapshot::Moment;
+use crate::model::Moment;
+use crate::sys::clock;
 
 /// SIGCHLD tells of nearly every end. This finds the rest, such as processes that are not our children.
 const POLL: Duration = Duration::from_millis(50);

@@ -14,8 +14,8 @@ use super::census::{self, Claim, Found, Identity, MARKER};
 use super::container::Container;
 use super::watchdog::{Notice, Watchdog};
 use super::{Custody, Exit, Pipes, Processes, Spec, Tree, TreeId, launch};
-use crate::clock;
-use crate::snapshot::Moment;
+use crate::model::Moment;
+use crate::sys::clock;
 
 const MAX_WARNINGS: usize = 64;
 /// A watchdog that keeps dying is not restarted faster than this.

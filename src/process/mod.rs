@@ -30,8 +30,8 @@ use serde::{Deserialize, Serialize};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
-use crate::clock;
-use crate::handover::{Descriptors, Slot};
+use crate::sys::clock;
+use crate::sys::descriptors::{Descriptors, Slot};
 use census::Census;
 use gauge::Gauge;
 pub use host::host_memory;

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ledger::Record;
 use super::{Custody, Exit, Processes, Spec, TreeId, launch};
-use crate::handover::{Descriptors, Slot};
+use crate::sys::descriptors::{Descriptors, Slot};
 
 /// Not ours, so that `pkill -9 mcpwarden` leaves it to do its job.
 const NAME: &CStr = c"warden-watchdog";
@@ -125,7 +125,7 @@ pub fn watchdog_main() -> anyhow::Result<()> {
         unsafe { libc::signal(signal, libc::SIG_IGN) };
     }
     let trees = listen(io::stdin().lock());
-    crate::runtime::block_on(async {
+    crate::sys::runtime::block_on(async {
         Processes::new(Custody::Guest, trees, None)?.shutdown().await;
         Ok(())
     })

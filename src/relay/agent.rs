@@ -10,7 +10,7 @@ use super::intake::Request;
 use super::mailbox::Mailbox;
 use super::peer::{PeerInfo, PeerKind};
 use super::scope::Workspace;
-use crate::snapshot::Text;
+use crate::model::{AgentName, InstanceName};
 use crate::supervisor::AgentGuard;
 use crate::wire::era::Level;
 use crate::wire::json;
@@ -42,12 +42,12 @@ pub struct State {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Facts {
-    pub name: Option<Text>,
+    pub name: Option<AgentName>,
     pub hello: Option<Arc<Hello>>,
     pub level: Option<Level>,
     pub has_listed: bool,
     /// The key of its private instances, once it has needed one.
-    pub scope: Option<Text>,
+    pub scope: Option<InstanceName>,
     pub workspace: Option<Arc<Workspace>>,
 }
 
@@ -69,7 +69,7 @@ impl Agent {
     }
 
     /// The name that it was given, or else the one in its client info.
-    pub fn name(&self, client_info: Option<&[u8]>) -> Text {
+    pub fn name(&self, client_info: Option<&[u8]>) -> AgentName {
         let mut state = self.state.lock();
         let is_settled = self.is_connected() || self.info.name.is_some() || state.named_from.as_deref() == client_info;
         if let Some(name) = state.facts.name.as_ref().filter(|_| is_settled) {
@@ -138,8 +138,8 @@ impl Agent {
     }
 }
 
-fn name_in(client_info: Option<&[u8]>) -> Text {
-    let name = client_info.and_then(|info| text_at(info, &["name"])).map(Text::new).filter(|name| !name.is_empty());
+fn name_in(client_info: Option<&[u8]>) -> AgentName {
+    let name = client_info.and_then(|info| text_at(info, &["name"])).filter(|name| !name.is_empty());
     name.as_deref().unwrap_or(UNNAMED).chars().take(MAX_NAME_CHARS).collect::<String>().into()
 }
 

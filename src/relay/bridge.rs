@@ -143,7 +143,7 @@ async fn ask_agent(flight: &mut Flight, asked: &[u8]) -> Result<Vec<u8>, Mishap>
     let vetted = questions::vetted(flight, asked)?;
     let (request, server, _pause) = (flight.request.clone(), flight.server().clone(), flight.seat().pause());
     let (keys, inputs): (Vec<_>, Vec<_>) = json::members(&vetted).unzip();
-    let answers: Vec<_> = inputs.into_iter().map(|input| questions::put(&request, &server, input)).collect();
+    let answers: Vec<_> = inputs.into_iter().map(|input| questions::put(&request, server.as_str(), input)).collect();
     let answers = flight.during(try_join_all(answers)).await??;
     Ok(keys.into_iter().zip(answers).collect::<Object>().finish())
 }

@@ -8,7 +8,7 @@ use super::flight::{Flight, Step};
 use super::intake::{Request, fingerprint};
 use super::outcome::{Answer, Failure, Outcome};
 use super::{bridge, parking, questions, route, tasks, upkeep};
-use crate::supervisor::{CallKind, Verdict};
+use crate::supervisor::{CallKind, ReplyKind};
 use crate::wire::era::{self, ListKind, Method, ResultType, code, translate};
 use crate::wire::{Edit, Era, Field, Kind, Message};
 
@@ -55,9 +55,9 @@ pub async fn conclude(mut flight: Flight) -> Outcome {
 fn land(flight: Flight, reply: &Message) -> Outcome {
     let outcome = answer(&flight, reply);
     flight.settle(match reply.kind() {
-        Kind::Error => Verdict::Error(reply.integer(Field::Code).unwrap_or(code::INTERNAL_ERROR)),
-        _ if reply.get(Field::IsError) == Some(b"true") => Verdict::ToolError,
-        _ => Verdict::Ok,
+        Kind::Error => ReplyKind::Error(reply.integer(Field::Code).unwrap_or(code::INTERNAL_ERROR)),
+        _ if reply.get(Field::IsError) == Some(b"true") => ReplyKind::ToolError,
+        _ => ReplyKind::Ok,
     });
     outcome
 }

@@ -17,9 +17,9 @@ use super::outcome::Failure;
 use super::questions::Question;
 use super::route::{self, Route};
 use super::seat::{Seat, Seated};
-use crate::clock;
-use crate::snapshot::{Moment, Text};
-use crate::supervisor::{Call, CallKind, Lease, Permit, Verdict};
+use crate::model::{Moment, ServerName, ToolName};
+use crate::supervisor::{CallKind, CallSpec, Lease, Permit, ReplyKind};
+use crate::sys::clock;
 use crate::upstream::{self, Fault, Link, LinkError, Replies};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{Method, code, headers};
@@ -65,9 +65,10 @@ impl Flight {
     ) -> Result<Self, Failure> {
         check_marks(&request, &route)?;
         let name = request.message.text(Field::Name).filter(|_| request.method == Method::CallTool);
-        let tool = name.as_ref().map(|name| route.item.as_ref().map_or_else(|| Text::new(name), |it| it.label.clone()));
+        let tool =
+            name.as_ref().map(|name| route.item.as_ref().map_or_else(|| ToolName::new(name), |it| it.label.clone()));
         let (key, place) = (route.target.key.clone(), route.target.place.clone());
-        let call = Call {
+        let call = CallSpec {
             instance: key,
             place,
             agent: request.agent_name.clone(),
@@ -105,7 +106,7 @@ impl Flight {
         self.seat().token.load(Ordering::Relaxed)
     }
 
-    pub fn server(&self) -> &Text {
+    pub fn server(&self) -> &ServerName {
         &self.route.target.key.server
     }
 
@@ -260,7 +261,7 @@ impl Flight {
         Failure::new(code::INTERNAL_ERROR, format!("Server {} {complaint}.", self.server())).into()
     }
 
-    pub fn settle(self, verdict: Verdict) {
+    pub fn settle(self, verdict: ReplyKind) {
         self.permit.answered(verdict);
     }
 

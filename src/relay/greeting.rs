@@ -103,7 +103,7 @@ fn of_unseen(target: &Target) -> Introduction {
 }
 
 fn stand_in_info(target: &Target) -> Vec<u8> {
-    Object::new().with_text("name", &target.key.server).with_text("version", "unknown").finish()
+    Object::new().with_text("name", target.key.server.as_str()).with_text("version", "unknown").finish()
 }
 
 fn of_fleet(request: &Request) -> Introduction {

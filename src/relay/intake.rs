@@ -11,7 +11,7 @@ use super::agent::{Agent, Hello};
 use super::mailbox::Mailbox;
 use super::outcome::Failure;
 use super::peer::PeerKind;
-use crate::snapshot::Text;
+use crate::model::{AgentName, Text};
 use crate::wire::era::translate::Client;
 use crate::wire::era::{self, LEGACY_VERSIONS, Level, MODERN_VERSION, Method, code, headers};
 use crate::wire::object::{Object, array, is_object};
@@ -22,7 +22,7 @@ pub struct Request {
     pub message: Message,
     pub era: Era,
     pub method: Method,
-    pub agent_name: Text,
+    pub agent_name: AgentName,
     pub caller: Caller,
     /// `Mcp-Param-*`, for a request that had to carry them.
     pub param_headers: Option<HeaderMap>,
@@ -35,7 +35,7 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Caller {
     Connected(u64),
-    Named(Text),
+    Named(AgentName),
     /// Numbered by request, since any two may be different agents.
     Anonymous(u64),
 }
@@ -132,10 +132,10 @@ fn era_of(agent: &Agent, message: &Message, has_session: bool) -> Era {
     if is_legacy { Era::Legacy } else { Era::Modern }
 }
 
-fn name_of(agent: &Agent, message: &Message, method: Method) -> Text {
+fn name_of(agent: &Agent, message: &Message, method: Method) -> AgentName {
     match method {
         // It may come before the agent has said who it is.
-        Method::Ping => Text::default(),
+        Method::Ping => AgentName::default(),
         Method::Initialize => agent.name(message.get(Field::Params).and_then(|all| json::member(all, "clientInfo"))),
         _ => agent.name(message.get(Field::ClientInfo)),
     }

@@ -17,7 +17,7 @@ use super::route::{self, Route};
 use super::scope::Target;
 use super::watchers::{Interest, MAX_RESOURCES, Watcher};
 use super::{Hub, Job, greeting, lists, tasks, upkeep};
-use crate::snapshot::InstanceKey;
+use crate::model::InstanceKey;
 use crate::supervisor::Room;
 use crate::upstream::Replies;
 use crate::wire::era::{Level, ListKind, capabilities, translate};
@@ -159,7 +159,7 @@ fn acknowledged(watcher: &Watcher, granted: &[Grant]) -> Vec<u8> {
     for (key, own) in granted {
         if watcher.outlet.agent().sees_fleet() {
             let ids = json::elements(at(own, &[TASKS]).unwrap_or_default()).filter_map(json::string);
-            task_ids.extend(ids.map(|id| tasks::qualified_id(&key.server, &id)));
+            task_ids.extend(ids.map(|id| tasks::qualified_id(key.server.as_str(), &id)));
         } else {
             filter = Object::of(own);
         }
@@ -178,7 +178,10 @@ async fn follow_extensions(
 ) -> Result<(Vec<Grant>, Vec<oneshot::Sender<()>>), Failure> {
     if at(filter, &[TASKS]).is_some() && !capabilities::has_tasks_extension(request.client().capabilities) {
         let needed = String::from_utf8_lossy(&capabilities::with_tasks_extension(b"{}")).into_owned();
-        return Err(Failure::lacking(request.agent.info.server.as_deref().unwrap_or("mcpwarden"), &needed));
+        return Err(Failure::lacking(
+            request.agent.info.server.as_ref().map_or("mcpwarden", |server| server.as_str()),
+            &needed,
+        ));
     }
     let (mut grants, mut openings) = (Vec::new(), Vec::new());
     for (target, filter) in extension_filters(&request.agent, filter) {
@@ -259,7 +262,7 @@ async fn pump(instance: &Instance, mut replies: Replies, outlet: &Outlet, id: &s
         }
         let mut edit = notice.edit();
         if outlet.agent().sees_fleet() {
-            tasks::qualify(&notice, &mut edit, &key.server);
+            tasks::qualify(&notice, &mut edit, key.server.as_str());
         }
         if notice.method() != ACKNOWLEDGED {
             outlet.with(|mailbox| mailbox.offer(edit.set(Field::SubscriptionId, id).finish()));

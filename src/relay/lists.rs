@@ -12,9 +12,10 @@ use super::intake::Request;
 use super::outcome::{Answer, Failure, Outcome};
 use super::scope::Target;
 use crate::catalog::{Item, List, names};
-use crate::clock;
-use crate::snapshot::{InstanceKey, Reason, Refusal, Text, units};
-use crate::supervisor::{Handle, Room, Unlisted};
+use crate::model::{InstanceKey, Reason, Refusal, Text, units};
+use crate::supervisor::ListFetcher;
+use crate::supervisor::{Handle, ListError, Room};
+use crate::sys::clock;
 use crate::upstream::Fault;
 use crate::wire::era::{ListKind, capabilities, code, translate};
 use crate::wire::object::Object;
@@ -104,14 +105,14 @@ async fn learn(supervisor: &Handle, target: &Target, kind: ListKind, room: Room)
         None => supervisor.ensure_running(key, &target.place, room).await?,
     };
     supervisor.catalogs().meet(key, link.id(), link.handshake(), clock::now());
-    supervisor.refresh_list(key, &link, kind, asked).await.map_err(|why| match why {
-        Unlisted::Answered(reply) => {
+    ListFetcher::new(supervisor, key, &link).refresh(kind, asked).await.map_err(|why| match why {
+        ListError::Answered(reply) => {
             let theirs = Text::new(reply.text(Field::Message).unwrap_or_default());
             Failure::new(code::INTERNAL_ERROR, format!("Server {} refused {}: {theirs}", key.server, kind.method()))
         }
-        Unlisted::Malformed => unlisted(key, Reason::Unavailable, "its result holds no list"),
-        Unlisted::Link(error) => unlisted(key, reason_for(&error.fault), &error.detail),
-        Unlisted::TimedOut(limit) => {
+        ListError::Malformed => unlisted(key, Reason::Unavailable, "its result holds no list"),
+        ListError::Link(error) => unlisted(key, reason_for(&error.fault), &error.detail),
+        ListError::TimedOut(limit) => {
             unlisted(key, Reason::Timeout, &format!("it took over {}", units::duration(limit)))
         }
     })
@@ -135,7 +136,7 @@ fn render(request: &Request, kind: ListKind, sources: &[Source]) -> Answer {
     let lists = || sources.iter().filter_map(|(target, list)| Some((target, list.as_deref()?)));
     let mut items = Vec::with_capacity(lists().map(|(_, list)| list.bytes() + 32 * list.items().len()).sum());
     for (index, (target, list)) in lists().enumerate() {
-        let has_rivals = !kind.is_named() || names::is_contestable(&target.key.server);
+        let has_rivals = !kind.is_named() || names::is_contestable(target.key.server.as_str());
         let rivals: Vec<_> = lists().take(if has_rivals { index } else { 0 }).map(|(_, list)| list).collect();
         for item in list.items().iter().filter(|item| kind != ListKind::Tools || target.settings.allows_tool(&item.key))
         {
@@ -160,12 +161,12 @@ fn write_item(request: &Request, target: &Target, list: &List, item: &Item, riva
     match &item.alias {
         _ if !request.agent.sees_fleet() => write(None),
         Some(alias) if rivals.iter().any(|rival| rival.aliased(alias).is_some()) => {
-            write(Some(&[json::quote(&names::shortened(server, &item.key)).as_bytes()]));
+            write(Some(&[json::quote(&names::shortened(server.as_str(), &item.key)).as_bytes()]));
         }
         Some(alias) => write(Some(&[b"\"", alias.as_bytes(), b"\""])),
         None if list.kind.is_named() => return,
         None if rivals.iter().any(|rival| rival.get(&item.key).is_some()) => {
-            write(Some(&[json::quote(&names::qualified_uri(server, &item.key)).as_bytes()]));
+            write(Some(&[json::quote(&names::qualified_uri(server.as_str(), &item.key)).as_bytes()]));
         }
         None => write(None),
     }

@@ -43,11 +43,12 @@ pub use peer::{Notifications, Peer, PeerInfo, PeerKind, SavedPeer};
 
 pub use crate::wire::era::is_modern;
 
-use crate::snapshot::InstanceKey;
+use crate::config;
+use crate::model::InstanceKey;
 use crate::supervisor::{Handle, Listener};
+use crate::sys::clock;
 use crate::upstream::Link;
 use crate::wire::Message;
-use crate::{clock, config};
 
 #[derive(Clone)]
 pub struct Relay(Arc<Hub>);

@@ -105,7 +105,7 @@ fn deliver(hub: &Hub, instance: &Instance, message: &Message, origin: Origin) {
     let payload = |agent: &Agent| -> Payload {
         let mut edit = message.edit();
         if agent.sees_fleet() {
-            tasks::qualify_related(message, &mut edit, &instance.key.server);
+            tasks::qualify_related(message, &mut edit, instance.key.server.as_str());
         }
         edit.finish()
     };

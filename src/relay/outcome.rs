@@ -3,7 +3,7 @@
 use http::StatusCode;
 
 use super::intake::Request;
-use crate::snapshot::Refusal;
+use crate::model::Refusal;
 use crate::wire::era::headers::Mismatch;
 use crate::wire::era::{self, Method, code, translate};
 use crate::wire::object::{Object, array};

@@ -14,15 +14,15 @@ use super::intake::Request;
 use super::mailbox::Mailbox;
 use super::watchers::SavedWatcher;
 use super::{Hub, dispatch};
-use crate::snapshot::Text;
+use crate::model::{AgentName, ServerName};
 use crate::wire::era::{self, BATCHING_VERSION, LATEST_LEGACY_VERSION};
 use crate::wire::{Kind, Message, Payload};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PeerInfo {
     /// `None` is the whole fleet.
-    pub server: Option<Text>,
-    pub name: Option<Text>,
+    pub server: Option<ServerName>,
+    pub name: Option<AgentName>,
     /// As the agent gave it.
     pub workspace: Option<PathBuf>,
     /// Where its private servers run.

@@ -17,7 +17,7 @@ use super::notices::Origin;
 use super::outcome::Failure;
 use super::seat::{Pause, Seat};
 use super::{Hub, tasks};
-use crate::snapshot::{InstanceKey, Text};
+use crate::model::{InstanceKey, Text};
 use crate::upstream::Link;
 use crate::wire::era::{capabilities, code, translate};
 use crate::wire::object::{Object, at, text_at};
@@ -152,10 +152,10 @@ pub fn vetted(flight: &Flight, asked: &[u8]) -> Result<Vec<u8>, Failure> {
         let (method, params) = (text_at(input, &["method"]).unwrap_or_default(), at(input, &["params"]));
         if let Some(needed) = capabilities::lacking(request.client().capabilities, &method, params.unwrap_or_default())
         {
-            return Err(Failure::lacking(flight.server(), needed));
+            return Err(Failure::lacking(flight.server().as_str(), needed));
         }
     }
-    Ok(if request.agent.sees_fleet() { all_signed(asked, flight.server()) } else { asked.to_vec() })
+    Ok(if request.agent.sees_fleet() { all_signed(asked, flight.server().as_str()) } else { asked.to_vec() })
 }
 
 /// On the fleet's endpoint a person must be able to tell who asks.
@@ -214,8 +214,9 @@ impl Questions {
         let (id, mut edit) = (self.new_id(), message.edit());
         edit.set_number(Field::Id, id);
         if agent.sees_fleet() {
-            tasks::qualify_related(&message, &mut edit, &key.server);
-            let signed = (message.method() == ELICIT).then(|| signed(Object::of(question.params()), &key.server));
+            tasks::qualify_related(&message, &mut edit, key.server.as_str());
+            let signed =
+                (message.method() == ELICIT).then(|| signed(Object::of(question.params()), key.server.as_str()));
             if let Some(text) = signed.as_ref().and_then(|params| params.get("message")) {
                 edit.set(Field::Message, text);
             }

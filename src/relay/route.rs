@@ -10,7 +10,7 @@ use super::outcome::Failure;
 use super::scope::Target;
 use super::{lists, tasks};
 use crate::catalog::{Item, names};
-use crate::snapshot::Text;
+use crate::model::Text;
 use crate::wire::era::{self, ListKind, Method};
 use crate::wire::object::{Object, text_at};
 use crate::wire::{Field, json};
@@ -60,7 +60,7 @@ pub fn find(request: &Request) -> Result<Option<Route>, Failure> {
 
 /// A reload may deny a tool while a call to it waits.
 pub fn ensure_still_allowed(agent: &Arc<Agent>, route: &Route, name: &str) -> Result<(), Failure> {
-    let settings = agent.target(&route.target.key.server)?.settings;
+    let settings = agent.target(route.target.key.server.as_str())?.settings;
     let is_allowed = settings.allows_tool(route.subject.as_deref().unwrap_or(name));
     if is_allowed { Ok(()) } else { Err(unknown(ListKind::Tools, name)) }
 }

@@ -11,22 +11,21 @@ use serde::{Deserialize, Serialize};
 
 use super::Hub;
 use super::agent::Agent;
-use super::intake::fingerprint;
 use super::outcome::Failure;
 use super::peer::PeerKind;
 use crate::config::{Config, Place, Scope, Server};
-use crate::snapshot::{InstanceKey, Reason, Refusal, Text};
+use crate::model::{AgentName, InstanceKey, InstanceName, Reason, Refusal, ServerName, Text};
 use crate::wire::era::capabilities;
 
 /// The config's servers, under names that are ready for use in keys.
 pub struct Roster {
     config: Arc<Config>,
-    servers: BTreeMap<Text, Arc<Server>>,
+    servers: BTreeMap<ServerName, Arc<Server>>,
 }
 
 impl Roster {
     pub fn of(config: Arc<Config>) -> Self {
-        let servers = config.servers.iter().map(|(name, server)| (Text::new(name), server.clone())).collect();
+        let servers = config.servers.iter().map(|(name, server)| (ServerName::new(name), server.clone())).collect();
         Self { config, servers }
     }
 }
@@ -64,23 +63,23 @@ pub struct Target {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Workspace {
     roots: Vec<PathBuf>,
-    found: Result<(Arc<Path>, Text), String>,
+    found: Result<(Arc<Path>, InstanceName), String>,
 }
 
-pub fn no_such_server(name: &Text) -> String {
+pub fn no_such_server(name: &ServerName) -> String {
     format!("No server is named {name}. `mcpwarden status` lists the servers.")
 }
 
 impl Agent {
     /// The instance behind an endpoint of one server. `None` on the fleet's.
     pub fn sole_target(self: &Arc<Self>) -> Option<Result<Target, Failure>> {
-        self.info.server.as_ref().map(|server| self.target(server))
+        self.info.server.as_ref().map(|server| self.target(server.as_str()))
     }
 
     pub fn target(self: &Arc<Self>, server: &str) -> Result<Target, Failure> {
         let roster = self.hub.roster();
         let (name, settings) = roster.servers.get_key_value(server).ok_or_else(|| {
-            let server = Text::new(server);
+            let server = ServerName::new(server);
             Refusal::new(Reason::Unavailable, server.clone(), no_such_server(&server))
         })?;
         self.instance_of(name, settings)
@@ -89,7 +88,7 @@ impl Agent {
     /// Every enabled server that it can reach, in order of name.
     pub fn targets(self: &Arc<Self>) -> Vec<Target> {
         let roster = self.hub.roster();
-        let in_view = roster.servers.iter().filter(|(name, settings)| settings.enabled && self.sees(name));
+        let in_view = roster.servers.iter().filter(|(name, settings)| settings.enabled && self.sees(name.as_str()));
         in_view.filter_map(|(name, settings)| self.instance_of(name, settings).ok()).collect()
     }
 
@@ -97,31 +96,38 @@ impl Agent {
         self.info.server.as_ref().is_none_or(|own| own.as_str() == server)
     }
 
-    fn instance_of(self: &Arc<Self>, server: &Text, settings: &Arc<Server>) -> Result<Target, Failure> {
+    fn instance_of(self: &Arc<Self>, server: &ServerName, settings: &Arc<Server>) -> Result<Target, Failure> {
         let (scope, place) = match settings.scope {
             Scope::Shared => (None, Place::default()),
             Scope::Workspace => {
-                let (path, label) = self.workspace(server)?;
-                (Some(label), Place { workspace: Some(path), ..Place::default() })
+                let (path, label) = self.workspace(server.as_str())?;
+                (Some(label), Place { workspace: Some(crate::model::Workspace::new(path)), ..Place::default() })
             }
             Scope::Client => {
-                let workspace = self.found_workspace().and_then(|found| Some(found.found.as_ref().ok()?.0.clone()));
+                let workspace = self
+                    .found_workspace()
+                    .and_then(|found| Some(crate::model::Workspace::new(&found.found.as_ref().ok()?.0)));
                 let folder = self.info.folder.as_deref().map(Arc::from);
-                (Some(self.private_scope(server)?), Place { workspace, folder, connected: self.is_connected() })
+                (
+                    Some(self.private_scope(server.as_str())?),
+                    Place { workspace, folder, connected: self.is_connected() },
+                )
             }
         };
         Ok(Target { key: InstanceKey { server: server.clone(), scope }, place, settings: settings.clone() })
     }
 
-    fn private_scope(self: &Arc<Self>, server: &str) -> Result<Text, Failure> {
+    fn private_scope(self: &Arc<Self>, server: &str) -> Result<InstanceName, Failure> {
         let mut state = self.state.lock();
         if let Some(scope) = &state.facts.scope {
             return Ok(scope.clone());
         }
-        let scope = Text::from(match &self.info.name {
-            _ if self.is_connected() => format!("{}#{}", state.facts.name.as_deref().unwrap_or_default(), self.number),
+        let scope = InstanceName::from(match &self.info.name {
+            _ if self.is_connected() => {
+                format!("{}#{}", state.facts.name.as_ref().map_or("", AgentName::as_str), self.number)
+            }
             // So that no name can be taken for a connected agent's key.
-            Some(name) => name.replace('%', "%25").replace('#', "%23"),
+            Some(name) => name.as_str().replace('%', "%25").replace('#', "%23"),
             None => {
                 let message = format!("Server {server} is private to each agent. Add ?agent=NAME to the URL.");
                 return Err(Failure::invalid(message).with_status(StatusCode::BAD_REQUEST));
@@ -137,7 +143,7 @@ impl Agent {
         self.state.lock().facts.workspace.clone()
     }
 
-    fn workspace(&self, server: &str) -> Result<(Arc<Path>, Text), Failure> {
+    fn workspace(&self, server: &str) -> Result<(Arc<Path>, InstanceName), Failure> {
         let workspace = self.found_workspace().ok_or_else(|| {
             let remedy = "Add ?workspace=PATH to the URL, or run `mcpwarden connect` in a repository";
             Failure::invalid(format!("Server {server} runs once for each workspace. {remedy}."))
@@ -168,16 +174,12 @@ fn forbidden(why: String) -> Failure {
 }
 
 /// One sentence for every failure, so that an agent learns nothing of what exists outside the roots.
-fn resolve(path: &Path, roots: &[PathBuf]) -> Result<(Arc<Path>, Text), String> {
+fn resolve(path: &Path, roots: &[PathBuf]) -> Result<(Arc<Path>, InstanceName), String> {
     let is_inside = |real: &Path| roots.iter().any(|root| root.canonicalize().is_ok_and(|root| real.starts_with(root)));
     let real = path.canonicalize().ok().filter(|real| path.is_absolute() && real.is_dir() && is_inside(real));
     // The label is the instance's key, so two folders must not come to share one.
-    match real.and_then(|real| Some((Text::new(real.to_str()?), real))) {
-        Some((label, real)) if Path::new(label.as_str()) == real => Ok((real.into(), label)),
-        Some((label, real)) => Ok((
-            real.as_path().into(),
-            format!("{label}#{:x}", fingerprint(&[real.as_os_str().as_encoded_bytes()])).into(),
-        )),
+    match real.filter(|real| real.to_str().is_some()) {
+        Some(real) => Ok((real.as_path().into(), crate::model::Workspace::new(real).instance_name())),
         None => {
             let (name, remedy) = (Text::new(path.to_string_lossy()), "Give its full path, or add a root in [gateway]");
             Err(format!("The workspace {name} is not a folder inside workspace_roots. {remedy}."))
@@ -187,16 +189,16 @@ fn resolve(path: &Path, roots: &[PathBuf]) -> Result<(Arc<Path>, Text), String> 
 
 /// The connected agents that have private instances, by the key of those.
 #[derive(Default)]
-pub struct Owners(Mutex<HashMap<Text, Weak<Agent>>>);
+pub struct Owners(Mutex<HashMap<InstanceName, Weak<Agent>>>);
 
 impl Owners {
-    pub fn insert(&self, scope: &Text, agent: &Arc<Agent>) {
+    pub fn insert(&self, scope: &InstanceName, agent: &Arc<Agent>) {
         if agent.is_connected() {
             self.0.lock().insert(scope.clone(), Arc::downgrade(agent));
         }
     }
 
-    pub fn remove(&self, scope: &Text) {
+    pub fn remove(&self, scope: &InstanceName) {
         self.0.lock().remove(scope);
     }
 

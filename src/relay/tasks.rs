@@ -15,9 +15,9 @@ use super::intake::Request;
 use super::outcome::{Answer, Failure, Outcome};
 use super::route::Route;
 use super::{Hub, questions};
-use crate::clock;
-use crate::snapshot::{InstanceKey, Moment};
-use crate::supervisor::{CallKind, Handle, Lease, Verdict};
+use crate::model::{InstanceKey, Moment};
+use crate::supervisor::{CallKind, Handle, Lease, ReplyKind};
+use crate::sys::clock;
 use crate::wire::era::{Method, ResultType, capabilities, code};
 use crate::wire::object::{Object, array, at, text_at};
 use crate::wire::{Edit, Era, Field, Kind, Message, json};
@@ -88,12 +88,12 @@ pub fn follow(flight: &Flight, reply: &Message, edit: &mut Edit) {
         None => {}
     }
     if request.agent.sees_fleet() {
-        qualify(reply, edit, server);
+        qualify(reply, edit, server.as_str());
         if let Some(task) = created.filter(|_| request.era == Era::Legacy) {
-            edit.set(Field::Task, qualified(task, server));
+            edit.set(Field::Task, qualified(task, server.as_str()));
         }
         if let Some(asked) = reply.get(Field::InputRequests) {
-            edit.set(Field::InputRequests, questions::all_signed(asked, server));
+            edit.set(Field::InputRequests, questions::all_signed(asked, server.as_str()));
         }
     }
 }
@@ -159,18 +159,19 @@ pub async fn list(request: Arc<Request>) -> Outcome {
 }
 
 async fn look_up(request: &Arc<Request>, key: &InstanceKey, id: &str) -> Result<Option<Vec<u8>>, Failure> {
-    let (route, instance) = (Route::to(request.agent.target(&key.server)?), request.hub().instances.get(key));
+    let (route, instance) = (Route::to(request.agent.target(key.server.as_str())?), request.hub().instances.get(key));
     let mut flight = Flight::admit(request.clone(), route, instance, CallKind::FollowUp).await?;
     flight.send_about_task(Method::GetTask, id, Object::new(), request.client());
     let reply = match flight.reply().await {
         Ok(reply) => reply,
         Err(mishap) => return Err(flight.abort(mishap).await),
     };
-    flight.settle(Verdict::Ok);
+    flight.settle(ReplyKind::Ok);
     if has_ended(Method::GetTask, &reply) {
         request.hub().tasks.end(key, id);
     }
-    let shown = |task: &[u8]| if request.agent.sees_fleet() { qualified(task, &key.server) } else { task.to_vec() };
+    let shown =
+        |task: &[u8]| if request.agent.sees_fleet() { qualified(task, key.server.as_str()) } else { task.to_vec() };
     Ok(reply.get(Field::Result).map(shown))
 }
 
@@ -267,7 +268,7 @@ impl Tasks {
 /// On the stream of a request about tasks if one is open, since a session need have no other.
 fn tell(owner: &Agent, key: &InstanceKey, notice: &Message, mut edit: Edit) {
     if owner.sees_fleet() {
-        qualify(notice, &mut edit, &key.server);
+        qualify(notice, &mut edit, key.server.as_str());
     }
     let waiting = owner.state.lock().requests.iter().find(|request| request.method == Method::TaskResult).cloned();
     match waiting {

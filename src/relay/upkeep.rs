@@ -14,8 +14,9 @@ use super::flight::Flight;
 use super::instance::{Granted, Instance, Users, Wanted};
 use super::listen::{ACKNOWLEDGED, FILTER, RESOURCES};
 use super::{Hub, Job, notices};
-use crate::clock;
-use crate::snapshot::Moment;
+use crate::model::Moment;
+use crate::supervisor::ListFetcher;
+use crate::sys::clock;
 use crate::upstream::{Link, Replies, Request};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{Level, ListKind, Method, capabilities};
@@ -113,7 +114,8 @@ fn send(link: &Link, method: Method, params: Object, client: Client) -> (u64, Re
 impl Upkeep {
     async fn keep_lists(&self) {
         let (supervisor, key) = (&self.hub.supervisor, &self.instance.key);
-        supervisor.refresh_catalog(key, &self.link).await;
+        let lists = ListFetcher::new(supervisor, key, &self.link);
+        lists.refresh_all().await;
         let [least, most] = REFRESH_PAUSE;
         let mut pause = least;
         loop {
@@ -122,7 +124,7 @@ impl Upkeep {
             pause = if clock::now() - idle_since < least { (pause * 2).min(most) } else { least };
             sleep(pause).await;
             self.instance.lists_changed.notified().now_or_never();
-            join_all(ListKind::ALL.map(|kind| supervisor.refresh_list(key, &self.link, kind, Moment::ZERO))).await;
+            join_all(ListKind::ALL.map(|kind| lists.refresh(kind, Moment::ZERO))).await;
         }
     }
 

@@ -14,7 +14,7 @@ use super::mailbox::Outlet;
 use super::outcome::Failure;
 use crate::catalog::Change;
 use crate::config::{Config, Server};
-use crate::snapshot::InstanceKey;
+use crate::model::InstanceKey;
 use crate::wire::era::{ListKind, translate};
 use crate::wire::object::Object;
 use crate::wire::{Field, Message, json};
@@ -153,7 +153,8 @@ impl Watchers {
     }
 
     pub fn sessions_of(&self, key: &InstanceKey) -> Vec<Arc<Agent>> {
-        let reaches = |it: &&Watcher| it.subscription.is_none() && it.instance_of(&key.server).as_ref() == Some(key);
+        let reaches =
+            |it: &&Watcher| it.subscription.is_none() && it.instance_of(key.server.as_str()).as_ref() == Some(key);
         self.0.lock().values().filter(reaches).map(|watcher| watcher.agent().clone()).collect()
     }
 
@@ -165,7 +166,7 @@ impl Watchers {
         for watcher in self.0.lock().values().filter(cares) {
             let catalogs = watcher.agent().hub.supervisor.catalogs();
             let sees = |own: InstanceKey| own == *key || key.scope.is_none() && !catalogs.has_own_list(&own, kind);
-            if watcher.instance_of(&key.server).is_some_and(sees) {
+            if watcher.instance_of(key.server.as_str()).is_some_and(sees) {
                 watcher.announce(kind);
             }
         }

@@ -6,68 +6,84 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{AgentView, CallView, Detail, Event, EventKind, InstanceKey, LogLine, Text};
+use super::{AgentView, CallView, Detail, Event, EventKind, LogLine};
+use crate::model::{InstanceKey, ServerName, Text, ToolName};
 
+/// Commands are grouped by who handles them. The grouping does not show on the control socket.
+///
 /// A `target` with no scope means every instance of its server. Each command is answered when it is done.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(untagged)]
 pub enum Command {
-    Probe {
-        target: InstanceKey,
-    },
-    Trip {
-        server: Text,
-        tool: Option<Text>,
-        reason: Option<Text>,
-        duration: Option<Duration>,
-    },
-    Reset {
-        server: Text,
-        tool: Option<Text>,
-    },
-    Evict {
-        target: InstanceKey,
-        force: bool,
-    },
-    Restart {
-        target: InstanceKey,
-        force: bool,
-    },
-    Drain {
-        server: Text,
-        reason: Option<Text>,
-        duration: Option<Duration>,
-    },
-    Cancel {
-        call: u64,
-    },
-    Reload,
-    Stop,
-    Upgrade {
-        wait: Duration,
-    },
-    /// Starts a throwaway copy of a server as `config` now describes it, in the supervisor's environment.
-    Check {
-        server: Text,
-        config: std::path::PathBuf,
-        folder: Option<std::path::PathBuf>,
-    },
-    Logs {
-        target: InstanceKey,
-        after: Option<u64>,
-    },
+    Server(ServerCommand),
+    Query(Query),
+    Daemon(DaemonCommand),
+    Check(CheckCommand),
+}
+
+/// An operator acts on servers or calls. The supervisor handles these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ServerCommand {
+    Probe { target: InstanceKey },
+    Trip { server: ServerName, tool: Option<ToolName>, reason: Option<Text>, duration: Option<Duration> },
+    Reset { server: ServerName, tool: Option<ToolName> },
+    Evict { target: InstanceKey, force: bool },
+    Restart { target: InstanceKey, force: bool },
+    Drain { server: ServerName, reason: Option<Text>, duration: Option<Duration> },
+    Cancel { call: u64 },
+}
+
+/// A query changes nothing, so a client may safely ask it again.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Query {
+    Logs { target: InstanceKey, after: Option<u64> },
     Events(EventQuery),
-    Detail {
-        target: InstanceKey,
-    },
+    Detail { target: InstanceKey },
     Calls,
     Agents,
 }
 
+/// These concern the whole process, and the daemon takes them one at a time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum DaemonCommand {
+    Reload,
+    Stop,
+    Upgrade { wait: Duration },
+}
+
+/// These try settings that are not in force, outside the fleet.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum CheckCommand {
+    /// Starts a throwaway copy of a server as `config` now describes it, in the supervisor's environment.
+    Check { server: ServerName, config: std::path::PathBuf, folder: Option<std::path::PathBuf> },
+}
+
+impl Command {
+    pub fn is_query(&self) -> bool {
+        matches!(self, Self::Query(_))
+    }
+}
+
+macro_rules! into_command {
+    ($($group:ident($kind:ty)),+) => {
+        $(impl From<$kind> for Command {
+            fn from(command: $kind) -> Self {
+                Self::$group(command)
+            }
+        })+
+    };
+}
+
+into_command!(Server(ServerCommand), Query(Query), Daemon(DaemonCommand), Check(CheckCommand));
+
 /// Matches are returned oldest first: the oldest `limit` of them if `after` is set, otherwise the newest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct EventQuery {
-    pub server: Option<Text>,
+    pub server: Option<ServerName>,
     pub kind: Option<EventKind>,
     pub since: Option<DateTime<Utc>>,
     pub after: Option<u64>,
@@ -88,13 +104,13 @@ pub enum Reply {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Failure {
+pub struct CommandError {
     pub lines: Vec<Text>,
     /// The request or the config was wrong (exit status 2), as opposed to the attempt having failed (1).
     pub misuse: bool,
 }
 
-impl Failure {
+impl CommandError {
     pub fn failed(message: impl std::fmt::Display) -> Self {
         Self { lines: message.to_string().lines().map(Text::new).collect(), misuse: false }
     }
@@ -104,19 +120,19 @@ impl Failure {
     }
 }
 
-impl std::fmt::Display for Failure {
+impl std::fmt::Display for CommandError {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
         formatter.write_str(&self.lines.join("\n"))
     }
 }
 
-impl std::error::Error for Failure {}
+impl std::error::Error for CommandError {}
 
-pub type Answer = Result<Reply, Failure>;
+pub type Answer = Result<Reply, CommandError>;
 
 #[derive(Debug)]
-pub struct Request {
-    pub command: Command,
+pub struct Request<C = Command> {
+    pub command: C,
     /// The account that asked. Over a socket, the supervisor's side sets it from the peer's credentials.
     pub by: Text,
     pub reply: oneshot::Sender<Answer>,
@@ -139,8 +155,9 @@ impl Commander {
         Self { requests: self.requests.clone(), by }
     }
 
-    pub async fn ask(&self, command: Command) -> Answer {
-        let gone = || Failure::failed("the supervisor went away before it answered");
+    pub async fn ask(&self, command: impl Into<Command>) -> Answer {
+        let command = command.into();
+        let gone = || CommandError::failed("the supervisor went away before it answered");
         let (reply, answer) = oneshot::channel();
         self.requests.send(Request { command, by: self.by.clone(), reply }).await.map_err(|_| gone())?;
         answer.await.map_err(|_| gone())?

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{BreakerState, InstanceKey, Moment, Text};
+use super::BreakerState;
+use crate::model::{AgentName, InstanceKey, Moment, ServerName, Text, ToolName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Detail {
@@ -41,7 +42,7 @@ pub struct LatencyStep {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ToolView {
-    pub name: Text,
+    pub name: ToolName,
     pub calls: u64,
     pub errors: u64,
     pub p95: Option<Duration>,
@@ -53,9 +54,9 @@ pub struct ToolView {
 pub struct CallView {
     pub id: u64,
     pub instance: InstanceKey,
-    pub agent: Text,
+    pub agent: AgentName,
     pub method: Text,
-    pub tool: Option<Text>,
+    pub tool: Option<ToolName>,
     pub began: Moment,
     /// When it times out, or is refused if it still waits.
     pub deadline: Option<Moment>,
@@ -63,9 +64,16 @@ pub struct CallView {
     pub stage: Text,
 }
 
+impl CallView {
+    /// Gives its tool as shown, or its method if it is no tool call.
+    pub fn label(&self) -> Text {
+        self.tool.as_ref().map_or_else(|| self.method.clone(), ToolName::shown)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct AgentView {
-    pub name: Text,
+    pub name: AgentName,
     /// Its open sessions and `connect` processes.
     pub connections: usize,
     pub in_flight: usize,
@@ -74,5 +82,5 @@ pub struct AgentView {
     pub refused: u64,
     pub last_seen: Option<Moment>,
     /// The servers that it has called.
-    pub servers: Vec<Text>,
+    pub servers: Vec<ServerName>,
 }

@@ -1,36 +1,47 @@
+//! Something that happened to a server or to the supervisor.
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{InstanceKey, Text, named_enum};
+use crate::model::{Cause, InstanceKey, InstanceName, ServerName, Text, ToolName, named_enum};
 
 /// Serialises as a line of `events --json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Event {
-    /// Set, with `at`, when the event is recorded.
+    /// This and `at` are set when the event is recorded.
     pub seq: u64,
     pub at: DateTime<Utc>,
-    /// `None` for an event of the supervisor's own.
-    pub server: Option<Text>,
+    /// An event of the supervisor's own has no server.
+    pub server: Option<ServerName>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub instance: Option<Text>,
+    pub instance: Option<InstanceName>,
     pub kind: EventKind,
-    pub message: Text,
+    pub message: Cause,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<Text>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Text>,
-    /// Whose breaker it is about, so that alerts can tell them apart. Readers have it in the message.
+    /// Alerts tell the breakers of single tools apart by this. Readers find the tool in the message.
     #[serde(skip)]
-    pub tool: Option<Text>,
+    pub tool: Option<ToolName>,
 }
 
 impl Event {
-    pub fn new(kind: EventKind, message: impl Into<Text>) -> Self {
-        let (seq, at, server, instance, reason, by, tool) = Default::default();
-        Self { seq, at, server, instance, kind, message: message.into(), reason, by, tool }
+    pub fn new(kind: EventKind, message: impl Into<Cause>) -> Self {
+        Self {
+            seq: 0,
+            at: DateTime::default(),
+            server: None,
+            instance: None,
+            kind,
+            message: message.into(),
+            reason: None,
+            by: None,
+            tool: None,
+        }
     }
 
-    pub fn about(key: &InstanceKey, kind: EventKind, message: impl Into<Text>) -> Self {
+    pub fn about(key: &InstanceKey, kind: EventKind, message: impl Into<Cause>) -> Self {
         Self { server: Some(key.server.clone()), instance: key.scope.clone(), ..Self::new(kind, message) }
     }
 
@@ -80,10 +91,7 @@ named_enum! {
         Upgraded = "upgraded",
         /// Trouble of our own, such as with the disk or an alert.
         Warning = "warning",
-        /// From a later release.
-        #[serde(other)]
-        Other = "other",
-    }
+    } else Other = "other"
 }
 
 named_enum! {

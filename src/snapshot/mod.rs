@@ -1,15 +1,11 @@
-//! What the supervisor publishes and answers: snapshots, events, commands and refusals.
+//! What the supervisor publishes and answers: snapshots, events and commands.
 
 mod command;
 mod detail;
 mod event;
 mod explain;
-mod moment;
-mod named;
-mod refusal;
 mod row;
-mod text;
-pub mod units;
+pub mod saved;
 
 use std::sync::Arc;
 
@@ -20,31 +16,24 @@ pub use command::*;
 pub use detail::*;
 pub use event::*;
 pub use explain::{Condition, Explanation, Health, elapsed, explain, remaining};
-pub use moment::Moment;
-pub(crate) use named::named_enum;
-pub use refusal::*;
 pub use row::*;
-pub use text::{Text, holds_secret, known_secrets, register_secret};
+
+use crate::model::{InstanceKey, Moment, Text};
 
 /// How many of the newest events a snapshot carries. Older ones are a query away.
 pub const RECENT_EVENTS: usize = 200;
-
-/// Wherever a sentence quotes a server's stderr, that comes last and follows this. Viewers are shown only what precedes it.
-pub const STDERR_MARK: &str = "; stderr: ";
-/// What a row's `cause` begins with if it was evicted.
-pub const EVICTED_MARK: &str = "evicted: ";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// When it was built, on the clock that all its moments are on.
     pub now: Moment,
-    /// The same instant as `now`.
+    /// This is the same instant as `now`.
     pub wall: DateTime<Utc>,
     pub supervisor: Identity,
     pub fleet: Fleet,
-    /// Sorted by key. A scoped server with no instance has one row, with no scope. An unchanged row keeps its `Arc`.
+    /// The rows are sorted by key. A scoped server with no instance has one row, with no scope. An unchanged row keeps its `Arc`.
     pub servers: Vec<Arc<Row>>,
-    /// Oldest first.
+    /// The newest events, with the oldest of them first.
     pub events: Vec<Arc<Event>>,
     #[serde(skip)]
     pub attachment: Attachment,
@@ -55,7 +44,7 @@ pub struct Identity {
     pub host: Text,
     pub version: Text,
     pub pid: u32,
-    /// Starts at 1, and goes up by one with each upgrade.
+    /// This starts at 1, and goes up by one with each upgrade.
     pub generation: u64,
     pub started: Moment,
 }
@@ -65,13 +54,13 @@ pub struct Fleet {
     /// Process trees that we own, from spawn until they are gone.
     pub running: usize,
     pub max_servers: usize,
-    /// What has been measured.
+    /// The measured memory of all our process trees.
     pub memory_bytes: u64,
     pub max_memory_bytes: Option<u64>,
     /// Instances that wait for room, in order of arrival.
     pub queue: Vec<InstanceKey>,
     pub in_flight: usize,
-    /// Who would be evicted to make room now.
+    /// The instance that would be evicted if room were needed now.
     pub next_out: Option<InstanceKey>,
 }
 

@@ -1,39 +1,11 @@
 //! One instance of a server, as the overview shows it.
 
-use std::fmt;
 use std::time::Duration;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Moment, Text, named_enum};
-
-/// A server and its scope's key: a workspace's path, or an agent's id.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub struct InstanceKey {
-    pub server: Text,
-    pub scope: Option<Text>,
-}
-
-impl InstanceKey {
-    pub fn shared(server: impl Into<Text>) -> Self {
-        Self { server: server.into(), scope: None }
-    }
-
-    /// As the target of a command, a key with no scope means every instance of its server.
-    pub fn covers(&self, other: &Self) -> bool {
-        self.server == other.server && (self.scope.is_none() || self.scope == other.scope)
-    }
-}
-
-impl fmt::Display for InstanceKey {
-    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
-        match &self.scope {
-            Some(scope) => write!(formatter, "{}@{scope}", self.server),
-            None => self.server.fmt(formatter),
-        }
-    }
-}
+use crate::model::{AgentName, Cause, InstanceKey, Moment, ServerName, StopCause, Text, ToolName, named_enum};
 
 named_enum! {
     #[derive(Default)]
@@ -50,7 +22,7 @@ named_enum! {
         NeedsAuth = "needs_auth",
         Stopping = "stopping",
         Disabled = "disabled",
-    }
+    } else Unknown = "unknown"
 }
 
 named_enum! {
@@ -61,7 +33,7 @@ named_enum! {
         HalfOpen = "half_open",
         Open = "open",
         Held = "held",
-    }
+    } else Unknown = "unknown"
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -71,12 +43,12 @@ pub struct Row {
     /// When `state` began.
     pub since: Moment,
     /// Why it is stopped, stopping, queued or draining: "evicted: idle for 10m".
-    pub cause: Option<Text>,
+    pub cause: Option<StopCause>,
     /// `stdio`, `http`, `sse` or `websocket`, once a link has been made.
     pub transport: Option<Text>,
     /// The revision that the server speaks, once known.
     pub protocol: Option<Text>,
-    /// We run its process, as opposed to only connecting to it.
+    /// Whether we run its process, as opposed to only connecting to it.
     pub owned: bool,
     pub pinned: bool,
     pub pid: Option<u32>,
@@ -90,12 +62,12 @@ pub struct Row {
     pub reconnects: u64,
     /// Failed starts and early deaths in a row, and how many of them make it `failed`.
     pub failed_starts: (u32, u32),
-    pub last_error: Option<Text>,
+    pub last_error: Option<Cause>,
     /// The newest lines of its log, oldest first.
     pub log_tail: Vec<LogLine>,
     pub breaker: BreakerView,
     /// The breakers of single tools that are not closed.
-    pub tool_breakers: Vec<(Text, BreakerView)>,
+    pub tool_breakers: Vec<(ToolName, BreakerView)>,
     pub keepalive: KeepaliveView,
     /// What the supervisor will do, read from its deadlines, soonest first.
     pub next: Vec<(Moment, Step)>,
@@ -127,7 +99,7 @@ named_enum! {
         QueueTimeout = "queue_timeout",
         /// The restart budget is refilled.
         Stable = "stable",
-    }
+    } else Unknown = "unknown"
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -137,7 +109,7 @@ pub struct BreakerView {
     /// The end of the cooldown, or of the hold.
     pub until: Option<Moment>,
     /// What opened it: "3 failures in a row, the last: run_query timed out after 10s".
-    pub cause: Option<Text>,
+    pub cause: Option<Cause>,
     pub hold: Option<Hold>,
     pub failures_in_a_row: u32,
     pub trials_running: u32,
@@ -148,8 +120,8 @@ pub struct BreakerView {
 /// An operator's trip. Its times are on the wall clock, since it outlives a reboot.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Hold {
-    pub server: Text,
-    pub tool: Option<Text>,
+    pub server: ServerName,
+    pub tool: Option<ToolName>,
     pub by: Text,
     pub reason: Option<Text>,
     pub at: DateTime<Utc>,
@@ -183,25 +155,25 @@ impl Traffic {
     /// So many errors in a row put a server at risk, though its breaker counts none of them.
     pub const AT_RISK_ERRORS: u32 = 10;
 
-    /// Rounded up, so that one error never reads as none. `None` if there was no call.
+    /// This is rounded up, so that one error never reads as none. With no calls there is no rate.
     pub fn error_percent(&self) -> Option<u64> {
         (self.calls > 0).then(|| self.errors.saturating_mul(100).div_ceil(self.calls))
     }
 }
 
-/// The calls that were refused or lost in the present spell of trouble.
+/// The calls that were refused or lost since the present trouble began.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Impact {
     pub since: Moment,
     pub calls: u64,
     pub agents: usize,
     /// The few agents that were hurt most, with their counts, worst first.
-    pub worst: Vec<(Text, u64)>,
+    pub worst: Vec<(AgentName, u64)>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct LogLine {
-    /// Goes up across all servers' logs.
+    /// This goes up across all servers' logs.
     pub seq: u64,
     pub at: DateTime<Utc>,
     pub text: Text,

@@ -3,14 +3,15 @@
 use foldhash::{HashMap, HashSet};
 use serde::{Deserialize, Serialize};
 
-use super::{Outcome, Sample};
-use crate::snapshot::{AgentView, Moment, Text};
+use super::Sample;
+use crate::model::{AgentName, Moment, Outcome, ServerName};
+use crate::snapshot::AgentView;
 
 /// Past this, the agent that has been away longest is forgotten. Connected ones are bounded by the gateway.
 pub const MAX_AGENTS: usize = 1024;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Agents(HashMap<Text, Agent>);
+pub struct Agents(HashMap<AgentName, Agent>);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Agent {
@@ -21,12 +22,12 @@ struct Agent {
     errors: u64,
     refused: u64,
     last_seen: Moment,
-    servers: HashSet<Text>,
+    servers: HashSet<ServerName>,
 }
 
 impl Agents {
     pub fn record(&mut self, now: Moment, sample: &Sample) {
-        let outcome = Outcome::from(sample.ending);
+        let outcome = sample.outcome;
         self.see(sample.agent, now, |agent| {
             agent.calls += 1;
             agent.errors += u64::from(matches!(outcome, Outcome::Error | Outcome::Failed));
@@ -37,11 +38,11 @@ impl Agents {
         });
     }
 
-    pub fn connected(&mut self, name: &Text, now: Moment) {
+    pub fn connected(&mut self, name: &AgentName, now: Moment) {
         self.see(name, now, |agent| agent.connections += 1);
     }
 
-    pub fn disconnected(&mut self, name: &Text) {
+    pub fn disconnected(&mut self, name: &AgentName) {
         if let Some(agent) = self.0.get_mut(name) {
             agent.connections = agent.connections.saturating_sub(1);
         }
@@ -59,7 +60,7 @@ impl Agents {
         views
     }
 
-    fn see(&mut self, name: &Text, now: Moment, change: impl FnOnce(&mut Agent)) {
+    fn see(&mut self, name: &AgentName, now: Moment, change: impl FnOnce(&mut Agent)) {
         let agent = match self.0.get_mut(name) {
             Some(agent) => agent,
             None => self.admit(name),
@@ -68,7 +69,7 @@ impl Agents {
         change(agent);
     }
 
-    fn admit(&mut self, name: &Text) -> &mut Agent {
+    fn admit(&mut self, name: &AgentName) -> &mut Agent {
         if self.0.len() >= MAX_AGENTS {
             let absent = self.0.iter().filter(|(_, agent)| agent.connections == 0);
             if let Some(oldest) = absent.min_by_key(|(_, agent)| agent.last_seen).map(|(name, _)| name.clone()) {
@@ -80,7 +81,7 @@ impl Agents {
 }
 
 impl Agent {
-    fn view(&self, name: &Text) -> AgentView {
+    fn view(&self, name: &AgentName) -> AgentView {
         let Self { connections, calls, errors, refused, last_seen, .. } = *self;
         let mut servers: Vec<_> = self.servers.iter().cloned().collect();
         servers.sort();

@@ -8,8 +8,9 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;
-use super::{Outcome, Sample, update};
-use crate::snapshot::{Ending, Impact, LatencyStep, Moment, Reason, Text, ToolView, Traffic};
+use super::{Sample, update};
+use crate::model::{AgentName, Moment, Outcome, Reason, ToolName};
+use crate::snapshot::{Impact, LatencyStep, ToolView, Traffic};
 
 const STEP_SECONDS: u64 = 5;
 /// Five minutes.
@@ -30,7 +31,7 @@ pub struct Instance {
     /// Only the steps that had a call, oldest first, by their number since the clock's zero.
     steps: VecDeque<(u64, Tally)>,
     errors_in_a_row: u32,
-    tools: HashMap<Text, Tool>,
+    tools: HashMap<ToolName, Tool>,
     other_tools: Tool,
     spell: Option<Spell>,
 }
@@ -54,12 +55,12 @@ struct Spell {
     latest: Moment,
     answered_since: bool,
     calls: u64,
-    agents: HashMap<Text, u64>,
+    agents: HashMap<AgentName, u64>,
 }
 
 impl Instance {
     pub fn record(&mut self, now: Moment, sample: &Sample) -> bool {
-        let outcome = Outcome::from(sample.ending);
+        let outcome = sample.outcome;
         self.follow_spell(now, sample.agent, outcome);
         if !outcome.is_timed() {
             return false;
@@ -89,7 +90,7 @@ impl Instance {
         self.steps.back_mut().map(|(_, tally)| tally)
     }
 
-    fn follow_spell(&mut self, now: Moment, agent: &Text, outcome: Outcome) {
+    fn follow_spell(&mut self, now: Moment, agent: &AgentName, outcome: Outcome) {
         self.spell.take_if(|spell| spell.is_over(now));
         match (outcome, &mut self.spell) {
             (Outcome::Failed | Outcome::Refused, spell) => {
@@ -154,21 +155,19 @@ fn step_of(now: Moment) -> u64 {
 impl Tally {
     fn record(&mut self, sample: &Sample) {
         self.latencies.record(sample.duration);
-        self.errors += u64::from(sample.ending != Ending::Ok);
+        self.errors += u64::from(sample.outcome != Outcome::Ok);
     }
 }
 
 impl Tool {
     fn record(&mut self, sample: &Sample) {
         self.tally.record(sample);
-        match sample.ending {
-            Ending::Failed(reason) => self.last_failure = Some(reason),
-            Ending::ServerError => self.last_failure = None,
-            Ending::Ok | Ending::Refused(_) => {}
+        if sample.outcome != Outcome::Ok {
+            self.last_failure = sample.reason;
         }
     }
 
-    fn view(&self, name: Text) -> ToolView {
+    fn view(&self, name: ToolName) -> ToolView {
         let Tally { latencies, errors } = &self.tally;
         let last_error = (*errors > 0).then(|| self.last_failure.map_or("isError", Reason::as_str).into());
         ToolView { name, calls: latencies.count(), errors: *errors, p95: latencies.percentile(95), last_error }
@@ -176,7 +175,7 @@ impl Tool {
 }
 
 impl Spell {
-    fn hurt(&mut self, now: Moment, agent: &Text) {
+    fn hurt(&mut self, now: Moment, agent: &AgentName) {
         (self.latest, self.answered_since) = (now, false);
         self.calls += 1;
         if self.agents.len() < MAX_HURT_AGENTS || self.agents.contains_key(agent) {

@@ -12,24 +12,27 @@ use std::time::Duration;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::{AgentView, Ending, Event, Impact, InstanceKey, LatencyStep, Moment, Text, ToolView, Traffic};
+use crate::model::{AgentName, InstanceKey, InstanceName, Moment, Outcome, Reason, ServerName, ToolName};
+use crate::snapshot::{AgentView, Event, Impact, LatencyStep, ToolView, Traffic};
 use agents::Agents;
 use instance::Instance;
-pub use totals::{COUNTED_EVENTS, DURATION_BOUNDS, Outcome, ServerTotals, Totals};
+pub use totals::{COUNTED_EVENTS, DURATION_BOUNDS, ServerTotals, Totals};
 
 /// One call that has ended.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample<'a> {
     pub instance: &'a InstanceKey,
-    pub tool: Option<&'a Text>,
-    pub agent: &'a Text,
-    pub ending: Ending,
+    pub tool: Option<&'a ToolName>,
+    pub agent: &'a AgentName,
+    pub outcome: Outcome,
+    /// Why we could not complete the call, if we could not.
+    pub reason: Option<Reason>,
     pub duration: Duration,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stats {
-    servers: HashMap<Text, Server>,
+    servers: HashMap<ServerName, Server>,
     agents: Agents,
     totals: Totals,
 }
@@ -37,7 +40,7 @@ pub struct Stats {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 struct Server {
     shared: Instance,
-    scoped: HashMap<Text, Instance>,
+    scoped: HashMap<InstanceName, Instance>,
 }
 
 impl Stats {
@@ -73,11 +76,11 @@ impl Stats {
         self.instance(key).map(Instance::tools).unwrap_or_default()
     }
 
-    pub fn agent_connected(&mut self, name: &Text, now: Moment) {
+    pub fn agent_connected(&mut self, name: &AgentName, now: Moment) {
         self.agents.connected(name, now);
     }
 
-    pub fn agent_disconnected(&mut self, name: &Text) {
+    pub fn agent_disconnected(&mut self, name: &AgentName) {
         self.agents.disconnected(name);
     }
 
@@ -112,7 +115,11 @@ impl Stats {
 }
 
 /// Unlike `entry`, this clones the key only the first time.
-fn update<V: Default, R>(map: &mut HashMap<Text, V>, key: &Text, change: impl FnOnce(&mut V) -> R) -> R {
+fn update<K: Clone + Eq + std::hash::Hash, V: Default, R>(
+    map: &mut HashMap<K, V>,
+    key: &K,
+    change: impl FnOnce(&mut V) -> R,
+) -> R {
     match map.get_mut(key) {
         Some(value) => change(value),
         None => change(map.entry(key.clone()).or_default()),

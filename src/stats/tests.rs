@@ -2,10 +2,14 @@ use super::agents::MAX_AGENTS;
 use super::histogram::Histogram;
 use super::instance::MAX_TOOLS;
 use super::*;
-use crate::snapshot::Reason;
+use crate::model::{Outcome, Reason};
 
-const TIMEOUT: Ending = Ending::Failed(Reason::Timeout);
-const REFUSED: Ending = Ending::Refused(Reason::CircuitOpen);
+type Ending = (Outcome, Option<Reason>);
+
+const OK: Ending = (Outcome::Ok, None);
+const SERVER_ERROR: Ending = (Outcome::Error, None);
+const TIMEOUT: Ending = (Outcome::Failed, Some(Reason::Timeout));
+const REFUSED: Ending = (Outcome::Refused, Some(Reason::CircuitOpen));
 
 fn at(seconds: u64) -> Moment {
     Moment::ZERO + Duration::from_secs(1000 + seconds)
@@ -19,7 +23,14 @@ fn call(stats: &mut Stats, second: u64, agent: &str, tool: &str, ending: Ending)
     let duration = Duration::from_millis(if ending == TIMEOUT { 10_000 } else { 20 });
     stats.record(
         at(second),
-        &Sample { instance: &db(), tool: Some(&tool.into()), agent: &agent.into(), ending, duration },
+        &Sample {
+            instance: &db(),
+            tool: Some(&tool.into()),
+            agent: &agent.into(),
+            outcome: ending.0,
+            reason: ending.1,
+            duration,
+        },
     )
 }
 
@@ -41,7 +52,7 @@ fn percentiles_are_never_low_and_at_most_a_sixteenth_high() {
 #[test]
 fn traffic_is_the_last_minutes_calls_without_refused_and_cancelled_ones() {
     let mut stats = Stats::default();
-    for ending in [Ending::Ok, Ending::ServerError, TIMEOUT, REFUSED, Ending::Failed(Reason::Cancelled)] {
+    for ending in [OK, SERVER_ERROR, TIMEOUT, REFUSED, (Outcome::Cancelled, Some(Reason::Cancelled))] {
         call(&mut stats, 0, "a", "query", ending);
     }
     let p95 = Some(Duration::from_secs(10));
@@ -62,7 +73,7 @@ fn the_chart_has_equal_steps_and_forgets_what_has_left_it() {
 #[test]
 fn the_tenth_error_in_a_row_is_reported_once_and_a_success_starts_over() {
     let mut stats = Stats::default();
-    let endings = [vec![Ending::ServerError; 9], vec![Ending::Ok], vec![Ending::ServerError; 15]].concat();
+    let endings = [vec![SERVER_ERROR; 9], vec![OK], vec![SERVER_ERROR; 15]].concat();
     let reported = (0..endings.len()).filter(|index| call(&mut stats, 0, "a", "query", endings[*index]));
     assert_eq!(reported.collect::<Vec<_>>(), [19]);
 }
@@ -70,12 +81,12 @@ fn the_tenth_error_in_a_row_is_reported_once_and_a_success_starts_over() {
 #[test]
 fn impact_names_who_is_hurt_until_calls_have_worked_for_a_while() {
     let mut stats = Stats::default();
-    for (second, agent, ending) in [(0, "a", TIMEOUT), (1, "b", REFUSED), (2, "c", Ending::Ok), (3, "b", REFUSED)] {
+    for (second, agent, ending) in [(0, "a", TIMEOUT), (1, "b", REFUSED), (2, "c", OK), (3, "b", REFUSED)] {
         call(&mut stats, second, agent, "query", ending);
     }
     let impact = Impact { since: at(0), calls: 3, agents: 2, worst: vec![("b".into(), 2), ("a".into(), 1)] };
     assert_eq!(stats.clone().impact(&db(), at(600)), Some(impact.clone()));
-    call(&mut stats, 4, "a", "query", Ending::Ok);
+    call(&mut stats, 4, "a", "query", OK);
     assert_eq!((stats.impact(&db(), at(32)), stats.impact(&db(), at(33))), (Some(impact), None));
     call(&mut stats, 40, "c", "query", REFUSED);
     assert_eq!(stats.impact(&db(), at(40)).map(|impact| (impact.since, impact.calls)), Some((at(40), 1)));

@@ -7,7 +7,8 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::{Sample, update};
-use crate::snapshot::{Ending, Event, EventKind, EvictionReason, Reason, Text, named_enum};
+use crate::model::{Outcome, Reason, ServerName};
+use crate::snapshot::{Event, EventKind, EvictionReason};
 
 /// The upper bounds of the duration histogram's buckets, in seconds.
 pub const DURATION_BOUNDS: [f64; 14] =
@@ -22,39 +23,9 @@ pub const COUNTED_EVENTS: &[EventKind] = &[
     EventKind::BreakerOpened,
 ];
 
-named_enum! {
-    Outcome {
-        Ok = "ok",
-        /// The server answered with `isError` or a JSON-RPC error.
-        Error = "error",
-        Failed = "failed",
-        Refused = "refused",
-        Cancelled = "cancelled",
-    }
-}
-
-impl From<Ending> for Outcome {
-    fn from(ending: Ending) -> Self {
-        match ending {
-            Ending::Ok => Self::Ok,
-            Ending::ServerError => Self::Error,
-            Ending::Failed(Reason::Cancelled) | Ending::Refused(Reason::Cancelled) => Self::Cancelled,
-            Ending::Failed(_) => Self::Failed,
-            Ending::Refused(_) => Self::Refused,
-        }
-    }
-}
-
-impl Outcome {
-    /// Whether such a call says anything of its server's speed and health.
-    pub fn is_timed(self) -> bool {
-        matches!(self, Self::Ok | Self::Error | Self::Failed)
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Totals {
-    pub servers: HashMap<Text, ServerTotals>,
+    pub servers: HashMap<ServerName, ServerTotals>,
     /// Calls that we could not complete.
     pub incomplete: BTreeMap<Reason, u64>,
     pub evictions: BTreeMap<EvictionReason, u64>,
@@ -72,7 +43,7 @@ pub struct ServerTotals {
 impl Totals {
     pub(super) fn record(&mut self, sample: &Sample) {
         update(&mut self.servers, &sample.instance.server, |server| server.record(sample));
-        if let Ending::Failed(reason) | Ending::Refused(reason) = sample.ending {
+        if let Some(reason) = sample.reason {
             *self.incomplete.entry(reason).or_default() += 1;
         }
     }
@@ -90,7 +61,7 @@ impl Totals {
 
 impl ServerTotals {
     fn record(&mut self, sample: &Sample) {
-        let outcome = Outcome::from(sample.ending);
+        let outcome = sample.outcome;
         *self.calls.entry(outcome).or_default() += 1;
         if outcome.is_timed() {
             let seconds = sample.duration.as_secs_f64();

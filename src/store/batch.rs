@@ -13,7 +13,7 @@ pub struct Batch {
     pub events: VecDeque<Arc<Event>>,
     pub lost_events: u64,
     pub holds: Option<Vec<Hold>>,
-    /// `None` forgets one.
+    /// A catalog of `None` is to be deleted.
     pub catalogs: BTreeMap<String, Option<Vec<u8>>>,
 }
 
@@ -37,7 +37,7 @@ impl Batch {
         self.catalogs.extend(newer.catalogs);
     }
 
-    /// The answer to a query, given the database's answer to it.
+    /// Adds the unsaved events to the database's answer to a query.
     pub fn complete(&self, query: &EventQuery, mut saved: Vec<Event>) -> Vec<Event> {
         saved.extend(self.events.iter().filter(|event| matches(query, event)).map(|event| Event::clone(event)));
         match query.after {

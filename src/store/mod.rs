@@ -20,7 +20,7 @@ use crate::snapshot::{Event, EventQuery, Hold};
 use batch::Batch;
 use writer::{Request, Writer};
 
-/// No query returns more.
+/// No query returns more events than this.
 pub const MAX_QUERY_EVENTS: usize = 10_000;
 const MAX_REQUESTS: usize = 256;
 
@@ -41,7 +41,7 @@ struct Inbox {
 #[derive(Debug)]
 pub struct Loaded {
     pub next_seq: u64,
-    /// Oldest first.
+    /// The newest events, with the oldest of them first.
     pub recent: Vec<Event>,
     pub holds: Vec<Hold>,
     pub catalogs: Vec<(String, Vec<u8>)>,

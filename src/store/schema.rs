@@ -2,7 +2,7 @@
 
 use rusqlite::Connection;
 
-use super::database::Trouble;
+use super::database::StoreError;
 
 /// A file's version is how many of these it has had. Add to the end, and never edit one that has been released.
 pub const MIGRATIONS: &[&str] = &["
@@ -19,9 +19,9 @@ pub const MIGRATIONS: &[&str] = &["
 "];
 
 /// Applies all the migrations that are missing, or none of them.
-pub fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), Trouble> {
+pub fn migrate(connection: &mut Connection, migrations: &[&str]) -> Result<(), StoreError> {
     let version: u32 = connection.pragma_query_value(None, "user_version", |row| row.get(0))?;
-    let missing = migrations.get(version as usize..).ok_or(Trouble::Newer(version))?;
+    let missing = migrations.get(version as usize..).ok_or(StoreError::Newer(version))?;
     if !missing.is_empty() {
         let transaction = connection.transaction()?;
         missing.iter().try_for_each(|migration| transaction.execute_batch(migration))?;

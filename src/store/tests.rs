@@ -8,9 +8,10 @@ use rusqlite::Connection;
 use tempfile::TempDir;
 
 use super::batch::MAX_UNSAVED_EVENTS;
-use super::database::{Database, Trouble};
+use super::database::{Database, StoreError};
 use super::*;
-use crate::snapshot::{EventKind, InstanceKey};
+use crate::model::InstanceKey;
+use crate::snapshot::EventKind;
 
 fn place() -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
@@ -118,8 +119,8 @@ fn a_full_disk_is_not_taken_for_damage_and_loses_nothing_already_written() {
     let mut database = Database::open(&path).unwrap();
     database.write(&Batch { holds: Some(vec![hold()]), ..batch(1..3) }, Utc::now()).unwrap();
     database.connection.execute_batch("PRAGMA max_page_count = 1").unwrap();
-    let trouble = database.write(&Batch { holds: Some(vec![]), ..batch(3..500) }, Utc::now()).unwrap_err();
-    assert!(matches!(&trouble, Trouble::Unusable(cause) if cause.contains("full")), "{trouble:?}");
+    let error = database.write(&Batch { holds: Some(vec![]), ..batch(3..500) }, Utc::now()).unwrap_err();
+    assert!(matches!(&error, StoreError::Unusable(cause) if cause.contains("full")), "{error:?}");
     let loaded = database.load(Utc::now()).unwrap();
     assert_eq!((seqs(&loaded.recent), loaded.holds), (vec![1, 2], vec![hold()]));
 }
@@ -175,7 +176,7 @@ fn migrations_keep_the_data_and_apply_wholly_or_not_at_all() {
         schema::migrate(&mut database.connection, &next).unwrap();
     }
     assert_eq!(seqs(&database.events(&all()).unwrap()), [1, 2]);
-    assert!(matches!(Database::open(&path), Err(Trouble::Newer(_))));
+    assert!(matches!(Database::open(&path), Err(StoreError::Newer(_))));
 }
 
 #[test]

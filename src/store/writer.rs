@@ -11,14 +11,14 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
 use super::batch::Batch;
-use super::database::{Database, Trouble};
+use super::database::{Database, StoreError};
 use super::{Inbox, Loaded};
-use crate::snapshot::units::count;
+use crate::model::units::count;
 use crate::snapshot::{Event, EventQuery, Hold};
 
 /// Changes within this time share one transaction, unless someone waits for them.
-const LINGER: Duration = Duration::from_millis(100);
-const RETRY: Duration = Duration::from_secs(5);
+const BATCH_DELAY: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_secs(5);
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 const MAX_WARNINGS: usize = 16;
 
@@ -43,7 +43,7 @@ pub struct Writer {
     disk: Disk,
     inbox: Arc<Mutex<Inbox>>,
     unsaved: Batch,
-    /// As last written, for a new file if this one turns out to be damaged.
+    /// The holds that were last written. They go into a new file if this one turns out to be damaged.
     holds: Vec<Hold>,
     /// The operator has been told that writes fail, and not yet that they work again.
     failing: bool,
@@ -64,9 +64,9 @@ impl Writer {
                 (writer.disk, writer.holds) = (Disk::Open(database), loaded.holds.clone());
                 return (writer, loaded);
             }
-            Err(Trouble::Damaged(cause)) => writer.set_aside(&cause, "events, holds and remembered lists"),
-            Err(trouble) if fs::metadata(path).is_ok_and(|file| file.len() > 0) => writer.give_up(&trouble),
-            Err(trouble) => drop(writer.report(&trouble)),
+            Err(StoreError::Damaged(cause)) => writer.set_aside(&cause, "events, holds and remembered lists"),
+            Err(error) if fs::metadata(path).is_ok_and(|file| file.len() > 0) => writer.give_up(&error),
+            Err(error) => drop(writer.report(&error)),
         }
         (writer, Loaded::default())
     }
@@ -82,7 +82,7 @@ impl Writer {
             }
             match requests.recv_timeout(write.unwrap_or(expiry).saturating_duration_since(Instant::now())) {
                 Ok(Request::Write) => {
-                    write.get_or_insert(Instant::now() + LINGER);
+                    write.get_or_insert(Instant::now() + BATCH_DELAY);
                     continue;
                 }
                 Ok(Request::Flush(reply)) => drop(reply.send(self.save())),
@@ -90,7 +90,7 @@ impl Writer {
                 Err(RecvTimeoutError::Timeout) => drop(self.save()),
                 Err(RecvTimeoutError::Disconnected) => return drop(self.save()),
             }
-            write = (!self.unsaved.is_empty()).then(|| Instant::now() + RETRY);
+            write = (!self.unsaved.is_empty()).then(|| Instant::now() + RETRY_DELAY);
         }
     }
 
@@ -100,7 +100,7 @@ impl Writer {
             return Ok(());
         }
         self.with_database(|database, unsaved| database.write(unsaved, Utc::now()))
-            .map_err(|trouble| self.report(&trouble))?;
+            .map_err(|error| self.report(&error))?;
         let saved = mem::take(&mut self.unsaved);
         if let Some(holds) = saved.holds {
             self.holds = holds;
@@ -115,16 +115,19 @@ impl Writer {
     fn events(&mut self, query: &EventQuery) -> Result<Vec<Event>, String> {
         let saving = self.save();
         let saved = match self.with_database(|database, _| database.events(query)) {
-            Err(trouble) if saving.is_ok() => return Err(format!("cannot read {}: {trouble}", self.path.display())),
+            Err(error) if saving.is_ok() => return Err(format!("cannot read {}: {error}", self.path.display())),
             saved => saved.unwrap_or_default(),
         };
         Ok(self.unsaved.complete(query, saved))
     }
 
     /// If the file proves to be damaged, the work is done again on a new one.
-    fn with_database<T>(&mut self, work: impl Fn(&mut Database, &Batch) -> Result<T, Trouble>) -> Result<T, Trouble> {
+    fn with_database<T>(
+        &mut self,
+        work: impl Fn(&mut Database, &Batch) -> Result<T, StoreError>,
+    ) -> Result<T, StoreError> {
         match self.attempt(&work) {
-            Err(Trouble::Damaged(cause)) => {
+            Err(StoreError::Damaged(cause)) => {
                 self.set_aside(&cause, "earlier events and remembered lists");
                 self.attempt(&work)
             }
@@ -132,10 +135,10 @@ impl Writer {
         }
     }
 
-    fn attempt<T>(&mut self, work: &impl Fn(&mut Database, &Batch) -> Result<T, Trouble>) -> Result<T, Trouble> {
+    fn attempt<T>(&mut self, work: &impl Fn(&mut Database, &Batch) -> Result<T, StoreError>) -> Result<T, StoreError> {
         match &mut self.disk {
             Disk::Open(database) => work(database, &self.unsaved),
-            Disk::Off(cause) => Err(Trouble::Unusable(cause.clone())),
+            Disk::Off(cause) => Err(StoreError::Unusable(cause.clone())),
             Disk::Blank => {
                 let mut database = Database::open(&self.path)?;
                 database.write(&Batch { holds: Some(self.holds.clone()), ..Batch::default() }, Utc::now())?;
@@ -149,24 +152,24 @@ impl Writer {
         self.disk = Disk::Blank;
         let aside = self.path.with_added_extension(Utc::now().format("damaged-%Y%m%dT%H%M%S%3f").to_string());
         if let Err(error) = fs::rename(&self.path, &aside) {
-            return self.give_up(&Trouble::Unusable(format!("it is damaged and cannot be set aside: {error}")));
+            return self.give_up(&StoreError::Unusable(format!("it is damaged and cannot be set aside: {error}")));
         }
         let (path, aside) = (self.path.display(), aside.display());
         self.warn(format!("{path} is damaged ({cause}) and was set aside as {aside}; its {lost} are lost"));
     }
 
-    fn give_up(&mut self, trouble: &Trouble) {
-        (self.disk, self.failing) = (Disk::Off(trouble.to_string()), true);
+    fn give_up(&mut self, error: &StoreError) {
+        (self.disk, self.failing) = (Disk::Off(error.to_string()), true);
         self.warn(format!(
-            "{} is left untouched, since {trouble}. Its holds do not apply, and history is kept in memory only. \
+            "{} is left untouched, since {error}. Its holds do not apply, and history is kept in memory only. \
              Mend that, or move the file away, and restart the supervisor",
             self.path.display()
         ));
     }
 
-    /// Warns once for each spell of failures.
-    fn report(&mut self, trouble: &Trouble) -> String {
-        let cause = format!("cannot write {}: {trouble}", self.path.display());
+    /// Warns at the first failure, and not again until a write has worked.
+    fn report(&mut self, error: &StoreError) -> String {
+        let cause = format!("cannot write {}: {error}", self.path.display());
         if !mem::replace(&mut self.failing, true) {
             self.warn(format!("{cause}. Calls are not affected; new events and holds stay in memory until it works"));
         }

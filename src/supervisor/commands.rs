@@ -5,73 +5,77 @@ use std::time::Duration;
 use chrono::Utc;
 use futures_util::future::join_all;
 
-use super::Handle;
-use super::trial::trial_place;
-use crate::config::{Place, Scope, no_such_server};
-use crate::policy::{Decision, InstanceId, Removal, Ticket};
-use crate::snapshot::{Answer, Command, Failure, Hold, InstanceKey, Refusal, Reply, Text, units};
-use crate::upstream::Link;
+use super::check::stand_in_place;
+use super::{Handle, names};
+use crate::config::{Place, Scope};
+use crate::model::{InstanceKey, Refusal, ServerName, Text, ToolName, units};
+use crate::policy::{CallId, Decision, InstanceId, Removal};
+use crate::snapshot::{Answer, CommandError, Hold, ServerCommand};
 
 /// The scope of the instance that a probe starts for a scoped server that has none.
 const PROBE_SCOPE: &str = "(probe)";
 const MAX_HELD_TOOLS: usize = 256;
 
-type Lines = Result<Vec<Text>, Failure>;
+type Lines = Result<Vec<Text>, CommandError>;
 
-impl Handle {
-    /// `Reload`, `Stop`, `Upgrade` and `Check` are the daemon's.
-    pub async fn execute(&self, command: Command, by: Text) -> Answer {
+/// Acts on the fleet in the name of one account.
+pub struct Operator<'a> {
+    supervisor: &'a Handle,
+    by: Text,
+}
+
+impl<'a> Operator<'a> {
+    pub fn new(supervisor: &'a Handle, by: Text) -> Self {
+        Self { supervisor, by }
+    }
+
+    pub async fn execute(&self, command: ServerCommand) -> Answer {
         let lines = match command {
-            Command::Probe { target } => self.probe(&target, &by).await,
-            Command::Trip { server, tool, reason, duration } => self.trip(hold(server, tool, reason, duration, by)),
-            Command::Reset { server, tool } => self.reset(&server, tool.as_ref(), &by),
-            Command::Evict { target, force } => self.remove(&target, Removal::Evict, force, &by).await,
-            Command::Restart { target, force } => self.remove(&target, Removal::Restart, force, &by).await,
-            Command::Drain { server, reason, duration } => self.drain(hold(server, None, reason, duration, by)).await,
-            Command::Cancel { call } => self.cancel(call, &by),
-            query => return self.query(query).await,
+            ServerCommand::Probe { target } => self.probe(&target).await,
+            ServerCommand::Trip { server, tool, reason, duration } => {
+                self.trip(self.hold(server, tool, reason, duration))
+            }
+            ServerCommand::Reset { server, tool } => self.reset(&server, tool),
+            ServerCommand::Evict { target, force } => self.remove(&target, Removal::Evict, force).await,
+            ServerCommand::Restart { target, force } => self.remove(&target, Removal::Restart, force).await,
+            ServerCommand::Drain { server, reason, duration } => {
+                self.drain(self.hold(server, None, reason, duration)).await
+            }
+            ServerCommand::Cancel { call } => self.cancel(call),
         };
-        self.conclude(lines).await
+        self.supervisor.conclude(lines).await
     }
 
-    pub async fn conclude(&self, lines: Lines) -> Answer {
-        let stored = self.make_durable().await;
-        self.publish();
-        let warning =
-            stored.err().map(|problem| format!("warning: this is in force, but not on disk: {problem}").into());
-        Ok(Reply::Done(lines?.into_iter().chain(warning).collect()))
-    }
-
-    pub(super) fn check_name(&self, server: &Text) -> Result<(), Failure> {
-        let config = self.config();
-        if config.servers.contains_key(server.as_str()) {
-            return Ok(());
+    fn hold(&self, server: ServerName, tool: Option<ToolName>, reason: Option<Text>, length: Option<Duration>) -> Hold {
+        let at = Utc::now();
+        let until = length.and_then(|length| at.checked_add_signed(chrono::TimeDelta::from_std(length).ok()?));
+        let tool = tool.map(|given| names::tool(self.supervisor, &server, given));
+        Hold {
+            server,
+            tool,
+            by: self.by.clone(),
+            reason: reason.filter(|reason| !reason.is_empty()),
+            at,
+            until,
+            drained: false,
         }
-        Err(Failure::misuse(no_such_server(server, config.servers.keys().map(|name| &**name))))
-    }
-
-    pub(super) fn targets(&self, target: &InstanceKey) -> Result<Vec<(InstanceId, InstanceKey)>, Failure> {
-        self.check_name(&target.server)?;
-        let targets = self.0.state.lock().policy.targets(target);
-        if targets.is_empty() && target.scope.is_some() {
-            return Err(Failure::misuse(format!("there is no instance {target}; `mcpwarden status` lists them")));
-        }
-        Ok(targets)
     }
 
     fn trip(&self, mut hold: Hold) -> Lines {
-        self.check_name(&hold.server)?;
+        names::check_server(self.supervisor, &hold.server)?;
         let length = hold.until.and_then(|until| (until - hold.at).to_std().ok());
         let subject = subject(&hold.server, hold.tool.as_ref());
-        let listed = self.catalogs().tool_names(&InstanceKey::shared(hold.server.clone()));
-        let unlisted = hold.tool.as_ref().filter(|tool| !listed.is_empty() && !listed.contains(&tool.to_string()));
+        let listed = names::listed_tools(self.supervisor, &hold.server);
+        let unlisted = hold.tool.as_ref().filter(|tool| !listed.is_empty() && !listed.contains(tool));
         let warning = unlisted.map(|tool| format!("warning: {} lists no tool named {tool}", hold.server).into());
-        self.with(|state, now| {
+        self.supervisor.with(|state, now| {
             let holds = state.policy.holds();
             let of_server = || holds.iter().filter(|other| other.server == hold.server);
             let other_tools = of_server().filter(|other| other.tool.is_some() && other.tool != hold.tool);
             if hold.tool.is_some() && other_tools.count() >= MAX_HELD_TOOLS {
-                return Err(Failure::failed(format!("{MAX_HELD_TOOLS} of its tools are held; hold the whole server")));
+                return Err(CommandError::failed(format!(
+                    "{MAX_HELD_TOOLS} of its tools are held; hold the whole server"
+                )));
             }
             hold.drained |= hold.tool.is_none() && of_server().any(|other| other.drained);
             state.policy.trip(now, hold, now, length.map(|length| now + length));
@@ -82,104 +86,108 @@ impl Handle {
         Ok([format!("{subject} is held {end}").into()].into_iter().chain(warning).collect())
     }
 
-    fn reset(&self, server: &Text, tool: Option<&Text>, by: &Text) -> Lines {
-        self.check_name(server)?;
-        self.with(|state, now| {
-            state.policy.reset(now, server, tool, by);
-            let is_reset = |key: &InstanceKey| tool.is_none() && key.server == *server;
-            let runners = state.runners.values().filter(|it| it.life.as_ref().is_some_and(|(_, key)| is_reset(key)));
-            runners.flat_map(|runner| &runner.link).for_each(Link::end_rest);
+    fn reset(&self, server: &ServerName, tool: Option<ToolName>) -> Lines {
+        names::check_server(self.supervisor, server)?;
+        let tool = tool.map(|given| names::tool(self.supervisor, server, given));
+        self.supervisor.with(|state, now| {
+            state.policy.reset(now, server, tool.as_ref(), &self.by);
+            if tool.is_none() {
+                let instances = state.policy.targets(&InstanceKey::shared(server.clone()));
+                instances.iter().filter_map(|(id, _)| state.link(*id)).for_each(|link| link.end_rest());
+            }
         });
-        Ok(vec![format!("{} is reset, and its breaker is closed", subject(server, tool)).into()])
+        Ok(vec![format!("{} is reset, and its breaker is closed", subject(server, tool.as_ref())).into()])
     }
 
     async fn drain(&self, hold: Hold) -> Lines {
-        let (target, by) = (InstanceKey::shared(hold.server.clone()), hold.by.clone());
+        let target = InstanceKey::shared(hold.server.clone());
         let held = self.trip(Hold { drained: true, ..hold })?;
-        Ok([held, self.remove(&target, Removal::Evict, false, &by).await?].concat())
+        Ok([held, self.remove(&target, Removal::Evict, false).await?].concat())
     }
 
-    fn cancel(&self, call: u64, by: &Text) -> Lines {
-        match self.with(|state, now| state.policy.cancel(now, call, by)) {
-            true => Ok(vec![format!("call {call} is cancelled").into()]),
-            false => {
-                Err(Failure::failed(format!("call {call} is not in flight; `mcpwarden calls` lists those that are")))
-            }
+    fn cancel(&self, call: u64) -> Lines {
+        if self.supervisor.with(|state, now| state.policy.cancel(now, call, &self.by)) {
+            return Ok(vec![format!("call {call} is cancelled").into()]);
         }
+        Err(CommandError::failed(format!("call {call} is not in flight; `mcpwarden calls` lists those that are")))
     }
 
-    async fn remove(&self, target: &InstanceKey, removal: Removal, force: bool, by: &Text) -> Lines {
-        let targets = self.targets(target)?;
+    async fn remove(&self, target: &InstanceKey, removal: Removal, force: bool) -> Lines {
+        let targets = names::instances(self.supervisor, target)?;
         if targets.is_empty() {
             return Ok(vec![format!("{target} has no instance; one starts on an agent's first call").into()]);
         }
         let remove_one = async |(id, key): &(InstanceId, InstanceKey)| {
-            self.errand(self.with(|state, now| state.policy.remove(now, *id, removal, force, by))).await?;
+            let removing = self.supervisor.with(|state, now| state.policy.remove(now, *id, removal, force, &self.by));
+            self.await_result(removing).await?;
             if removal == Removal::Evict {
                 return Ok("is stopped".into());
             }
-            self.force_start(key, &Place::default()).await.map(|_| "is restarted".into()).map_err(start_failure)
+            self.supervisor
+                .force_start(key, &Place::default())
+                .await
+                .map(|_| "is restarted".into())
+                .map_err(start_failure)
         };
-        summarise(&targets, join_all(targets.iter().map(remove_one)).await)
+        summarise(targets.iter().map(|(_, key)| key), join_all(targets.iter().map(remove_one)).await)
     }
 
-    async fn probe(&self, target: &InstanceKey, by: &Text) -> Lines {
-        let (mut targets, config) = (self.targets(target)?, self.config());
+    async fn probe(&self, target: &InstanceKey) -> Lines {
+        let mut targets = names::instances(self.supervisor, target)?;
+        let config = self.supervisor.config();
         let scoped = config.servers.get(target.server.as_str()).is_some_and(|server| server.scope != Scope::Shared);
         if scoped && target.scope.is_none() {
             // Probing a server does not start each instance that it ever had.
-            let state = self.0.state.lock();
+            let state = self.supervisor.0.state.lock();
             targets.retain(|(id, _)| !state.policy.is_stopped(*id));
         }
         if !targets.is_empty() {
             let place = Place::default();
-            let probes = targets.iter().map(|(_, key)| self.probe_one(key, &place, by));
-            return summarise(&targets, join_all(probes).await);
+            let probes = targets.iter().map(|(_, key)| self.probe_one(key, &place));
+            return summarise(targets.iter().map(|(_, key)| key), join_all(probes).await);
         }
         let key = InstanceKey { server: target.server.clone(), scope: Some(PROBE_SCOPE.into()) };
-        let result = self.probe_one(&key, &trial_place(&config, None), by).await;
-        self.with(|state, now| state.policy.retire(now, &key));
-        summarise(&[((), target.clone())], vec![result])
+        let result = self.probe_one(&key, &stand_in_place(&config, None)).await;
+        self.supervisor.with(|state, now| state.policy.retire(now, &key));
+        summarise([target], vec![result])
     }
 
-    async fn probe_one(&self, key: &InstanceKey, place: &Place, by: &Text) -> Result<Text, Text> {
-        self.force_start(key, place).await.map_err(start_failure)?;
-        self.errand(self.with(|state, now| state.policy.probe(now, state.policy.id(key)?, by))).await
+    async fn probe_one(&self, key: &InstanceKey, place: &Place) -> Result<Text, Text> {
+        self.supervisor.force_start(key, place).await.map_err(start_failure)?;
+        self.await_result(self.supervisor.with(|state, now| state.policy.probe(now, state.policy.id(key)?, &self.by)))
+            .await
     }
 
-    async fn errand(&self, ticket: Option<Ticket>) -> Result<Text, Text> {
-        match self.claim(ticket.ok_or("is gone")?).decision().await {
-            (Decision::Finish(result), _) => result,
+    /// The policy numbers an operator's request like a call, and decides it when the work is done.
+    async fn await_result(&self, request: Option<CallId>) -> Result<Text, Text> {
+        match self.supervisor.guard(request.ok_or("is gone")?).decision().await {
+            (Decision::Finish(result), _) => result.map_err(|cause| cause.in_full()),
             _ => Err("is gone".into()),
         }
     }
 }
 
-fn hold(server: Text, tool: Option<Text>, reason: Option<Text>, length: Option<Duration>, by: Text) -> Hold {
-    let at = Utc::now();
-    let until = length.and_then(|length| at.checked_add_signed(chrono::TimeDelta::from_std(length).ok()?));
-    Hold { server, tool, by, reason: reason.filter(|reason| !reason.is_empty()), at, until, drained: false }
-}
-
-fn subject(server: &Text, tool: Option<&Text>) -> String {
+fn subject(server: &ServerName, tool: Option<&ToolName>) -> String {
     tool.map_or_else(|| server.to_string(), |tool| format!("the tool {tool} of {server}"))
 }
 
 fn start_failure(refusal: Refusal) -> Text {
-    use crate::snapshot::Reason::{NeedsAuth, Unavailable};
-    let cause = refusal
-        .last_error
-        .filter(|_| refusal.reason == NeedsAuth || refusal.reason == Unavailable && refusal.retry_after_ms.is_some());
-    format!("did not start: {}", cause.unwrap_or(refusal.sentence)).into()
+    use crate::model::Reason::{NeedsAuth, Unavailable};
+    let start_failed = refusal.reason == NeedsAuth || refusal.reason == Unavailable && refusal.retry_after_ms.is_some();
+    let cause = match refusal.last_error {
+        Some(error) if start_failed => error,
+        _ => refusal.sentence,
+    };
+    format!("did not start: {cause}").into()
 }
 
-/// A line for each instance. One failure fails the command.
-fn summarise<Id>(targets: &[(Id, InstanceKey)], results: Vec<Result<Text, Text>>) -> Lines {
+/// Gives a line for each instance. One failure fails the command.
+fn summarise<'a>(targets: impl IntoIterator<Item = &'a InstanceKey>, results: Vec<Result<Text, Text>>) -> Lines {
     let failed = results.iter().any(Result::is_err);
-    let line = |((_, key), result): (&(Id, InstanceKey), _)| match result {
+    let line = |(key, result): (&InstanceKey, _)| match result {
         Ok(what) => Text::from(format!("{key} {what}")),
         Err(why) => Text::from(format!("{key}: {why}")),
     };
-    let lines = targets.iter().zip(results).map(line).collect();
-    if failed { Err(Failure { lines, misuse: false }) } else { Ok(lines) }
+    let lines = targets.into_iter().zip(results).map(line).collect();
+    if failed { Err(CommandError { lines, misuse: false }) } else { Ok(lines) }
 }

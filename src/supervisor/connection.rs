@@ -6,10 +6,11 @@ use std::time::Duration;
 use tokio::task::JoinSet;
 
 use super::launch::Endpoint;
-use super::runner::Subject;
-use crate::clock;
+use super::listing::ListFetcher;
+use super::runner::Runner;
 use crate::policy::{Report, Trouble, TroubleKind};
 use crate::snapshot::{Event, EventKind};
+use crate::sys::clock;
 use crate::upstream::{Fault, Link, LinkError, LinkEvent, Options, Sink};
 use crate::wire::Message;
 
@@ -33,11 +34,11 @@ pub fn trouble(error: LinkError) -> Trouble {
     Trouble { kind, delivered: error.delivered, detail: error.detail.into() }
 }
 
-impl Subject {
+impl Runner {
     pub fn spawn_for_link(&self, task: impl Future<Output = ()> + Send + 'static) {
-        self.runner(|runner| {
-            while runner.link_tasks.try_join_next().is_some() {}
-            runner.link_tasks.spawn(task);
+        self.with_resources(|resources| {
+            while resources.link_tasks.try_join_next().is_some() {}
+            resources.link_tasks.spawn(task);
         });
     }
 
@@ -48,42 +49,43 @@ impl Subject {
             protocol: settings.launch.protocol,
             max_message: self.handle.config().gateway.max_message,
             capabilities: listener.map_or_else(|| serde_json::json!({}), |listener| listener.capabilities(&self.key)),
-            session: self.runner(|runner| runner.session.take()).flatten(),
+            session: self.with_resources(|resources| resources.session.take()).flatten(),
         }
     }
 
     pub fn sink(&self, stdio: bool) -> Sink {
-        let subject = self.clone();
-        Arc::new(move |event| subject.on_link_event(event, stdio))
+        let runner = self.clone();
+        Arc::new(move |event| runner.on_link_event(event, stdio))
     }
 
     pub async fn connect(self, endpoint: Endpoint) {
         let stdio = endpoint.is_stdio();
-        let child = self.runner(|runner| runner.child.clone()).flatten();
+        let child = self.with_resources(|resources| resources.child.clone()).flatten();
         let opened = endpoint.open(self.link_options(), self.sink(stdio)).await;
         let ready = match opened {
-            Ok(link) => self.take_into_use(link).await,
+            Ok(link) => self.make_ready(link).await,
             Err(error) => Err(error),
         };
         match (ready, child) {
             (Ok(()), _) => self.handle.0.measure_soon.notify_one(),
-            (Err(error), Some(_)) if stdio && error.fault == Fault::Lost => self.mourn(&error.detail).await,
+            (Err(error), Some(_)) if stdio && error.fault == Fault::Lost => self.report_exit(&error.detail).await,
             (Err(error), child) => {
-                let detail = child.map_or_else(|| error.detail.clone(), |child| child.with_last_words(&error.detail));
-                self.report(Report::StartFailed(trouble(LinkError { detail, ..error })));
+                let detail =
+                    child.map_or_else(|| error.detail.as_str().into(), |child| child.cause_with_stderr(&error.detail));
+                self.report(Report::StartFailed(Trouble { detail, ..trouble(error) }));
             }
         }
     }
 
-    async fn take_into_use(&self, link: Link) -> Result<(), LinkError> {
+    async fn make_ready(&self, link: Link) -> Result<(), LinkError> {
         link.set_max_message(self.handle.config().gateway.max_message);
-        let early = self.runner(|runner| {
-            runner.link = Some(link.clone());
-            std::mem::take(&mut runner.early)
+        let early = self.with_resources(|resources| {
+            resources.link = Some(link.clone());
+            std::mem::take(&mut resources.early)
         });
         early.into_iter().flatten().for_each(|message| self.pass_on(message));
         let _ = tokio::time::timeout(LISTING_WAIT, self.fetch_lists(&link)).await;
-        if let Some(error) = self.runner(|runner| runner.lost.take()).flatten() {
+        if let Some(error) = self.with_resources(|resources| resources.lost.take()).flatten() {
             return Err(error);
         }
         let (transport, protocol) = (link.transport().into(), link.handshake().version.as_str().into());
@@ -94,10 +96,10 @@ impl Subject {
 
     /// The fetch goes on even if what is returned is dropped.
     pub fn fetch_lists(&self, link: &Link) -> tokio::sync::oneshot::Receiver<()> {
-        let (subject, link) = (self.clone(), link.clone());
+        let (runner, link) = (self.clone(), link.clone());
         let (done, finished) = tokio::sync::oneshot::channel();
         self.spawn_for_link(async move {
-            subject.handle.refresh_catalog(&subject.key, &link).await;
+            ListFetcher::new(&runner.handle, &runner.key, &link).refresh_all().await;
             let _ = done.send(());
         });
         finished
@@ -106,8 +108,8 @@ impl Subject {
     pub fn reconnect(self) {
         self.unlink();
         self.clone().spawn_for_link(async move {
-            let patience = self.settings().keepalive.timeout;
-            match self.prepare().await.and_then(|prepared| prepared.into_endpoint(patience)) {
+            let attempt_timeout = self.settings().keepalive.timeout;
+            match self.prepare().await.and_then(|prepared| prepared.into_endpoint(attempt_timeout)) {
                 Ok(endpoint) => self.connect(endpoint).await,
                 Err(problem) => self.report(Report::StartFailed(Trouble::unreachable(problem))),
             }
@@ -115,9 +117,10 @@ impl Subject {
     }
 
     pub fn unlink(&self) -> Option<Link> {
-        let (link, tasks) = self.runner(|runner| {
-            (runner.early, runner.lost) = (Vec::new(), None);
-            (runner.link.take(), std::mem::replace(&mut runner.link_tasks, JoinSet::new()))
+        let (link, tasks) = self.with_resources(|resources| {
+            resources.early.clear();
+            resources.lost = None;
+            (resources.link.take(), std::mem::replace(&mut resources.link_tasks, JoinSet::new()))
         })?;
         drop(tasks);
         let link = link?;
@@ -127,7 +130,7 @@ impl Subject {
     }
 
     fn link(&self) -> Option<Link> {
-        self.runner(|runner| runner.link.clone())?
+        self.with_resources(|resources| resources.link.clone())?
     }
 
     pub fn probe(self, number: u64) {
@@ -153,12 +156,12 @@ impl Subject {
         match event {
             LinkEvent::Message(message) => self.pass_on(message),
             LinkEvent::Noise(line) => {
-                self.runner(|runner| runner.log.add_line(&line));
+                self.with_resources(|resources| resources.log.add_line(&line));
             }
             LinkEvent::Violation(what) => self.note_violation(what),
             LinkEvent::Renewed => {
                 if let Some(link) = self.link() {
-                    self.greet(&link);
+                    self.announce_link(&link);
                 }
             }
             LinkEvent::CredentialChanged => {
@@ -170,9 +173,9 @@ impl Subject {
 
     fn note_violation(&self, what: String) {
         let now = clock::now();
-        let is_news = self.runner(|runner| {
-            runner.log.add_line(format!("[mcpwarden] {what}").as_bytes());
-            runner.violation_events.admits(now, VIOLATION_EVENT_GAP)
+        let is_news = self.with_resources(|resources| {
+            resources.log.add_line(format!("[mcpwarden] {what}").as_bytes());
+            resources.violation_events.admits(now, VIOLATION_EVENT_GAP)
         });
         if is_news == Some(true) {
             self.handle.record(Event::about(&self.key, EventKind::ProtocolError, what));
@@ -183,28 +186,28 @@ impl Subject {
         if let Some(link) = self.link() {
             return self.handle.tell_listener(|listener| listener.heard(&self.key, &link, message));
         }
-        self.runner(|runner| {
-            if runner.early.len() < MAX_EARLY_MESSAGES {
-                runner.early.push(message);
+        self.with_resources(|resources| {
+            if resources.early.len() < MAX_EARLY_MESSAGES {
+                resources.early.push(message);
             }
         });
     }
 
-    /// For a link that stays ready, though its session is new or we are.
-    pub fn greet(&self, link: &Link) {
+    /// A link that stays ready is announced again when its session is renewed, and after an upgrade.
+    pub fn announce_link(&self, link: &Link) {
         self.fetch_lists(link);
         self.handle.tell_listener(|listener| listener.linked(&self.key, link));
     }
 
     fn closed(&self, error: LinkError, stdio: bool) {
         let detail = error.detail.clone();
-        self.runner(|runner| runner.lost = Some(error));
+        self.with_resources(|resources| resources.lost = Some(error));
         if !stdio {
             return self.report(Report::LinkLost(detail.into()));
         }
-        // Said before the link fails its calls, so that they wait to hear the cause.
+        // This is reported before the link fails its calls, so that they wait to hear the cause.
         self.report(Report::Dying);
-        let subject = self.clone();
-        self.spawn_for_link(async move { subject.mourn(&detail).await });
+        let runner = self.clone();
+        self.spawn_for_link(async move { runner.report_exit(&detail).await });
     }
 }

@@ -1,47 +1,50 @@
 //! The one task that keeps the policy's deadlines and hands out its orders.
 
 use super::Handle;
-use crate::clock;
 use crate::policy::{Action, Order};
+use crate::sys::clock;
 
 impl Handle {
     pub(super) async fn drive(self) {
         loop {
-            let (chores, alarm) = self.with(|state, now| {
-                let runners = &state.runners;
-                state.policy.tick(now, |id| runners.get(&id)?.link.as_ref()?.last_reply());
-                state.take_up_actions();
-                state.alarm = state.policy.next_deadline();
-                (std::mem::take(&mut state.chores), state.alarm)
+            let (pending_actions, next_wake) = self.with(|state, now| {
+                let resources = &state.resources;
+                state.policy.tick(now, |id| resources.get(&id)?.link.as_ref()?.last_reply());
+                state.apply_actions();
+                state.next_wake = state.policy.next_deadline();
+                (std::mem::take(&mut state.pending_actions), state.next_wake)
             });
-            for chore in chores {
-                self.carry_out(chore);
+            for action in pending_actions {
+                self.carry_out(action);
             }
             let woken = self.0.work.notified();
-            match alarm {
-                Some(alarm) => drop(tokio::time::timeout(alarm - clock::now(), woken).await),
+            match next_wake {
+                Some(next_wake) => drop(tokio::time::timeout(next_wake - clock::now(), woken).await),
                 None => woken.await,
             }
         }
     }
 
-    fn carry_out(&self, chore: Action) {
-        match chore {
+    fn carry_out(&self, action: Action) {
+        match action {
             Action::Order(life, key, order) => {
-                let subject = self.subject(life, key);
+                log::debug!("{key}: the policy orders {order:?}");
+                let runner = self.runner(life, key);
                 match order {
-                    Order::Resolve => subject.resolve(),
-                    Order::Start => subject.start(),
-                    Order::Reconnect => subject.reconnect(),
-                    Order::Probe(number) => subject.probe(number),
-                    Order::ReplaceIdleConnections => subject.replace_idle_connections(),
-                    Order::Stop => subject.stop(),
+                    Order::Resolve => runner.resolve(),
+                    Order::Start => runner.start(),
+                    Order::Reconnect => runner.reconnect(),
+                    Order::Probe(number) => runner.probe(number),
+                    Order::ReplaceIdleConnections => runner.replace_idle_connections(),
+                    Order::Stop => runner.stop(),
                 }
             }
             Action::Forget(id, key) => {
-                let runner = self.0.state.lock().runners.remove(&id);
-                if let Some(runner) = runner.filter(|_| key.scope.is_some()) {
-                    self.0.state.lock().last_logs.insert(key.server.clone(), runner.log);
+                let resources = self.0.state.lock().resources.remove(&id);
+                if key.scope.is_some()
+                    && let Some(resources) = resources
+                {
+                    self.0.state.lock().last_logs.insert(key.server.clone(), resources.log);
                 }
                 self.catalogs().forget_instance(&key);
             }

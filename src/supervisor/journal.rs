@@ -13,7 +13,7 @@ use crate::store::Store;
 /// Lists come in bursts, after a handshake or a change.
 const CATALOG_BATCH: Duration = Duration::from_millis(200);
 
-/// Hears of each event, under the supervisor's lock, so it must not block.
+/// An observer hears of each event under the supervisor's lock, so it must not block.
 pub type Observer = Box<dyn Fn(&Arc<Event>) + Send>;
 
 pub struct Journal {
@@ -71,7 +71,7 @@ impl Handle {
         }
     }
 
-    pub(super) fn report_own_troubles(&self) {
+    pub(super) fn record_own_warnings(&self) {
         for warning in self.0.store.take_warnings().into_iter().chain(self.0.processes.take_warnings()) {
             self.record(Event::new(EventKind::Warning, warning));
         }

@@ -1,4 +1,4 @@
-//! From a server's settings to a running process and a place to connect to.
+//! Turns a server's settings into a running process and a place to connect to.
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -9,11 +9,12 @@ use tokio::task::{JoinSet, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use url::Url;
 
-use super::log::{Log, Output};
+use super::log::Log;
+use super::output::Output;
 use crate::config::{self, Place, Program, Resolved};
-use crate::paths::StateDir;
+use crate::model::{Cause, Secrets};
 use crate::process::{self, Exit, Processes, Spec, Tree};
-use crate::snapshot::{STDERR_MARK, register_secret};
+use crate::sys::paths::StateDir;
 use crate::upstream::{self, Credentials, Fault, Link, LinkError, Options, Sink, Target};
 
 /// A process that has closed its stdout is usually about to exit, and its status is worth this wait.
@@ -25,34 +26,30 @@ const LONGEST_CONNECT_GAP: Duration = Duration::from_millis(500);
 pub struct Prepared {
     spec: Option<Spec>,
     remote: Option<(Url, Credentials)>,
+    /// Whoever starts the server keeps these for as long as it runs.
+    pub secrets: Arc<Secrets>,
 }
 
 pub enum Endpoint {
     Once(Target),
-    /// A process of ours, which may not be listening yet. Each attempt to reach it gets `patience`.
+    /// A process of ours, which may not be listening yet. Each attempt to reach it gets `attempt_timeout`.
     Awaited {
         url: Url,
         credentials: Credentials,
-        patience: Duration,
+        attempt_timeout: Duration,
     },
 }
 
 /// A process tree of ours, and its pipes that no link has.
 pub struct Child {
     pub tree: Tree,
-    /// Of a server that is reached over the network, since many take a closed stdin as the sign to exit.
+    /// We keep the stdin of a network server open, since many take its closing as the sign to exit.
     pub stdin: Mutex<Option<OwnedFd>>,
     pub outputs: Vec<Arc<Output>>,
     log: Arc<Log>,
     /// Lines up to this one are from earlier lives.
     log_start: u64,
     _readers: JoinSet<()>,
-}
-
-fn resolve(settings: &config::Server, place: &Place) -> Result<Resolved, String> {
-    let resolved = settings.launch.resolve(place)?;
-    resolved.secrets.iter().for_each(|secret| register_secret(secret));
-    Ok(resolved)
 }
 
 fn locate(Program { command, args, env, cwd }: Program) -> Result<Spec, String> {
@@ -68,10 +65,16 @@ pub async fn prepare(
 ) -> Result<Prepared, String> {
     let oauth_file = upstream::oauth_file(&state_dir.credentials(), name);
     let work = move || {
-        let Resolved { program, remote, .. } = resolve(&settings, &place)?;
-        let reread = move || Some(resolve(&settings, &place).ok()?.remote?.headers);
-        let remote = remote.map(|to| (to.url, Credentials::new(to.headers, reread, oauth_file, register_secret)));
-        Ok(Prepared { spec: program.map(locate).transpose()?, remote })
+        let Resolved { program, remote, secrets } = settings.launch.resolve(&place)?;
+        let secrets = Arc::new(Secrets::new(secrets));
+        let reread_secrets = Mutex::<Secrets>::default();
+        let reread = move || {
+            let resolved = settings.launch.resolve(&place).ok()?;
+            *reread_secrets.lock() = Secrets::new(resolved.secrets);
+            Some(resolved.remote?.headers)
+        };
+        let remote = remote.map(|to| (to.url, Credentials::new(to.headers, reread, oauth_file)));
+        Ok(Prepared { spec: program.map(locate).transpose()?, remote, secrets })
     };
     spawn_blocking(work).await.map_err(|error| error.to_string())?
 }
@@ -90,10 +93,10 @@ impl Prepared {
         Ok((Some(child), endpoint))
     }
 
-    pub fn into_endpoint(self, patience: Duration) -> Result<Endpoint, String> {
+    pub fn into_endpoint(self, attempt_timeout: Duration) -> Result<Endpoint, String> {
         let (url, credentials) = self.remote.ok_or("it has no url to connect to")?;
         Ok(match self.spec {
-            Some(_) => Endpoint::Awaited { url, credentials, patience },
+            Some(_) => Endpoint::Awaited { url, credentials, attempt_timeout },
             None => Endpoint::Once(Target::Remote { url, credentials }),
         })
     }
@@ -104,16 +107,16 @@ impl Endpoint {
         matches!(self, Self::Once(Target::Stdio { .. }))
     }
 
-    /// May try for ever: the caller bounds it.
+    /// This may try for ever, so the caller must bound it.
     pub async fn open(self, options: Options, sink: Sink) -> Result<Link, LinkError> {
-        let (url, credentials, patience) = match self {
+        let (url, credentials, attempt_timeout) = match self {
             Self::Once(target) => return Link::open(target, options, sink).await,
-            Self::Awaited { url, credentials, patience } => (url, credentials, patience),
+            Self::Awaited { url, credentials, attempt_timeout } => (url, credentials, attempt_timeout),
         };
         let mut gap = FIRST_CONNECT_GAP;
         loop {
             let target = Target::Remote { url: url.clone(), credentials: credentials.clone() };
-            match timeout(patience, Link::open(target, options.clone(), sink.clone())).await {
+            match timeout(attempt_timeout, Link::open(target, options.clone(), sink.clone())).await {
                 Ok(Err(LinkError { fault: Fault::Unreachable | Fault::Lost | Fault::ServerError, .. })) | Err(_) => {}
                 Ok(result) => return result,
             }
@@ -137,23 +140,20 @@ impl Child {
     }
 
     pub async fn exit_or(&self, otherwise: &str) -> String {
-        self.imminent_exit().await.map_or_else(|| otherwise.to_owned(), |exit| exit.to_string())
+        self.exit_within_a_moment().await.map_or_else(|| otherwise.to_owned(), |exit| exit.to_string())
     }
 
-    pub async fn imminent_exit(&self) -> Option<Exit> {
+    pub async fn exit_within_a_moment(&self) -> Option<Exit> {
         timeout(EXIT_WAIT, self.tree.exited()).await.ok()
     }
 
-    /// A cause, followed by the end of what this process wrote to its log.
-    pub fn with_last_words(&self, cause: &str) -> String {
+    /// Gives a cause together with the end of what this process wrote to its log.
+    pub fn cause_with_stderr(&self, cause: &str) -> Cause {
         self.outputs.iter().for_each(|output| output.catch_up());
-        match self.log.last_words(self.log_start) {
-            Some(words) => format!("{cause}{STDERR_MARK}{words}"),
-            None => cause.to_owned(),
-        }
+        Cause { summary: cause.into(), stderr: self.log.last_lines(self.log_start).map(Into::into) }
     }
 
-    /// Its link, if that holds its stdin, has been closed.
+    /// The caller has closed its link, and so the stdin of a stdio server.
     pub async fn end(&self, grace: Duration) {
         let was_network_server = self.stdin.lock().take().is_some();
         if was_network_server {

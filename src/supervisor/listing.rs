@@ -8,9 +8,10 @@ use sha2::{Digest, Sha256};
 
 use super::Handle;
 use crate::catalog::{List, Next, Pages};
-use crate::clock;
 use crate::config::Config;
-use crate::snapshot::{Event, EventKind, InstanceKey, Moment, units};
+use crate::model::{InstanceKey, Moment, units};
+use crate::snapshot::{Event, EventKind};
+use crate::sys::clock;
 use crate::upstream::{Link, LinkError, Request};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{ListKind, capabilities, code};
@@ -21,12 +22,12 @@ use crate::wire::{Era, Field, Kind, Message};
 const MIN_LISTING_TIME: Duration = Duration::from_secs(30);
 /// A larger list is prepared off the runtime's thread.
 const INLINE_BYTES: usize = 128 << 10;
-/// Events for one list's bad items. The last counts the rest.
-const MAX_COMPLAINTS: usize = 8;
+/// One list's bad items leave at most this many events, and the last of those counts the rest.
+const MAX_PROBLEM_EVENTS: usize = 8;
 
 /// Why a list could not be fetched.
 #[derive(Debug)]
-pub enum Unlisted {
+pub enum ListError {
     /// The server's own error.
     Answered(Message),
     Malformed,
@@ -34,65 +35,79 @@ pub enum Unlisted {
     TimedOut(Duration),
 }
 
-impl Handle {
+/// Fetches the lists of one instance over one link.
+pub struct ListFetcher<'a> {
+    supervisor: &'a Handle,
+    key: &'a InstanceKey,
+    link: &'a Link,
+}
+
+impl<'a> ListFetcher<'a> {
+    pub fn new(supervisor: &'a Handle, key: &'a InstanceKey, link: &'a Link) -> Self {
+        Self { supervisor, key, link }
+    }
+
     /// Remembers the handshake, and fetches each list that has not been fetched since.
-    pub async fn refresh_catalog(&self, key: &InstanceKey, link: &Link) {
-        self.catalogs().meet(key, link.id(), link.handshake(), clock::now());
-        join_all(ListKind::ALL.map(|kind| self.refresh_list(key, link, kind, Moment::ZERO))).await;
+    pub async fn refresh_all(&self) {
+        self.supervisor.catalogs().meet(self.key, self.link.id(), self.link.handshake(), clock::now());
+        join_all(ListKind::ALL.map(|kind| self.refresh(kind, Moment::ZERO))).await;
     }
 
     /// Fetches a list unless it is fresh enough for one who asked at that moment. The old one stays if this fails.
-    pub async fn refresh_list(
-        &self,
-        key: &InstanceKey,
-        link: &Link,
-        kind: ListKind,
-        asked: Moment,
-    ) -> Result<(), Unlisted> {
-        let call_timeout = self.config().servers.get(key.server.as_str()).map(|server| server.call_timeout);
+    pub async fn refresh(&self, kind: ListKind, asked: Moment) -> Result<(), ListError> {
+        let catalogs = self.supervisor.catalogs();
+        let call_timeout =
+            self.supervisor.config().servers.get(self.key.server.as_str()).map(|server| server.call_timeout);
         let limit = call_timeout.unwrap_or_default().max(MIN_LISTING_TIME);
         let refresh = async {
-            let _turn = self.catalogs().turn(key, kind).lock_owned().await;
-            if self.catalogs().is_stale(key, kind, asked) {
-                let (pages, end) = fetch(link, kind).await?;
-                self.remember(key, link, pages, end).await;
+            let _turn = catalogs.turn(self.key, kind).lock_owned().await;
+            if catalogs.is_stale(self.key, kind, asked) {
+                log::debug!("{}: {} is fetched, since what we have is stale", self.key, kind.method());
+                let (pages, end) = fetch(self.link, kind).await?;
+                self.remember(pages, end).await;
             }
             Ok(())
         };
-        let outcome = tokio::time::timeout(limit, refresh).await.unwrap_or(Err(Unlisted::TimedOut(limit)));
+        let outcome = tokio::time::timeout(limit, refresh).await.unwrap_or(Err(ListError::TimedOut(limit)));
         match outcome {
-            Err(Unlisted::TimedOut(_)) => {
-                self.complain(key, kind, &format!("it did not end within {}", units::duration(limit)));
+            Err(ListError::TimedOut(_)) => {
+                self.record_problem(kind, &format!("it did not end within {}", units::duration(limit)));
             }
-            // Not again for each agent that asks.
-            Err(Unlisted::Malformed) if asked == Moment::ZERO => {
-                self.complain(key, kind, &format!("its \"{}\" is no array", kind.member()));
+            // This is recorded after a handshake, and not again for each agent that asks.
+            Err(ListError::Malformed) if asked == Moment::ZERO => {
+                self.record_problem(kind, &format!("its \"{}\" is no array", kind.member()));
             }
             _ => {}
         }
         outcome
     }
 
-    async fn remember(&self, key: &InstanceKey, link: &Link, pages: Pages, end: Next) {
-        let (server, is_large) = (key.server.clone(), pages.bytes() > INLINE_BYTES);
-        let prepare = move || List::new(&server, pages.finish());
+    async fn remember(&self, pages: Pages, end: Next) {
+        let server = self.key.server.clone();
+        let is_large = pages.bytes() > INLINE_BYTES;
+        let prepare = move || List::new(server.as_str(), pages.finish());
         let prepared = if is_large { tokio::task::spawn_blocking(prepare).await.ok() } else { Some(prepare()) };
-        let Some((list, mut complaints)) = prepared else { return };
-        if complaints.len() > MAX_COMPLAINTS {
-            let more = complaints.drain(MAX_COMPLAINTS - 1..).count();
-            complaints.push(format!("{more} more items are left out"));
+        let Some((list, mut problems)) = prepared else { return };
+        if problems.len() > MAX_PROBLEM_EVENTS {
+            let more = problems.drain(MAX_PROBLEM_EVENTS - 1..).count();
+            problems.push(format!("{more} more items are left out"));
         }
         if end == Next::Endless {
-            complaints.push(format!("it does not end, so only its first {} items are kept", list.items().len()));
+            problems.push(format!("it does not end, so only its first {} items are kept", list.items().len()));
         }
-        let (kind, is_first) = (list.kind, !self.catalogs().has_own_list(key, list.kind));
-        if self.catalogs().put(key, link.id(), list) || is_first {
-            complaints.iter().for_each(|complaint| self.complain(key, kind, complaint));
+        let kind = list.kind;
+        let is_first = !self.supervisor.catalogs().has_own_list(self.key, kind);
+        if self.supervisor.catalogs().put(self.key, self.link.id(), list) || is_first {
+            problems.iter().for_each(|problem| self.record_problem(kind, problem));
         }
     }
 
-    fn complain(&self, key: &InstanceKey, kind: ListKind, complaint: &str) {
-        self.record(Event::about(key, EventKind::ProtocolError, format!("{}: {complaint}", kind.method())));
+    fn record_problem(&self, kind: ListKind, problem: &str) {
+        self.supervisor.record(Event::about(
+            self.key,
+            EventKind::ProtocolError,
+            format!("{}: {problem}", kind.method()),
+        ));
     }
 }
 
@@ -102,7 +117,7 @@ pub(super) fn launch_digest(config: &Config, server: &str) -> Option<u32> {
     digest.first_chunk().copied().map(u32::from_le_bytes)
 }
 
-async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), Unlisted> {
+async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), ListError> {
     let needs_headers = link.era() == Era::Modern && link.carries_headers();
     let mut pages = Pages::new(kind, link.era(), needs_headers, clock::now());
     // Some servers have tools and do not say so.
@@ -115,15 +130,15 @@ async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), Unlisted> {
         let params = Object::new().with_some(Field::Cursor.key(), cursor.as_ref());
         let payload = translate::request(link.era(), id, method, params, Client::OURSELVES);
         let replies = link.call(Request { id, payload, method, headers: HeaderMap::new() });
-        let reply = replies.reply().await.map_err(Unlisted::Link)?;
+        let reply = replies.reply().await.map_err(ListError::Link)?;
         match reply.kind() {
             Kind::Error if reply.integer(Field::Code) == Some(code::METHOD_NOT_FOUND) => return Ok((pages, Next::End)),
             // Some servers end with an empty cursor, and then refuse it.
             Kind::Error if cursor.as_deref() == Some(&br#""""#[..]) => return Ok((pages, Next::End)),
-            Kind::Error => return Err(Unlisted::Answered(reply)),
+            Kind::Error => return Err(ListError::Answered(reply)),
             _ => match pages.add(reply.get(Field::Result).unwrap_or_default()) {
                 Next::Page(next) => cursor = Some(next),
-                Next::Malformed => return Err(Unlisted::Malformed),
+                Next::Malformed => return Err(ListError::Malformed),
                 end => return Ok((pages, end)),
             },
         }

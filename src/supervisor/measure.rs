@@ -10,7 +10,7 @@ use super::Handle;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// A fleet so large that a round is slow is measured less often, but no less often than this.
 const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
-/// Between the rounds that new servers ask for.
+/// New servers ask for a round at once, but get none sooner than this after the last.
 const SHORTEST_GAP: Duration = Duration::from_millis(50);
 
 impl Handle {
@@ -18,7 +18,7 @@ impl Handle {
         loop {
             let began = Instant::now();
             self.measure().await;
-            self.report_own_troubles();
+            self.record_own_warnings();
             let cost = began.elapsed();
             sleep((cost * 4).clamp(SHORTEST_GAP, INTERVAL)).await;
             let _ = timeout((cost * 100).clamp(INTERVAL, LONGEST_INTERVAL), self.0.measure_soon.notified()).await;
@@ -28,8 +28,10 @@ impl Handle {
     async fn measure(&self) {
         let lives: HashMap<_, _> = {
             let state = self.0.state.lock();
-            let runners = state.runners.values();
-            runners.filter_map(|runner| Some((runner.child.as_ref()?.tree.id(), runner.life.as_ref()?.0))).collect()
+            let resources = state.resources.values();
+            resources
+                .filter_map(|resources| Some((resources.child.as_ref()?.tree.id(), resources.life.as_ref()?.0)))
+                .collect()
         };
         if lives.is_empty() {
             return;

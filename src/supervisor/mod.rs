@@ -1,5 +1,6 @@
 //! Starts, stops and probes servers as the policy says, and publishes what it sees. It never reads an agent's message.
 
+mod check;
 mod commands;
 mod connection;
 mod driver;
@@ -8,13 +9,14 @@ mod launch;
 mod listing;
 mod log;
 mod measure;
+mod names;
+mod output;
 mod permit;
 mod publish;
 mod queries;
 mod runner;
 mod saved;
 mod state;
-mod trial;
 
 use std::sync::{Arc, OnceLock};
 
@@ -22,31 +24,35 @@ use chrono::Utc;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
+pub use self::check::{check, check_copy};
+pub use self::commands::Operator;
 pub use self::journal::Observer;
-pub use self::listing::Unlisted;
-pub use self::permit::{AgentGuard, Call, Lease, Permit, Verdict};
+pub use self::listing::{ListError, ListFetcher};
+pub use self::permit::{AgentGuard, CallSpec, Lease, Permit, ReplyKind};
+pub use self::queries::answer_query;
 pub use self::saved::Saved;
 use self::state::State;
-pub use self::trial::trial;
+
 use crate::catalog::Catalogs;
-use crate::clock;
 use crate::config::{Caps, Config};
-use crate::paths::StateDir;
+use crate::model::{InstanceKey, Moment, Secrets, Text};
 pub use crate::policy::{CallKind, Room};
 use crate::process::{self, Processes};
-use crate::snapshot::{Event, Identity, InstanceKey, Moment, Snapshot, register_secret};
+use crate::snapshot::{Answer, CommandError, Event, Identity, Reply, Snapshot};
 use crate::stats::Totals;
 use crate::store::{Loaded, Store};
+use crate::sys::clock;
+use crate::sys::paths::StateDir;
 use crate::upstream::Link;
 use crate::wire::Message;
 
-/// Whoever speaks to agents. It is called with no lock held, in the order in which things happen.
+/// The relay hears of links through this. It is called with no lock held, in the order in which things happen.
 pub trait Listener: Send + Sync {
-    /// What to declare to a legacy server in its handshake.
+    /// Gives the capabilities to declare to a legacy server in its handshake.
     fn capabilities(&self, key: &InstanceKey) -> serde_json::Value;
     /// A link is ready: a new one, one whose session was renewed, or one that came through an upgrade.
     fn linked(&self, key: &InstanceKey, link: &Link);
-    /// A notification or request that belongs to no call.
+    /// A server sent a notification or request that belongs to no call.
     fn heard(&self, key: &InstanceKey, link: &Link, message: Message);
     fn unlinked(&self, key: &InstanceKey);
     fn credential_changed(&self, key: &InstanceKey);
@@ -75,6 +81,7 @@ struct Shared {
     /// Asks for a measurement of memory ahead of its turn.
     measure_soon: Notify,
     config: watch::Sender<Arc<Config>>,
+    config_secrets: Mutex<Secrets>,
     snapshots: watch::Sender<Snapshot>,
     catalogs: Catalogs,
     listener: OnceLock<Arc<dyn Listener>>,
@@ -108,7 +115,7 @@ impl Handle {
 
     fn assemble(parts: Parts) -> Self {
         let Parts { config, identity, state_dir, processes, store, loaded, observer } = parts;
-        config.secrets.iter().for_each(|secret| register_secret(secret));
+        let config_secrets = Mutex::new(config.hold_secrets());
         let catalogs = Catalogs::default();
         catalogs.load(loaded.catalogs, |server| listing::launch_digest(&config, server));
         let journal = journal::Journal::new(store.clone(), loaded.next_seq, loaded.recent, observer);
@@ -118,6 +125,7 @@ impl Handle {
             changed: Notify::new(),
             measure_soon: Notify::new(),
             config: watch::Sender::new(config),
+            config_secrets,
             snapshots: watch::Sender::default(),
             catalogs,
             listener: OnceLock::new(),
@@ -130,7 +138,7 @@ impl Handle {
 
     /// Starts the supervisor's own tasks, which last as long as the runtime.
     pub fn run(&self) {
-        self.greet_inherited_links();
+        self.announce_inherited_links();
         self.publish();
         tokio::spawn(self.clone().drive());
         tokio::spawn(self.clone().keep_publishing());
@@ -138,11 +146,11 @@ impl Handle {
         tokio::spawn(self.clone().keep_storing_catalogs());
     }
 
-    /// The one way to change the state: under its lock, and followed by what the change asks for.
+    /// All changes to the state go through this, which takes the lock and then carries out the policy's actions.
     fn with<T>(&self, change: impl FnOnce(&mut State, Moment) -> T) -> T {
         let mut state = self.0.state.lock();
         let result = change(&mut state, clock::now());
-        if state.take_up_actions() {
+        if state.apply_actions() {
             self.0.work.notify_one();
         }
         if !std::mem::replace(&mut state.unpublished, true) {
@@ -163,7 +171,7 @@ impl Handle {
         self.0.snapshots.subscribe()
     }
 
-    /// The one last published.
+    /// Gives the snapshot that was last published.
     pub fn snapshot(&self) -> Snapshot {
         self.0.snapshots.borrow().clone()
     }
@@ -180,6 +188,15 @@ impl Handle {
         self.with(|state, _| state.record(event));
     }
 
+    /// Answers a command once its effect is on disk and in the published snapshot.
+    pub async fn conclude(&self, lines: Result<Vec<Text>, CommandError>) -> Answer {
+        let stored = self.make_durable().await;
+        self.publish();
+        let warning =
+            stored.err().map(|problem| format!("warning: this is in force, but not on disk: {problem}").into());
+        Ok(Reply::Done(lines?.into_iter().chain(warning).collect()))
+    }
+
     pub fn set_listener(&self, listener: Arc<dyn Listener>) {
         self.0.listener.get_or_init(|| listener);
     }
@@ -192,7 +209,7 @@ impl Handle {
 
     /// Puts a new config in force.
     pub fn reconfigure(&self, config: Arc<Config>) {
-        config.secrets.iter().for_each(|secret| register_secret(secret));
+        *self.0.config_secrets.lock() = config.hold_secrets();
         let (old, caps) = (self.0.config.send_replace(config.clone()), caps(&config));
         for (name, server) in &old.servers {
             if config.servers.get(name).is_none_or(|new| new.launch != server.launch) {
@@ -204,7 +221,7 @@ impl Handle {
             removed.for_each(|name| state.stats.forget_server(name));
             state.last_logs.retain(|name, _| config.servers.contains_key(name.as_str()));
             state.policy.configure(now, &config, caps);
-            let links = state.runners.values().flat_map(|runner| &runner.link);
+            let links = state.resources.values().flat_map(|resources| &resources.link);
             links.for_each(|link| link.set_max_message(config.gateway.max_message));
         });
     }

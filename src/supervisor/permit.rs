@@ -8,66 +8,74 @@ use super::Handle;
 use super::connection::trouble;
 use super::state::State;
 use crate::config::Place;
-use crate::policy::{Admission, CallKind, Decision, Demand, Outcome, Purpose, Room, Settlement, Ticket};
-use crate::snapshot::{Ending, Event, EventKind, InstanceKey, Moment, Reason, Refusal, Text, Traffic};
+use crate::model::{AgentName, InstanceKey, InstanceName, Moment, Outcome, Reason, Refusal, Text, ToolName};
+use crate::policy::{Admission, CallId, CallKind, Completion, Decision, Demand, Purpose, Room, Settlement};
+use crate::snapshot::{Event, EventKind, Traffic};
 use crate::stats::Sample;
 use crate::upstream::{Link, LinkError};
 use crate::wire::era::code::INTERNAL_ERROR;
 
+/// All that the supervisor is told of a call that wants to be admitted.
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct CallSpec {
     pub instance: InstanceKey,
     pub place: Place,
-    pub agent: Text,
+    pub agent: AgentName,
     pub method: Text,
-    pub tool: Option<Text>,
+    pub tool: Option<ToolName>,
     pub kind: CallKind,
 }
 
-/// What a server's answer was, by its structure.
+/// What kind of reply a server gave. An error has its JSON-RPC code.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Verdict {
+pub enum ReplyKind {
     Ok,
     ToolError,
     Error(i64),
 }
 
-/// Holds a ticket, and gives it back on drop.
-pub(super) struct Claim {
+/// Owns a call that the policy knows of, and cancels it there on drop unless it was settled.
+pub(super) struct CallGuard {
     handle: Handle,
-    ticket: Ticket,
+    id: CallId,
     settled: bool,
 }
 
 /// The right to send one call. Dropping it is a cancellation.
 pub struct Permit {
-    claim: Claim,
+    guard: CallGuard,
     link: Link,
-    call: Call,
+    call: CallSpec,
     began: Moment,
     has_waited: bool,
 }
 
 /// Keeps an instance from being idle, for a task or a question that outlives its call.
 pub struct Lease {
-    _claim: Option<Claim>,
+    _guard: Option<CallGuard>,
 }
 
 /// Counts one of an agent's connections for as long as it lives.
 pub struct AgentGuard {
     handle: Handle,
-    name: Text,
+    name: AgentName,
 }
 
-impl Call {
+impl CallSpec {
     fn demand(&self) -> Demand {
         let (agent, method, tool) = (self.agent.clone(), self.method.clone(), self.tool.clone());
         Demand { purpose: Purpose::Call(self.kind), agent, method, tool, connected: self.place.connected }
     }
 
-    fn count(&self, state: &mut State, now: Moment, ending: Ending, duration: Duration) {
-        let sample =
-            Sample { instance: &self.instance, tool: self.tool.as_ref(), agent: &self.agent, ending, duration };
+    fn count(&self, state: &mut State, now: Moment, outcome: Outcome, reason: Option<Reason>, duration: Duration) {
+        let sample = Sample {
+            instance: &self.instance,
+            tool: self.tool.as_ref(),
+            agent: &self.agent,
+            outcome,
+            reason,
+            duration,
+        };
         if state.stats.record(now, &sample) {
             let message = format!("its last {} calls all ended in errors", Traffic::AT_RISK_ERRORS);
             state.record(Event::about(&self.instance, EventKind::AtRisk, message));
@@ -75,8 +83,15 @@ impl Call {
     }
 }
 
-fn unlabelled(purpose: Purpose, method: &str, connected: bool) -> Demand {
-    Demand { purpose, agent: Text::default(), method: method.into(), tool: None, connected }
+impl std::fmt::Display for CallSpec {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let what = self.tool.as_ref().map_or_else(|| self.method.clone(), ToolName::shown);
+        write!(formatter, "{what} from {} to {}", self.agent, self.instance)
+    }
+}
+
+fn without_agent(purpose: Purpose, method: &str, connected: bool) -> Demand {
+    Demand { purpose, agent: AgentName::default(), method: method.into(), tool: None, connected }
 }
 
 fn vanished(key: &InstanceKey) -> Refusal {
@@ -86,88 +101,99 @@ fn vanished(key: &InstanceKey) -> Refusal {
 
 impl Handle {
     /// Waits for a start, a place among the calls in flight, or room in the fleet, as need be.
-    pub async fn admit(&self, call: Call) -> Result<Permit, Refusal> {
+    pub async fn admit(&self, call: CallSpec) -> Result<Permit, Refusal> {
         match self.enter(&call.instance, &call.place, call.demand()).await {
-            Ok((claim, link, at_once)) => {
-                let began = at_once.unwrap_or_else(crate::clock::now);
-                Ok(Permit { claim, link, call, began, has_waited: at_once.is_none() })
+            Ok((guard, link, at_once)) => {
+                log::debug!("call {}: {call} is admitted", guard.id.number);
+                let began = at_once.unwrap_or_else(crate::sys::clock::now);
+                Ok(Permit { guard, link, call, began, has_waited: at_once.is_none() })
             }
             Err(refusal) => {
-                self.with(|state, now| call.count(state, now, Ending::Refused(refusal.reason), Duration::ZERO));
+                log::debug!("{call} is refused as {}: {}", refusal.reason, refusal.sentence);
+                self.with(|state, now| {
+                    call.count(
+                        state,
+                        now,
+                        Outcome::of_incomplete(refusal.reason, false),
+                        Some(refusal.reason),
+                        Duration::ZERO,
+                    )
+                });
                 Err(refusal)
             }
         }
     }
 
-    /// For a handshake or a list that has never been seen. It is no trial, and counts for nothing.
+    /// Starts a server whose handshake or list has never been seen. This is no trial, and is not counted as a call.
     pub async fn ensure_running(&self, key: &InstanceKey, place: &Place, room: Room) -> Result<Link, Refusal> {
-        Ok(self.enter(key, place, unlabelled(Purpose::Link(room), "", place.connected)).await?.1)
+        Ok(self.enter(key, place, without_agent(Purpose::Link(room), "", place.connected)).await?.1)
     }
 
     pub(super) async fn force_start(&self, key: &InstanceKey, place: &Place) -> Result<Link, Refusal> {
-        Ok(self.enter(key, place, unlabelled(Purpose::ForcedStart, "", false)).await?.1)
+        Ok(self.enter(key, place, without_agent(Purpose::ForcedStart, "", false)).await?.1)
     }
 
-    /// The moment is that of an admission which needed no wait.
+    /// Also gives the moment of admission, if there was no wait.
     async fn enter(
         &self,
         key: &InstanceKey,
         place: &Place,
         demand: Demand,
-    ) -> Result<(Claim, Link, Option<Moment>), Refusal> {
-        let (ticket, admitted) = self.with(|state, now| match state.policy.admit(now, key, demand) {
-            Admission::Admitted(ticket) => Ok((ticket, Some((state.link(ticket.instance), now)))),
-            Admission::Waiting(ticket) => {
-                state.runners.entry(ticket.instance).or_default().place.get_or_insert_with(|| place.clone());
-                Ok((ticket, None))
+    ) -> Result<(CallGuard, Link, Option<Moment>), Refusal> {
+        let (id, admitted) = self.with(|state, now| match state.policy.admit(now, key, demand) {
+            Admission::Admitted(id) => Ok((id, Some((state.link(id.instance), now)))),
+            Admission::Waiting(id) => {
+                log::debug!("call {}: it waits for {key}", id.number);
+                state.resources.entry(id.instance).or_default().place.get_or_insert_with(|| place.clone());
+                Ok((id, None))
             }
             Admission::Refused(refusal) => Err(refusal),
         })?;
-        let claim = self.claim(ticket);
+        let guard = self.guard(id);
         let (link, at_once) = match admitted {
             Some((link, now)) => (link, Some(now)),
-            None => match claim.decision().await {
+            None => match guard.decision().await {
                 (Decision::Refuse(refusal), _) => return Err(refusal.with_fate(false)),
                 (_, link) => (link, None),
             },
         };
-        Ok((claim, link.ok_or_else(|| vanished(key))?, at_once))
+        Ok((guard, link.ok_or_else(|| vanished(key))?, at_once))
     }
 
-    pub(super) fn claim(&self, ticket: Ticket) -> Claim {
-        Claim { handle: self.clone(), ticket, settled: false }
+    pub(super) fn guard(&self, id: CallId) -> CallGuard {
+        CallGuard { handle: self.clone(), id, settled: false }
     }
 
-    /// Its link, if it is ready. This is not use, and starts nothing.
+    /// Gives an instance's link if it is ready. This starts nothing, and does not keep the instance from being idle.
     pub fn link(&self, key: &InstanceKey) -> Option<Link> {
         let state = self.0.state.lock();
         state.link(state.policy.id(key).filter(|&id| state.policy.is_ready(id))?)
     }
 
-    /// For a lease that came through an upgrade.
+    /// Takes again a lease that came through an upgrade.
     pub fn lease(&self, key: &InstanceKey, length: Duration) -> Lease {
-        self.lease_for(key, unlabelled(Purpose::Call(CallKind::FollowUp), "task", false), length)
+        self.lease_for(key, without_agent(Purpose::Call(CallKind::FollowUp), "task", false), length)
     }
 
     fn lease_for(&self, key: &InstanceKey, demand: Demand, length: Duration) -> Lease {
-        let ticket = self.with(|state, now| state.policy.lease(now, state.policy.id(key)?, demand, length));
-        Lease { _claim: ticket.map(|ticket| self.claim(ticket)) }
+        let id = self.with(|state, now| state.policy.lease(now, state.policy.id(key)?, demand, length));
+        Lease { _guard: id.map(|id| self.guard(id)) }
     }
 
-    pub fn agent(&self, name: Text) -> AgentGuard {
+    pub fn agent(&self, name: AgentName) -> AgentGuard {
         self.with(|state, now| state.stats.agent_connected(&name, now));
         AgentGuard { handle: self.clone(), name }
     }
 
     /// Stops the instances that are private to an agent.
-    pub fn agent_left(&self, scope: &Text) {
+    pub fn agent_left(&self, scope: &InstanceName) {
         self.with(|state, now| state.policy.agent_left(now, scope));
     }
 }
 
-impl Claim {
+impl CallGuard {
     fn poll_decision(&self, cx: &Context) -> Poll<(Decision, Option<Link>)> {
-        self.handle.0.state.lock().poll_decision(self.ticket, cx)
+        self.handle.0.state.lock().poll_decision(self.id, cx)
     }
 
     pub(super) async fn decision(&self) -> (Decision, Option<Link>) {
@@ -175,12 +201,12 @@ impl Claim {
     }
 }
 
-impl Drop for Claim {
+impl Drop for CallGuard {
     fn drop(&mut self) {
         if !self.settled {
             self.handle.with(|state, now| {
-                state.close_mailbox(self.ticket);
-                state.policy.settle(now, self.ticket, Outcome::Cancelled);
+                state.close_mailbox(self.id);
+                state.policy.settle(now, self.id, Completion::Cancelled);
             });
         }
     }
@@ -195,58 +221,64 @@ impl Permit {
         self.has_waited
     }
 
-    /// Ready when the supervisor has ended the call: by a timeout, a death or an operator.
+    /// This is ready when the supervisor has ended the call: by a timeout, a death or an operator.
     pub fn poll_interrupted(&mut self, cx: &mut Context) -> Poll<Refusal> {
-        let Poll::Ready((Decision::Refuse(refusal), _)) = self.claim.poll_decision(cx) else { return Poll::Pending };
-        self.finish(Outcome::Cancelled, Ending::Failed(refusal.reason));
+        let Poll::Ready((Decision::Refuse(refusal), _)) = self.guard.poll_decision(cx) else { return Poll::Pending };
+        self.give_up(refusal.reason);
         Poll::Ready(refusal)
     }
 
     /// Restarts the timeout.
     pub fn progress(&self) {
-        self.claim.handle.with(|state, now| state.policy.progress(now, self.claim.ticket));
+        self.guard.handle.with(|state, now| state.policy.progress(now, self.guard.id));
     }
 
     /// The timeout is paused while the agent has a question to answer.
     pub fn asking(&self, asking: bool) {
-        self.claim.handle.with(|state, now| state.policy.asking(now, self.claim.ticket, asking));
+        self.guard.handle.with(|state, now| state.policy.asking(now, self.guard.id, asking));
     }
 
     pub fn lease(&self, length: Duration) -> Lease {
-        self.claim.handle.lease_for(&self.call.instance, self.call.demand(), length)
+        self.guard.handle.lease_for(&self.call.instance, self.call.demand(), length)
     }
 
-    pub fn answered(mut self, verdict: Verdict) {
-        let (outcome, ending) = match verdict {
-            Verdict::Ok => (Outcome::Answered, Ending::Ok),
-            Verdict::ToolError | Verdict::Error(INTERNAL_ERROR) => (Outcome::AnsweredWithError, Ending::ServerError),
-            Verdict::Error(_) => (Outcome::Answered, Ending::ServerError),
+    pub fn answered(mut self, reply: ReplyKind) {
+        let (completion, outcome) = match reply {
+            ReplyKind::Ok => (Completion::Answered, Outcome::Ok),
+            ReplyKind::ToolError | ReplyKind::Error(INTERNAL_ERROR) => (Completion::AnsweredWithError, Outcome::Error),
+            ReplyKind::Error(_) => (Completion::Answered, Outcome::Error),
         };
-        self.finish(outcome, ending);
+        self.finish(completion, outcome, None);
     }
 
-    /// If the server's process is dying, this waits a moment for its exit status and its last words.
+    /// If the server's process is dying, this waits a moment for its exit status and its stderr.
     pub async fn failed(mut self, error: LinkError) -> Refusal {
-        let (ticket, delivered) = (self.claim.ticket, error.delivered);
-        let outcome = Outcome::Failed(trouble(error));
-        let refusal = match self.claim.handle.with(|state, now| state.policy.settle(now, ticket, outcome)) {
+        let id = self.guard.id;
+        let delivered = error.delivered;
+        let completion = Completion::Failed(trouble(error));
+        let refusal = match self.guard.handle.with(|state, now| state.policy.settle(now, id, completion)) {
             Settlement::Refused(refusal) => refusal,
             // The policy has ended the call by itself, or is about to.
-            Settlement::Deferred | Settlement::Done if !self.claim.settled => {
+            Settlement::Deferred | Settlement::Done if !self.guard.settled => {
                 return poll_fn(|cx| self.poll_interrupted(cx)).await.with_fate(delivered);
             }
             _ => Refusal { delivered, ..vanished(&self.call.instance) },
         };
-        self.finish(Outcome::Cancelled, Ending::Failed(refusal.reason));
+        self.give_up(refusal.reason);
         refusal
     }
 
-    fn finish(&mut self, outcome: Outcome, ending: Ending) {
-        if !std::mem::replace(&mut self.claim.settled, true) {
-            self.claim.handle.with(|state, now| {
-                state.close_mailbox(self.claim.ticket);
-                self.call.count(state, now, ending, now - self.began);
-                state.policy.settle(now, self.claim.ticket, outcome);
+    fn give_up(&mut self, reason: Reason) {
+        self.finish(Completion::Cancelled, Outcome::of_incomplete(reason, true), Some(reason));
+    }
+
+    fn finish(&mut self, completion: Completion, outcome: Outcome, reason: Option<Reason>) {
+        if !std::mem::replace(&mut self.guard.settled, true) {
+            log::debug!("call {}: its outcome is {outcome}", self.guard.id.number);
+            self.guard.handle.with(|state, now| {
+                state.close_mailbox(self.guard.id);
+                self.call.count(state, now, outcome, reason, now - self.began);
+                state.policy.settle(now, self.guard.id, completion);
             });
         }
     }
@@ -254,7 +286,7 @@ impl Permit {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.finish(Outcome::Cancelled, Ending::Failed(Reason::Cancelled));
+        self.give_up(Reason::Cancelled);
     }
 }
 

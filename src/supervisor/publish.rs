@@ -8,8 +8,9 @@ use tokio::time::{sleep, timeout};
 
 use super::Handle;
 use super::state::State;
-use crate::clock;
-use crate::snapshot::{Moment, Row, Snapshot};
+use crate::model::Moment;
+use crate::snapshot::{Fleet, Row, Snapshot};
+use crate::sys::clock;
 
 const SHORTEST_GAP: Duration = Duration::from_millis(100);
 /// Rates age and logs grow with no change to the state.
@@ -27,7 +28,7 @@ impl Handle {
         }
     }
 
-    /// For a reader that looks once, and must see all that happened before it came.
+    /// A reader that looks only once needs this, to see all that happened before it came.
     pub fn publish_if_changed(&self) {
         let is_behind = self.0.state.lock().unpublished;
         if is_behind {
@@ -44,7 +45,7 @@ impl Handle {
             now,
             wall: Utc::now(),
             supervisor: self.0.identity.clone(),
-            fleet: state.policy.fleet(),
+            fleet: fleet(&state),
             servers,
             events: state.journal.recent.clone().into(),
             attachment: Default::default(),
@@ -54,17 +55,26 @@ impl Handle {
     }
 }
 
+/// Snapshots hold keys as they are shown, so that a reader sorts and compares them as we do.
+fn fleet(state: &State) -> Fleet {
+    let mut fleet = state.policy.fleet();
+    fleet.queue.iter_mut().chain(&mut fleet.next_out).for_each(|key| *key = key.as_shown());
+    fleet
+}
+
 fn rows(state: &State, now: Moment, previous: &[Arc<Row>]) -> Vec<Arc<Row>> {
-    let mut previous = previous.iter().peekable();
     let complete = |(id, mut row): (_, Row)| {
         row.traffic = state.stats.traffic(&row.key, now);
         row.impact = state.stats.impact(&row.key, now);
-        row.log_tail = state.runners.get(&id).map(|runner| runner.log.tail(0, LOG_TAIL_LINES)).unwrap_or_default();
-        while previous.next_if(|old| old.key < row.key).is_some() {}
-        match previous.peek() {
-            Some(&old) if **old == row => old.clone(),
+        row.log_tail =
+            state.resources.get(&id).map(|resources| resources.log.tail(0, LOG_TAIL_LINES)).unwrap_or_default();
+        row.key = row.key.as_shown();
+        match previous.binary_search_by(|old| old.key.cmp(&row.key)).map(|index| &previous[index]) {
+            Ok(old) if **old == row => old.clone(),
             _ => Arc::new(row),
         }
     };
-    state.policy.rows().into_iter().map(complete).collect()
+    let mut rows: Vec<_> = state.policy.rows().into_iter().map(complete).collect();
+    rows.sort_by(|one, other| one.key.cmp(&other.key));
+    rows
 }

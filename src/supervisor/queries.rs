@@ -2,64 +2,70 @@
 
 use std::collections::BTreeSet;
 
-use super::Handle;
-use crate::clock;
-use crate::snapshot::{AgentView, Answer, Command, Detail, Failure, InstanceKey, LogLine, Reply, Text, ToolView};
+use super::{Handle, names};
+use crate::model::{InstanceKey, ToolName};
+use crate::snapshot::{AgentView, Answer, CommandError, Detail, LogLine, Query, Reply, ToolView};
+use crate::sys::clock;
 
 const MAX_LOG_REPLY_LINES: usize = 2000;
 
-impl Handle {
-    pub(super) async fn query(&self, command: Command) -> Answer {
-        match command {
-            Command::Logs { target, after } => self.logs(&target, after.unwrap_or(0)).map(Reply::Logs),
-            Command::Events(query) => self.0.store.events(query).await.map(Reply::Events).map_err(Failure::failed),
-            Command::Detail { target } => self.detail(&target).map(|detail| Reply::Detail(Box::new(detail))),
-            Command::Calls => Ok(Reply::Calls(self.0.state.lock().policy.calls())),
-            Command::Agents => Ok(Reply::Agents(self.agents())),
-            _ => Err(Failure::failed("this supervisor does not take that command")),
+pub async fn answer_query(supervisor: &Handle, query: Query) -> Answer {
+    match query {
+        Query::Logs { target, after } => logs(supervisor, &target, after.unwrap_or(0)).map(Reply::Logs),
+        Query::Events(query) => supervisor.0.store.events(query).await.map(Reply::Events).map_err(CommandError::failed),
+        Query::Detail { target } => detail(supervisor, &target).map(|detail| Reply::Detail(Box::new(detail))),
+        Query::Calls => Ok(Reply::Calls(supervisor.0.state.lock().policy.calls())),
+        Query::Agents => Ok(Reply::Agents(agents(supervisor))),
+    }
+}
+
+fn logs(supervisor: &Handle, target: &InstanceKey, after: u64) -> Result<Vec<LogLine>, CommandError> {
+    let targets = names::instances(supervisor, target)?;
+    let state = supervisor.0.state.lock();
+    let mut logs: Vec<_> = targets.iter().filter_map(|(id, _)| Some(&state.resources.get(id)?.log)).collect();
+    if target.scope.is_none() {
+        logs.extend(state.last_logs.get(&target.server));
+    }
+    let mut lines: Vec<_> = logs.iter().flat_map(|log| log.tail(after, MAX_LOG_REPLY_LINES)).collect();
+    lines.sort_unstable_by_key(|line| line.seq);
+    Ok(lines.split_off(lines.len().saturating_sub(MAX_LOG_REPLY_LINES)))
+}
+
+fn detail(supervisor: &Handle, target: &InstanceKey) -> Result<Detail, CommandError> {
+    let instances = names::instances(supervisor, target)?;
+    let target = match instances.first() {
+        Some((_, exact)) if target.scope.is_some() => exact,
+        _ => target,
+    };
+    let now = clock::now();
+    let state = supervisor.0.state.lock();
+    let mut detail = state.policy.detail(now, target).unwrap_or_default();
+    detail.latency = state.stats.latency(&detail.key, now);
+    detail.tools = state.stats.tools(&detail.key);
+    drop(state);
+    let called: BTreeSet<_> = detail.tools.iter().map(|tool| tool.name.clone()).collect();
+    let listed = supervisor.catalogs().tool_names(&detail.key).into_iter().map(ToolName::from);
+    let uncalled = listed.filter(|name| !called.contains(name));
+    detail.tools.extend(uncalled.map(|name| ToolView { name, ..ToolView::default() }));
+    let settings = supervisor.config().servers.get(target.server.as_str()).map(|server| server.describe());
+    detail.settings = settings.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect();
+    Ok(detail)
+}
+
+fn agents(supervisor: &Handle) -> Vec<AgentView> {
+    let state = supervisor.0.state.lock();
+    let mut agents = state.stats.agents();
+    for call in state.policy.calls().into_iter().filter(|call| !call.agent.as_str().is_empty()) {
+        match agents.iter_mut().find(|agent| agent.name == call.agent) {
+            Some(agent) => agent.in_flight += 1,
+            None => agents.push(AgentView {
+                name: call.agent,
+                in_flight: 1,
+                last_seen: Some(call.began),
+                servers: vec![call.instance.server],
+                ..AgentView::default()
+            }),
         }
     }
-
-    fn logs(&self, target: &InstanceKey, after: u64) -> Result<Vec<LogLine>, Failure> {
-        let targets = self.targets(target)?;
-        let state = self.0.state.lock();
-        let logs = targets.iter().filter_map(|(id, _)| Some(&state.runners.get(id)?.log));
-        let logs = logs.chain(state.last_logs.get(&target.server).filter(|_| target.scope.is_none()));
-        let mut lines: Vec<_> = logs.flat_map(|log| log.tail(after, MAX_LOG_REPLY_LINES)).collect();
-        lines.sort_unstable_by_key(|line| line.seq);
-        Ok(lines.split_off(lines.len().saturating_sub(MAX_LOG_REPLY_LINES)))
-    }
-
-    fn detail(&self, target: &InstanceKey) -> Result<Detail, Failure> {
-        self.targets(target)?;
-        let (now, state) = (clock::now(), self.0.state.lock());
-        let mut detail = state.policy.detail(now, target).unwrap_or_default();
-        (detail.latency, detail.tools) = (state.stats.latency(&detail.key, now), state.stats.tools(&detail.key));
-        drop(state);
-        let called: BTreeSet<_> = detail.tools.iter().map(|tool| tool.name.clone()).collect();
-        let listed = self.catalogs().tool_names(&detail.key).into_iter().map(Text::from);
-        let uncalled = listed.filter(|name| !called.contains(name));
-        detail.tools.extend(uncalled.map(|name| ToolView { name, ..ToolView::default() }));
-        let settings = self.config().servers.get(target.server.as_str()).map(|server| server.describe());
-        detail.settings = settings.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect();
-        Ok(detail)
-    }
-
-    fn agents(&self) -> Vec<AgentView> {
-        let state = self.0.state.lock();
-        let mut agents = state.stats.agents();
-        for call in state.policy.calls().into_iter().filter(|call| !call.agent.is_empty()) {
-            match agents.iter_mut().find(|agent| agent.name == call.agent) {
-                Some(agent) => agent.in_flight += 1,
-                None => agents.push(AgentView {
-                    name: call.agent,
-                    in_flight: 1,
-                    last_seen: Some(call.began),
-                    servers: vec![call.instance.server],
-                    ..AgentView::default()
-                }),
-            }
-        }
-        agents
-    }
+    agents
 }

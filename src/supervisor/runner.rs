@@ -10,28 +10,30 @@ use super::Handle;
 use super::launch::{Child, Prepared, prepare};
 use super::log::Log;
 use crate::config::{self, Place};
+use crate::model::{InstanceKey, Secrets};
 use crate::policy::{Life, Report, Trouble};
-use crate::snapshot::InstanceKey;
-use crate::throttle::Throttle;
+use crate::sys::throttle::Throttle;
 use crate::upstream::{Link, LinkError, SavedSession};
 use crate::wire::Message;
 
 /// Lets the replies that a process wrote just before its exit reach their callers.
 const LAST_REPLIES_WAIT: Duration = Duration::from_millis(10);
 
-/// What an instance has in the world.
+/// The process, link, log and tasks of one instance. The policy decides, and knows none of these.
 #[derive(Default)]
-pub struct Runner {
+pub struct Resources {
     /// Where its first caller was.
     pub place: Option<Place>,
     pub log: Arc<Log>,
     pub life: Option<(Life, InstanceKey)>,
-    /// As they were when this life began, or at the last reload that kept its server.
+    /// The settings that this life began with. They serve if a reload removes its server.
     pub settings: Arc<config::Server>,
     pub prepared: Option<Prepared>,
+    /// The secrets that its present or last process was given.
+    pub secrets: Arc<Secrets>,
     pub child: Option<Arc<Child>>,
     pub link: Option<Link>,
-    /// Handed over by an upgrade, for the next link to go on with.
+    /// An upgrade hands an HTTP session over here, for the next link to go on with.
     pub session: Option<SavedSession>,
     /// What a link said before it was handed to us.
     pub early: Vec<Message>,
@@ -43,63 +45,70 @@ pub struct Runner {
     pub link_tasks: JoinSet<()>,
 }
 
-/// One life of one instance, and the supervisor to report it to.
+/// Carries out orders for one life of an instance, from its start to its end, and reports to the policy.
 #[derive(Clone)]
-pub struct Subject {
+pub struct Runner {
     pub handle: Handle,
     pub life: Life,
     pub key: InstanceKey,
 }
 
 impl Handle {
-    pub(super) fn subject(&self, life: Life, key: InstanceKey) -> Subject {
-        Subject { handle: self.clone(), life, key }
+    pub(super) fn runner(&self, life: Life, key: InstanceKey) -> Runner {
+        Runner { handle: self.clone(), life, key }
     }
 }
 
-impl Subject {
+impl Runner {
     pub fn report(&self, report: Report) {
+        log::debug!("{}: reports {report:?}", self.key);
         self.handle.with(|state, now| state.policy.report(now, self.life, report));
     }
 
     /// Does nothing once a later life has begun.
-    pub fn runner<T>(&self, change: impl FnOnce(&mut Runner) -> T) -> Option<T> {
+    pub fn with_resources<T>(&self, change: impl FnOnce(&mut Resources) -> T) -> Option<T> {
         let mut state = self.handle.0.state.lock();
-        let runner = state.runners.get_mut(&self.life.instance)?;
-        runner.life.as_ref().is_some_and(|(life, _)| *life == self.life).then(|| change(runner))
+        let resources = state.resources.get_mut(&self.life.instance)?;
+        resources.life.as_ref().is_some_and(|(life, _)| *life == self.life).then(|| change(resources))
     }
 
     pub fn settings(&self) -> Arc<config::Server> {
         let current = self.handle.config().servers.get(self.key.server.as_str()).cloned();
-        current.or_else(|| self.runner(|runner| runner.settings.clone())).unwrap_or_default()
+        current.or_else(|| self.with_resources(|resources| resources.settings.clone())).unwrap_or_default()
     }
 
     pub async fn prepare(&self) -> Result<Prepared, String> {
-        let place = self.runner(|runner| runner.place.clone()).flatten().unwrap_or_default();
-        prepare(&self.key.server, self.settings(), place, &self.handle.0.state_dir).await
+        let place = self.with_resources(|resources| resources.place.clone()).flatten().unwrap_or_default();
+        prepare(self.key.server.as_str(), self.settings(), place, &self.handle.0.state_dir).await
     }
 
     pub fn resolve(self) {
         let settings = self.settings();
         let mut state = self.handle.0.state.lock();
-        let runner = state.runners.entry(self.life.instance).or_default();
-        (runner.life, runner.settings) = (Some((self.life, self.key.clone())), settings);
-        runner.life_tasks = JoinSet::new();
-        let subject = self.clone();
-        runner.life_tasks.spawn(async move {
-            let report = match subject.prepare().await {
+        let resources = state.resources.entry(self.life.instance).or_default();
+        resources.life = Some((self.life, self.key.clone()));
+        resources.settings = settings;
+        resources.life_tasks = JoinSet::new();
+        let runner = self.clone();
+        resources.life_tasks.spawn(async move {
+            let report = match runner.prepare().await {
                 Ok(prepared) => {
-                    subject.runner(|runner| runner.prepared = Some(prepared));
+                    runner.with_resources(|resources| {
+                        resources.secrets = prepared.secrets.clone();
+                        resources.prepared = Some(prepared);
+                    });
                     Report::Resolved
                 }
                 Err(problem) => Report::StartFailed(Trouble::unreachable(problem)),
             };
-            subject.report(report);
+            runner.report(report);
         });
     }
 
     pub fn start(self) {
-        let Some((Some(prepared), log)) = self.runner(|runner| (runner.prepared.take(), runner.log.clone())) else {
+        let Some((Some(prepared), log)) =
+            self.with_resources(|resources| (resources.prepared.take(), resources.log.clone()))
+        else {
             return self.report(Report::StartFailed(Trouble::unreachable("its settings changed as it started")));
         };
         match prepared.launch(&self.handle.0.processes, log) {
@@ -115,30 +124,30 @@ impl Subject {
     }
 
     pub fn adopt(&self, child: Arc<Child>) {
-        let (subject, tree) = (self.clone(), child.tree.clone());
-        self.runner(|runner| {
-            runner.child = Some(child);
-            runner.life_tasks.spawn(async move {
+        let (runner, tree) = (self.clone(), child.tree.clone());
+        self.with_resources(|resources| {
+            resources.child = Some(child);
+            resources.life_tasks.spawn(async move {
                 tree.exited().await;
-                subject.mourn("it exited").await;
+                runner.report_exit("it exited").await;
             });
         });
     }
 
     /// Reports the end of the process, or of its stdout, with the best cause that can be had at once.
-    pub async fn mourn(&self, otherwise: &str) {
+    pub async fn report_exit(&self, otherwise: &str) {
         self.report(Report::Dying);
-        let Some(child) = self.runner(|runner| runner.child.clone()).flatten() else { return };
+        let Some(child) = self.with_resources(|resources| resources.child.clone()).flatten() else { return };
         let cause = child.exit_or(otherwise).await;
         sleep(LAST_REPLIES_WAIT).await;
-        self.report(Report::Died(child.with_last_words(&cause).into()));
+        self.report(Report::Died(child.cause_with_stderr(&cause)));
     }
 
     pub fn stop(self) {
         let link = self.unlink();
-        let child = self.runner(|runner| {
-            runner.life_tasks = JoinSet::new();
-            runner.child.clone()
+        let child = self.with_resources(|resources| {
+            resources.life_tasks = JoinSet::new();
+            resources.child.clone()
         });
         let grace = self.settings().stop_grace;
         tokio::spawn(async move {
@@ -148,7 +157,7 @@ impl Subject {
             if let Some(child) = child.flatten() {
                 child.end(grace).await;
             }
-            self.runner(|runner| runner.child = None);
+            self.with_resources(|resources| resources.child = None);
             self.report(Report::Gone);
         });
     }

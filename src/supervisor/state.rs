@@ -8,9 +8,10 @@ use foldhash::HashMap;
 
 use super::journal::Journal;
 use super::log::Log;
-use super::runner::Runner;
-use crate::policy::{Action, Decision, InstanceId, Policy, Ticket};
-use crate::snapshot::{Event, Moment, Text};
+use super::runner::Resources;
+use crate::model::{Moment, ServerName};
+use crate::policy::{Action, CallId, Decision, InstanceId, Policy};
+use crate::snapshot::Event;
 use crate::stats::Stats;
 use crate::upstream::Link;
 
@@ -18,21 +19,22 @@ pub struct State {
     pub policy: Policy,
     pub stats: Stats,
     pub journal: Journal,
-    pub runners: HashMap<InstanceId, Runner>,
+    pub resources: HashMap<InstanceId, Resources>,
     /// For each scoped server, the log of the last instance that was forgotten.
-    pub last_logs: HashMap<Text, Arc<Log>>,
+    pub last_logs: HashMap<ServerName, Arc<Log>>,
     /// Actions that need I/O, for the driver.
-    pub chores: VecDeque<Action>,
+    pub pending_actions: VecDeque<Action>,
     /// When the driver will wake by itself.
-    pub alarm: Option<Moment>,
+    pub next_wake: Option<Moment>,
+    /// The state has changed since the last snapshot.
     pub unpublished: bool,
-    /// By ticket number. An entry lasts until its ticket's holder lets go.
+    /// The policy's decisions wait here for their calls, by number. An entry lasts until its `CallGuard` is dropped.
     mailboxes: HashMap<u64, Mailbox>,
 }
 
 enum Mailbox {
     Awaited(Waker),
-    /// With the link as it was at that moment, which an eviction may end before the waiter runs.
+    /// The link is taken at the moment of the decision, since an eviction may end it before the waiter runs.
     Decided(Decision, Option<Link>),
 }
 
@@ -42,31 +44,32 @@ impl State {
             policy: Policy::new(fastrand::u64(..)),
             stats: Stats::default(),
             journal,
-            runners: HashMap::default(),
+            resources: HashMap::default(),
             last_logs: HashMap::default(),
-            chores: VecDeque::new(),
-            alarm: None,
+            pending_actions: VecDeque::new(),
+            next_wake: None,
             unpublished: false,
             mailboxes: HashMap::default(),
         }
     }
 
-    /// Does at once what needs no I/O. True if the driver must wake.
-    pub fn take_up_actions(&mut self) -> bool {
+    /// Carries out the policy's actions that need no I/O, and says whether the driver must wake.
+    pub fn apply_actions(&mut self) -> bool {
         while let Some(action) = self.policy.next_action() {
             match action {
-                Action::Decide(ticket, decision) => self.deliver(ticket, decision),
+                Action::Decide(id, decision) => self.deliver(id, decision),
                 Action::Record(event) => self.record(event),
                 Action::HoldsChanged => self.journal.store_holds(self.policy.holds()),
                 Action::Forget(_, ref key) => {
                     self.stats.forget(key);
-                    self.chores.push_back(action);
+                    self.pending_actions.push_back(action);
                 }
-                Action::Order(..) => self.chores.push_back(action),
+                Action::Order(..) => self.pending_actions.push_back(action),
             }
         }
-        let sooner = self.policy.next_deadline().is_some_and(|next| self.alarm.is_none_or(|alarm| next < alarm));
-        sooner || !self.chores.is_empty()
+        let sooner =
+            self.policy.next_deadline().is_some_and(|next| self.next_wake.is_none_or(|next_wake| next < next_wake));
+        sooner || !self.pending_actions.is_empty()
     }
 
     pub fn record(&mut self, event: Event) {
@@ -74,25 +77,26 @@ impl State {
         self.journal.record(event);
     }
 
-    fn deliver(&mut self, ticket: Ticket, decision: Decision) {
-        let decided = Mailbox::Decided(decision, self.link(ticket.instance));
-        if let Some(Mailbox::Awaited(waker)) = self.mailboxes.insert(ticket.number, decided) {
+    fn deliver(&mut self, id: CallId, decision: Decision) {
+        log::debug!("call {}: the policy decides {decision:?}", id.number);
+        let decided = Mailbox::Decided(decision, self.link(id.instance));
+        if let Some(Mailbox::Awaited(waker)) = self.mailboxes.insert(id.number, decided) {
             waker.wake();
         }
     }
 
-    pub fn poll_decision(&mut self, ticket: Ticket, cx: &Context) -> Poll<(Decision, Option<Link>)> {
-        match self.mailboxes.insert(ticket.number, Mailbox::Awaited(cx.waker().clone())) {
+    pub fn poll_decision(&mut self, id: CallId, cx: &Context) -> Poll<(Decision, Option<Link>)> {
+        match self.mailboxes.insert(id.number, Mailbox::Awaited(cx.waker().clone())) {
             Some(Mailbox::Decided(decision, link)) => Poll::Ready((decision, link)),
             _ => Poll::Pending,
         }
     }
 
-    pub fn close_mailbox(&mut self, ticket: Ticket) {
-        self.mailboxes.remove(&ticket.number);
+    pub fn close_mailbox(&mut self, id: CallId) {
+        self.mailboxes.remove(&id.number);
     }
 
     pub fn link(&self, id: InstanceId) -> Option<Link> {
-        self.runners.get(&id)?.link.clone()
+        self.resources.get(&id)?.link.clone()
     }
 }

@@ -17,7 +17,7 @@ use super::remote::{EventSource, Streamable, WebSocket};
 use super::stdio::Stdio;
 use super::{Fault, LinkError, LinkEvent, Options, Replies, Request, Sink};
 use crate::config::Protocol;
-use crate::snapshot::Moment;
+use crate::model::Moment;
 use crate::wire::{Era, Handshake, Payload};
 
 pub enum Carrier {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use url::Url;
 
 use super::oauth::{Grant, GrantFile};
+use crate::model::Secrets;
 
 type Headers = Vec<(String, String)>;
 
@@ -20,7 +21,8 @@ struct Sources {
     configured: Mutex<Headers>,
     reread: Box<dyn Fn() -> Option<Headers> + Send + Sync>,
     grant: GrantFile,
-    on_secret: fn(&str),
+    /// The tokens of the login that was read last.
+    tokens: Mutex<Secrets>,
     current: Mutex<Arc<Presented>>,
     /// Held for a whole renewal, on the thread that does it.
     renewing: Mutex<()>,
@@ -46,18 +48,17 @@ pub enum Complaint {
 }
 
 impl Credentials {
-    /// `reread` may block. `on_secret` is told every token that is read, so that it can be redacted.
+    /// `reread` may block.
     pub fn new(
         headers: Headers,
         reread: impl Fn() -> Option<Headers> + Send + Sync + 'static,
         oauth_file: PathBuf,
-        on_secret: fn(&str),
     ) -> Self {
         Self(Arc::new(Sources {
             configured: Mutex::new(headers),
             reread: Box::new(reread),
             grant: GrantFile::at(oauth_file),
-            on_secret,
+            tokens: Mutex::default(),
             current: Mutex::default(),
             renewing: Mutex::default(),
             turn: tokio::sync::Mutex::default(),
@@ -128,7 +129,7 @@ impl Sources {
     fn present(&self, grant: anyhow::Result<Option<Grant>>) -> Result<Presented, String> {
         let trouble = grant.as_ref().err().map(|error| format!("{error:#}"));
         let grant = grant.unwrap_or_default();
-        grant.iter().flat_map(Grant::secrets).for_each(|secret| (self.on_secret)(&secret));
+        *self.tokens.lock() = Secrets::new(grant.iter().flat_map(Grant::secrets));
         let bearer = grant.and_then(|grant| grant.access_token());
         let bearer = bearer.map(|token| (AUTHORIZATION.to_string(), format!("Bearer {token}")));
         let mut headers = HeaderMap::new();

@@ -8,9 +8,9 @@ use bytes::Bytes;
 
 use super::channel::Channel;
 use super::{Fault, LinkError, LinkEvent};
-use crate::clock;
-use crate::snapshot::units;
-use crate::throttle::{Tally, Throttle};
+use crate::model::units;
+use crate::sys::clock;
+use crate::sys::throttle::{Tally, Throttle};
 use crate::wire::era::{code, translate};
 use crate::wire::{self, Field, Frame, Kind, Malformed, Message, Remains, json};
 

@@ -15,8 +15,8 @@ use super::remote::{Endpoint, EventSource, SavedSession, Streamable, WebSocket};
 use super::stdio::{SavedStdio, Stdio};
 use super::{Credentials, Fault, LinkError, Options, Replies, Request, Sink, Target, handshake};
 use crate::config::{ProbeMethod, Transport};
-use crate::handover::Descriptors;
-use crate::snapshot::Moment;
+use crate::model::Moment;
+use crate::sys::descriptors::Descriptors;
 use crate::wire::{Era, Handshake, LineFramer, Payload, saved_bytes};
 
 /// How long a server that refused Streamable HTTP is given to name an HTTP+SSE endpoint.

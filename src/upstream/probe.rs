@@ -16,7 +16,7 @@ use super::channel::Channel;
 use super::handshake::identity;
 use super::{Fault, LinkError};
 use crate::config::ProbeMethod;
-use crate::snapshot::units;
+use crate::model::units;
 use crate::wire::Era;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -17,8 +17,8 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::channel::Channel;
 use super::{Fault, LinkError};
-use crate::handover::{Descriptors, Slot};
-use crate::pace::Pace;
+use crate::sys::descriptors::{Descriptors, Slot};
+use crate::sys::pace::Pace;
 use crate::wire::LineFramer;
 
 /// All that a pipe holds by default.

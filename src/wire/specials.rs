@@ -1,7 +1,5 @@
 //! Finds what ends a plain run in a JSON string: a quote, a backslash, a control character, or the end of the text.
 
-use wide::u8x16;
-
 const BLOCK: usize = 64;
 
 /// One block is examined at once, and serves all the short strings in it.
@@ -41,11 +39,15 @@ impl Specials {
     }
 }
 
+/// The loop has no branch, so that the compiler turns it into vector instructions.
 #[inline(always)]
 fn mark(block: &[u8; BLOCK]) -> u64 {
-    block.as_chunks().0.iter().rev().fold(0, |marks, &lane| {
-        let (lane, all) = (u8x16::from(lane), u8x16::splat);
-        let special = lane.simd_eq(all(b'"')) | lane.simd_eq(all(b'\\')) | lane.min(all(b' ' - 1)).simd_eq(lane);
-        marks << 16 | u64::from(special.to_bitmask())
-    })
+    /// Multiplying by this gathers the lowest bit of each of a word's bytes into its top byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let mut flags = [0; BLOCK];
+    for (flag, &byte) in flags.iter_mut().zip(block) {
+        *flag = u8::from((byte == b'"') | (byte == b'\\') | (byte < b' '));
+    }
+    let words = flags.as_chunks().0.iter().rev();
+    words.fold(0, |marks, &word| marks << 8 | u64::from_le_bytes(word).wrapping_mul(GATHER) >> 56)
 }

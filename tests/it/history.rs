@@ -3,7 +3,7 @@
 use crate::harness::*;
 
 fn database(lab: &Lab) -> std::path::PathBuf {
-    mcpwarden::paths::StateDir::at(lab.path("state")).database()
+    mcpwarden::sys::paths::StateDir::at(lab.path("state")).database()
 }
 
 fn warning(warden: &Warden) -> String {

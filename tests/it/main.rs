@@ -1,4 +1,5 @@
 //! Black-box tests: the real binary, real child processes and loopback sockets.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 pub mod harness;
 

@@ -22,7 +22,7 @@ pub enum Answer {
     Literal(String),
     Error(i64, String),
     /// A whole error object.
-    Failure(Value),
+    CommandError(Value),
     Never,
 }
 
@@ -95,7 +95,7 @@ impl Server {
             }
             Answer::Literal(result) => format!(r#""result":{result}"#),
             Answer::Error(code, message) => format!(r#""error":{}"#, json!({"code": code, "message": message})),
-            Answer::Failure(error) => format!(r#""error":{error}"#),
+            Answer::CommandError(error) => format!(r#""error":{error}"#),
             Answer::Never => {
                 out.closed().await;
                 return self.options.journal("abandoned", json!({"id": id}));

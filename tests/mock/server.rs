@@ -1,4 +1,5 @@
 //! A faulty MCP server for the tests. It journals what it sees, and rereads its faults at every message.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 mod faults;
 mod http;

@@ -69,7 +69,9 @@ pub async fn call(server: &Server, params: &Value, out: &Out) -> Answer {
         "hang" => return Answer::Never,
         "fail" => return Answer::Result(json!({"isError": true, "content": [{"type": "text", "text": "it failed"}]})),
         "error" if arguments["data"].is_object() => {
-            return Answer::Failure(json!({"code": arguments["code"], "message": "no", "data": arguments["data"]}));
+            return Answer::CommandError(
+                json!({"code": arguments["code"], "message": "no", "data": arguments["data"]}),
+            );
         }
         "error" => return Answer::Error(arguments["code"].as_i64().unwrap_or(-32603), "it went wrong".into()),
         "crash" => crash(),

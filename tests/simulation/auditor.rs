@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
 
 use mcpwarden::config::{Caps, Scope, Server, Start};
-use mcpwarden::policy::{CallKind, Order, Purpose, Ticket};
-use mcpwarden::snapshot::{BreakerState, Event, EventKind, InstanceKey, Moment, Row, State, Step, Text};
+use mcpwarden::model::{InstanceKey, Moment, ServerName};
+use mcpwarden::policy::{CallId, CallKind, Order, Purpose};
+use mcpwarden::snapshot::{BreakerState, Event, EventKind, Row, State, Step};
 
 #[derive(Default)]
 pub struct Auditor {
     /// Every ticket that has been given out and not yet ended.
-    pub open: HashMap<Ticket, Entry>,
+    pub open: HashMap<CallId, Entry>,
     pub trees: BTreeMap<InstanceKey, Tree>,
-    pub holds: BTreeMap<Text, Option<Moment>>,
+    pub holds: BTreeMap<ServerName, Option<Moment>>,
     pub shutting_down: bool,
     breakers: BTreeMap<InstanceKey, (BreakerState, u64)>,
     /// Evicted, and not asked for since: nothing more may be done to these but to stop them.
@@ -41,12 +42,12 @@ pub struct Tree {
 }
 
 impl Auditor {
-    pub fn opened(&mut self, ticket: Ticket, key: &InstanceKey, stage: Stage) {
+    pub fn opened(&mut self, ticket: CallId, key: &InstanceKey, stage: Stage) {
         let old = self.open.insert(ticket, Entry { key: key.clone(), stage, trial_of: None });
         assert!(old.is_none(), "{ticket:?} was given out twice");
     }
 
-    pub fn ended(&mut self, ticket: Ticket) -> Entry {
+    pub fn ended(&mut self, ticket: CallId) -> Entry {
         self.open.remove(&ticket).unwrap_or_else(|| panic!("{ticket:?} was answered twice, or after its caller left"))
     }
 
@@ -61,7 +62,7 @@ impl Auditor {
         self.resting.remove(key);
     }
 
-    pub fn admitted(&mut self, now: Moment, ticket: Ticket, purpose: Purpose, settings: &Server) {
+    pub fn admitted(&mut self, now: Moment, ticket: CallId, purpose: Purpose, settings: &Server) {
         let key = self.open[&ticket].key.clone();
         let (state, spell) = self.breakers.get(&key).copied().unwrap_or_default();
         let fresh = purpose == Purpose::Call(CallKind::Fresh);
@@ -100,7 +101,8 @@ impl Auditor {
 
     pub fn logged(&mut self, now: Moment, event: &Event, pinned: bool) {
         let key = InstanceKey { server: event.server.clone().unwrap(), scope: event.instance.clone() };
-        let of_the_breaker = !event.message.starts_with("tool ") && !event.message.starts_with("the hold ");
+        let of_the_breaker =
+            !event.message.summary.starts_with("tool ") && !event.message.summary.starts_with("the hold ");
         let state = match event.kind {
             EventKind::Evicted => return self.evicted(now, key, event.reason.as_deref().unwrap(), pinned),
             EventKind::BreakerOpened if of_the_breaker => BreakerState::Open,

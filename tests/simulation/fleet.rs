@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use mcpwarden::config::{self, BreakerPer, Caps, Config, IdleTimeout, Scope, Server, Start};
-use mcpwarden::snapshot::InstanceKey;
+use mcpwarden::model::InstanceKey;
 
 pub const MIB: u64 = 1 << 20;
 pub const NORMAL_SIZE: u64 = 40 * MIB;

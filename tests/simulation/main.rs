@@ -2,6 +2,7 @@
 //! checked at every step. Then the faults stop, and everything must recover.
 //!
 //! `SEED=7` replays one run and prints its steps. `SEEDS=1000000` runs that many, on every core.
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 mod auditor;
 mod fleet;

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use mcpwarden::config::Scope;
-use mcpwarden::policy::{CallKind, Outcome, Purpose, Removal, Report, Room, Ticket, TroubleKind};
-use mcpwarden::snapshot::{BreakerState, Hold, InstanceKey, Text};
+use mcpwarden::model::{InstanceKey, ServerName, Text};
+use mcpwarden::policy::{CallId, CallKind, Completion, Purpose, Removal, Report, Room, TroubleKind};
+use mcpwarden::snapshot::{BreakerState, Hold};
 
 use crate::auditor::Stage;
 use crate::fleet::{self, millis, pick};
@@ -66,7 +67,7 @@ fn call(world: &mut World, key: InstanceKey) {
     world.call(&key, purpose, tool);
 }
 
-fn some_ticket(world: &mut World) -> Option<Ticket> {
+fn some_ticket(world: &mut World) -> Option<CallId> {
     let mut tickets: Vec<_> = world.auditor.open.keys().copied().collect();
     tickets.sort_unstable_by_key(|ticket| ticket.number);
     world.rng.choice(tickets)
@@ -74,7 +75,7 @@ fn some_ticket(world: &mut World) -> Option<Ticket> {
 
 fn hang_up(world: &mut World, _: InstanceKey) {
     if let Some(ticket) = some_ticket(world) {
-        world.settle(ticket, Outcome::Cancelled);
+        world.settle(ticket, Completion::Cancelled);
     }
 }
 
@@ -143,7 +144,7 @@ fn operate(world: &mut World, key: InstanceKey) {
     }
 }
 
-fn trip(world: &mut World, server: Text) {
+fn trip(world: &mut World, server: ServerName) {
     let ends = world.rng.bool().then(|| world.now + millis(&mut world.rng, 0..8000));
     world.auditor.holds.insert(server.clone(), ends);
     let (by, at) = Default::default();
@@ -151,7 +152,7 @@ fn trip(world: &mut World, server: Text) {
     world.policy.trip(world.now, hold, world.now, ends);
 }
 
-fn reset(world: &mut World, server: &Text) {
+fn reset(world: &mut World, server: &ServerName) {
     world.auditor.holds.remove(server);
     world.policy.reset(world.now, server, None, &Text::default());
 }

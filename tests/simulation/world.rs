@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use mcpwarden::config::{Caps, Config, Server};
+use mcpwarden::model::{AgentName, InstanceKey, Moment, ServerName, Text};
 use mcpwarden::policy::*;
-use mcpwarden::snapshot::{InstanceKey, Moment, Text};
 
 use crate::auditor::{Auditor, Stage};
 use crate::fleet::{self, NORMAL_SIZE, millis};
@@ -27,7 +27,7 @@ pub enum Fault {
 #[derive(Debug)]
 enum Happening {
     Report(Life, InstanceKey, Report),
-    Settle(Ticket, Outcome),
+    Settle(CallId, Completion),
     Measure,
 }
 
@@ -38,7 +38,7 @@ pub struct World {
     pub config: Config,
     pub caps: Caps,
     pub auditor: Auditor,
-    pub faults: BTreeMap<Text, Fault>,
+    pub faults: BTreeMap<ServerName, Fault>,
     /// The lives that have been started and not stopped, and whether each is over a network.
     pub lives: BTreeMap<InstanceKey, (Life, bool)>,
     /// Calls that a healthy server has answered.
@@ -72,7 +72,7 @@ impl World {
         }
     }
 
-    pub fn settings(&self, server: &Text) -> Arc<Server> {
+    pub fn settings(&self, server: &ServerName) -> Arc<Server> {
         self.config.servers.get(server.as_str()).cloned().unwrap_or_default()
     }
 
@@ -149,9 +149,9 @@ impl World {
     }
 
     /// A ticket that the policy has ended already is reported all the same, as a slow caller would.
-    pub fn settle(&mut self, ticket: Ticket, outcome: Outcome) {
+    pub fn settle(&mut self, ticket: CallId, outcome: Completion) {
         let was_open = self.auditor.open.contains_key(&ticket);
-        self.successes += u64::from(was_open && outcome == Outcome::Answered);
+        self.successes += u64::from(was_open && outcome == Completion::Answered);
         let settlement = self.policy.settle(self.now, ticket, outcome);
         assert!(was_open || settlement == Settlement::Done, "{ticket:?} was answered twice");
         if was_open && settlement != Settlement::Deferred {
@@ -160,7 +160,13 @@ impl World {
     }
 
     pub fn demand(purpose: Purpose, tool: &str) -> Demand {
-        Demand { purpose, agent: Text::default(), method: Text::default(), tool: Some(tool.into()), connected: true }
+        Demand {
+            purpose,
+            agent: AgentName::default(),
+            method: Text::default(),
+            tool: Some(tool.into()),
+            connected: true,
+        }
     }
 
     pub fn call(&mut self, key: &InstanceKey, purpose: Purpose, tool: &str) {
@@ -179,7 +185,7 @@ impl World {
         self.obey();
     }
 
-    fn serve(&mut self, ticket: Ticket) {
+    fn serve(&mut self, ticket: CallId) {
         let entry = self.auditor.open.get(&ticket).expect("a call was admitted after it had ended");
         let (key, Stage::Waiting(purpose)) = (entry.key.clone(), entry.stage) else { panic!("admitted twice") };
         if !matches!(purpose, Purpose::Call(_)) {
@@ -190,9 +196,9 @@ impl World {
         self.auditor.admitted(self.now, ticket, purpose, &self.settings(&key.server));
         let outcome = match self.faults.get(&key.server) {
             Some(Fault::Hangs | Fault::CallsHang) => return,
-            Some(&(Fault::CallsFail(kind) | Fault::Refuses(kind))) => Outcome::Failed(trouble(kind)),
-            Some(_) if self.rng.u8(..4) == 0 => Outcome::AnsweredWithError,
-            _ => Outcome::Answered,
+            Some(&(Fault::CallsFail(kind) | Fault::Refuses(kind))) => Completion::Failed(trouble(kind)),
+            Some(_) if self.rng.u8(..4) == 0 => Completion::AnsweredWithError,
+            _ => Completion::Answered,
         };
         self.schedule(0..900, Happening::Settle(ticket, outcome));
     }

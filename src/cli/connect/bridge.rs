@@ -15,8 +15,8 @@ use super::dial::{Dialer, Link, read_line};
 use super::ledger::{Ledger, Request};
 use crate::catalog::names;
 use crate::cli::output;
+use crate::model::{Reason, Refusal, ServerName, Text};
 use crate::relay;
-use crate::snapshot::{Reason, Refusal, Text};
 use crate::wire::{Field, Frame, LineFramer};
 
 /// A longer line is passed on in pieces, and only its id is kept.
@@ -32,7 +32,7 @@ pub struct Bridge {
     /// Locked while dialling, so that the two threads open one connection between them.
     dialer: Mutex<Dialer>,
     /// `None` is the whole fleet.
-    server: Option<Text>,
+    server: Option<ServerName>,
     state: Mutex<State>,
     settled: Condvar,
     /// Held from a reply's settling until it is written, so that we never exit in between.
@@ -49,7 +49,7 @@ struct State {
 type Route = Result<Arc<UnixStream>, Text>;
 
 impl Bridge {
-    pub fn new(dialer: Dialer, server: Option<Text>) -> Self {
+    pub fn new(dialer: Dialer, server: Option<ServerName>) -> Self {
         let state = Mutex::new(State { socket: None, lost_at: Instant::now(), ledger: Ledger::default() });
         Self { dialer: Mutex::new(dialer), server, state, settled: Condvar::new(), speaking: Mutex::new(()) }
     }
@@ -155,23 +155,23 @@ impl Bridge {
         self.settled.notify_all();
     }
 
-    fn refuse(&self, requests: Vec<Request>, refusal: impl Fn(Text) -> Refusal) {
+    fn refuse(&self, requests: Vec<Request>, refusal: impl Fn(ServerName) -> Refusal) {
         let _speaking = self.speaking.lock();
         for Request { id, message } in requests {
-            let named = || names::likely_server(&message.as_ref()?.text(Field::Name)?).map(Text::new);
+            let named = || names::likely_server(&message.as_ref()?.text(Field::Name)?).map(ServerName::new);
             let server = self.server.clone().or_else(named).unwrap_or_else(|| "mcpwarden".into());
             say(&relay::refusal_reply(&id, message.as_ref(), &refusal(server)).into_line().into_bytes());
         }
     }
 }
 
-fn lost(server: Text) -> Refusal {
+fn lost(server: ServerName) -> Refusal {
     let advice = "which may or may not have taken effect. Check before repeating it.";
     let sentence = format!("The connection to the supervisor ended during this call to {server}, {advice}");
     Refusal { delivered: true, ..Refusal::new(Reason::ConnectionLost, server, sentence) }
 }
 
-fn unavailable(server: Text, cause: &Text) -> Refusal {
+fn unavailable(server: ServerName, cause: &Text) -> Refusal {
     let advice = "Try again, or ask an operator to run `mcpwarden serve --detach`.";
     let sentence = format!("{server} cannot be reached: {cause}. The call was not sent. {advice}");
     let refusal = Refusal::new(Reason::Unavailable, server, sentence);

@@ -9,8 +9,8 @@ use anyhow::{Context, bail};
 use bytes::Bytes;
 
 use crate::gateway::hello::{Hello, Welcome};
-use crate::paths;
-use crate::snapshot::Failure;
+use crate::snapshot::CommandError;
+use crate::sys::paths;
 use crate::wire::{Field, Kind, Message, Payload};
 
 /// For each answer while opening. An upgrade makes newcomers wait, and a handshake may wait for a server's start.
@@ -43,7 +43,7 @@ impl Dialer {
         let no_welcome = || format!("{} did not answer as a supervisor's socket for agents", self.socket.display());
         let Welcome { refused, misuse, .. } = welcome.with_context(no_welcome)?;
         match refused {
-            Some(why) => Err(Failure { lines: vec![why], misuse }.into()),
+            Some(why) => Err(CommandError { lines: vec![why], misuse }.into()),
             None => Ok(Link { reader, heard: Vec::new() }),
         }
     }

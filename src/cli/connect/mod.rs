@@ -13,9 +13,10 @@ use anyhow::{Context as _, bail};
 use self::bridge::Bridge;
 use self::dial::Dialer;
 use super::Context;
+use crate::config;
 use crate::gateway::hello::{Hello, VERSION};
-use crate::snapshot::Text;
-use crate::{config, paths};
+use crate::model::{AgentName, ServerName};
+use crate::sys::paths;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,7 +34,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     // The hello is JSON, which cannot carry a path that is not UTF-8.
     let folder = std::env::current_dir().ok().filter(|folder| folder.to_str().is_some());
     let workspace = folder.as_deref().map(repository_root);
-    let hello = Hello { version: VERSION, server: args.server, name: args.name.map(Text::new), workspace, folder };
+    let hello = Hello { version: VERSION, server: args.server, name: args.name.map(AgentName::new), workspace, folder };
     let dialer = Dialer::new(socket.path.clone(), &hello)?;
 
     let stream = match paths::connect(&socket.path) {
@@ -45,7 +46,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     };
     let stream = stream.with_context(|| format!("no supervisor answers at {}", socket.path.display()))?;
     let link = dialer.greet(stream)?;
-    let bridge = Arc::new(Bridge::new(dialer, hello.server.map(Text::new)));
+    let bridge = Arc::new(Bridge::new(dialer, hello.server.map(ServerName::new)));
     bridge.adopt(link)?;
     Ok(bridge.carry(io::stdin().lock())?)
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use super::{say, short};
 use crate::config::Server;
 use crate::import::{Fate, Finding, OurConfig, Plan, shell};
-use crate::snapshot::units::{count, duration};
+use crate::model::units::{count, duration};
 
 /// What one server takes from the shell.
 struct Needs<'a> {

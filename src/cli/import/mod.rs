@@ -12,7 +12,8 @@ use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use super::{Context, output};
 use crate::import::{CLIENTS, Client, Folders, Ledger, OurConfig, Plan, Source};
-use crate::snapshot::{Failure, Text};
+use crate::model::Text;
+use crate::snapshot::CommandError;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -72,9 +73,10 @@ fn sources(args: &Args) -> anyhow::Result<Vec<Source>> {
         files => files.iter().map(|file| Source::named(file, client, &folders)).collect(),
     };
     let way_round = if args.files.is_empty() { " Mend that file, or name the others." } else { "" };
-    let sources = sources.map_err(|error| Failure::misuse(format!("{error}\nNothing was imported.{way_round}")))?;
+    let sources =
+        sources.map_err(|error| CommandError::misuse(format!("{error}\nNothing was imported.{way_round}")))?;
     let none = "found no client's config with servers, in your home or this project; name one: mcpwarden import FILE";
-    if sources.is_empty() { Err(Failure::failed(none).into()) } else { Ok(sources) }
+    if sources.is_empty() { Err(CommandError::failed(none).into()) } else { Ok(sources) }
 }
 
 /// Names in a client's file are anybody's text.

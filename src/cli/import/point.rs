@@ -10,8 +10,9 @@ use crate::cli::Context;
 use crate::cli::check::{self, Trial};
 use crate::control::Client;
 use crate::import::{self, Applied, Bridge, Finding, Ledger, OurConfig, Plan};
-use crate::runtime::block_on;
-use crate::snapshot::{Command, InstanceKey};
+use crate::model::InstanceKey;
+use crate::snapshot::{DaemonCommand, Query};
+use crate::sys::runtime::block_on;
 
 pub fn run(plan: &Plan, ours: &OurConfig, named: bool, context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
     say("")?;
@@ -79,7 +80,7 @@ fn prove<'a>(
     block_on(async {
         if let Some(mut client) = check::own_supervisor(context).await? {
             client
-                .ask(Command::Reload)
+                .ask(DaemonCommand::Reload)
                 .await
                 .context("the running supervisor did not reload, so no client was changed")?;
             confirm_loaded(&mut client, &trials).await?;
@@ -91,7 +92,7 @@ fn prove<'a>(
 
 async fn confirm_loaded(client: &mut Client, trials: &[Trial<'_>]) -> anyhow::Result<()> {
     for trial in trials {
-        let known = client.ask(Command::Logs { target: InstanceKey::shared(trial.name), after: None }).await;
+        let known = client.ask(Query::Logs { target: InstanceKey::shared(trial.name), after: None }).await;
         known.context(
             "no client was changed, since the running supervisor reads another config; name that with --config",
         )?;

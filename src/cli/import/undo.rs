@@ -8,12 +8,12 @@ use anyhow::bail;
 use super::{say, short};
 use crate::cli::Context;
 use crate::import::{self, Change, Ledger, OurConfig};
-use crate::snapshot::Failure;
+use crate::snapshot::CommandError;
 
 pub fn run(named: &[PathBuf], context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
     let is_known = |file: &&PathBuf| file.exists() || ledger.changes.iter().any(|change| change.is_in(file));
     if let Some(unknown) = named.iter().find(|file| !is_known(file)) {
-        return Err(Failure::misuse(format!("{} does not exist, so nothing was undone", unknown.display())).into());
+        return Err(CommandError::misuse(format!("{} does not exist, so nothing was undone", unknown.display())).into());
     }
     let wanted = ledger.changes.iter().filter(|change| named.is_empty() || named.iter().any(|file| change.is_in(file)));
     let files: BTreeMap<_, _> = wanted.map(|change| (change.file.clone(), change.backup.clone())).collect();

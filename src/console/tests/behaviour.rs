@@ -5,10 +5,10 @@ use super::fixture::*;
 use crate::console::app::Outcome;
 use crate::console::feed::MAX_EVENTS;
 use crate::console::input::Key;
-use crate::snapshot::{Command, EventKind, Failure, Reply};
+use crate::snapshot::{Command, CommandError, EventKind, Query, Reply, ServerCommand};
 
 fn trip(server: &str) -> Command {
-    Command::Trip { server: server.into(), tool: None, reason: None, duration: None }
+    ServerCommand::Trip { server: server.into(), tool: None, reason: None, duration: None }.into()
 }
 
 fn insert_first(snapshot: &mut crate::snapshot::Snapshot) {
@@ -32,7 +32,7 @@ fn a_trip_takes_a_reason_and_an_expiry_and_keeps_them_through_a_typo() {
     let (reason, duration) = (Some("my key".into()), Some(Duration::from_secs(5400)));
     assert_eq!(
         console.press("1h30m\n").sent(),
-        [Command::Trip { server: "browser".into(), tool: None, reason, duration }]
+        [Command::from(ServerCommand::Trip { server: "browser".into(), tool: None, reason, duration })]
     );
 }
 
@@ -40,7 +40,10 @@ fn a_trip_takes_a_reason_and_an_expiry_and_keeps_them_through_a_typo() {
 fn forcing_says_that_calls_are_cut() {
     let mut console = Console::new();
     console.press("E\t").shows("2 calls in flight will be CUT");
-    assert_eq!(console.press("y").sent(), [Command::Evict { target: key("browser"), force: true }]);
+    assert_eq!(
+        console.press("y").sent(),
+        [Command::from(ServerCommand::Evict { target: key("browser"), force: true })]
+    );
 }
 
 #[test]
@@ -69,7 +72,7 @@ fn a_terminal_that_is_too_small_takes_only_the_key_that_quits() {
 
 #[test]
 fn the_selection_and_the_marks_follow_names() {
-    let probe = || [Command::Probe { target: key("postgres") }];
+    let probe = || [Command::from(ServerCommand::Probe { target: key("postgres") })];
     let mut console = Console::new();
     assert_eq!(console.press("n").change(insert_first).press("p").sent(), probe());
     assert_eq!(console.press("sp").sent(), probe());
@@ -85,7 +88,7 @@ fn a_confirmation_keeps_its_target_when_that_leaves_the_list() {
 
 #[test]
 fn a_hold_is_for_the_server_and_an_eviction_for_the_instance() {
-    let evict = |name| Command::Evict { target: key(name), force: false };
+    let evict = |name| Command::from(ServerCommand::Evict { target: key(name), force: false });
     assert_eq!(Console::new().press("jj  Ty").sent(), [trip("files")]);
     assert_eq!(Console::new().press("jjEy").sent(), [evict("files@/repo/api")]);
     assert_eq!(Console::new().press("j  Ey").sent(), [evict("files")]);
@@ -134,7 +137,9 @@ fn a_supervisor_that_does_not_answer_is_asked_a_bounded_number_of_things() {
 #[test]
 fn a_failure_among_several_results_is_shown_and_stays() {
     let mut console = Console::new();
-    console.0.settle(Outcome::Acted(vec![Ok(Reply::Done(vec!["fine".into()])), Err(Failure::failed("db is down"))]));
+    console
+        .0
+        .settle(Outcome::Acted(vec![Ok(Reply::Done(vec!["fine".into()])), Err(CommandError::failed("db is down"))]));
     console.0.tick(Duration::from_secs(60));
     console.shows("1 of 2 failed: db is down");
 }
@@ -145,7 +150,7 @@ fn the_chosen_call_is_cancelled_though_earlier_ones_end() {
     console.press("c").answer(calls(&[3, 5, 8]));
     console.press("j").0.tick(Duration::from_secs(1));
     console.answer(calls(&[5, 8]));
-    assert_eq!(console.press("Xy").sent(), [Command::Cancel { call: 5 }]);
+    assert_eq!(console.press("Xy").sent(), [Command::from(ServerCommand::Cancel { call: 5 })]);
 }
 
 #[test]
@@ -162,7 +167,7 @@ fn a_log_follows_until_it_is_scrolled_and_can_be_searched() {
     let mut console = Console::new();
     console.press("l").answer(lines(0..100));
     console.press("k").0.tick(Duration::from_secs(1));
-    assert_eq!(console.answer(lines(100..200)), Command::Logs { target: key("browser"), after: Some(99) });
+    assert_eq!(console.answer(lines(100..200)), Query::Logs { target: key("browser"), after: Some(99) }.into());
     console.shows("line 98.");
     console.press("G").shows("line 199.");
     console.press("/LINE 42\n").shows("2 lines");
@@ -178,7 +183,9 @@ fn history_is_read_back_a_page_at_a_time_up_to_its_bound() {
     assert_eq!(console.0.errands(), []);
     let mut oldest = 20_000;
     while console.0.feed.events.len() < MAX_EVENTS {
-        let Command::Events(query) = console.press("g").answer(page(oldest - 700..oldest)) else { panic!() };
+        let Command::Query(Query::Events(query)) = console.press("g").answer(page(oldest - 700..oldest)) else {
+            panic!()
+        };
         assert_eq!(query.before, Some(oldest));
         oldest -= 700;
     }
@@ -201,7 +208,7 @@ fn a_field_takes_only_so_much_of_a_paste() {
     let reason = Some("é".repeat(200).into());
     assert_eq!(
         console.press("\n").sent(),
-        [Command::Trip { server: "browser".into(), tool: None, reason, duration: None }]
+        [Command::from(ServerCommand::Trip { server: "browser".into(), tool: None, reason, duration: None })]
     );
 }
 

@@ -11,6 +11,8 @@ use crate::console::app::{Errand, Outcome};
 use crate::console::input::Key;
 use crate::console::theme::Theme;
 use crate::console::{App, draw};
+use crate::model::Text;
+use crate::model::{InstanceKey, Moment, StopCause};
 use crate::snapshot::*;
 
 const UPTIME: i64 = 273_600;
@@ -85,7 +87,12 @@ fn rows() -> Vec<Row> {
         Row { pinned: true, in_flight: 2, ..ready("browser", 612, 260) },
         ready("files@/repo/api", 36, 12),
         Row { reconnects: 3, ..ready("files@/repo/設計", 41, 0) },
-        Row { key: key("memory"), cause: Some("evicted: idle for 10m".into()), since: at(-65), ..Row::default() },
+        Row {
+            key: key("memory"),
+            cause: Some(StopCause::Evicted("idle for 10m".into())),
+            since: at(-65),
+            ..Row::default()
+        },
         postgres,
         Row { key: key("sentry"), breaker, ..Row::default() },
         slack,

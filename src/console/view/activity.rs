@@ -19,7 +19,7 @@ const CALLS: &[Column<CallView>] = &[
     }),
     column("AGE", 4, Right, 0, |call, app| span(age(app.now - call.began), PLAIN)),
     column("TIMEOUT", 7, Right, 3, |call, app| or_dash(call.deadline.map(|at| countdown(at - app.now)))),
-    column("TOOL", 14, Rest, 0, |call, _| span(call.tool.as_ref().unwrap_or(&call.method).as_str(), PLAIN)),
+    column("TOOL", 14, Rest, 0, |call, _| span(call.label().as_str(), PLAIN)),
 ];
 
 const AGENTS: &[Column<AgentView>] = &[

@@ -7,7 +7,8 @@ use ratatui::style::Style;
 use super::figures;
 use super::pane::{Text, Words, span, spread};
 use crate::console::theme::{ACCENT, BAD, FAINT, WARN};
-use crate::snapshot::{LatencyStep, Moment};
+use crate::model::Moment;
+use crate::snapshot::LatencyStep;
 
 const EIGHTHS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
 const AXIS_WIDTH: usize = 7;

@@ -14,8 +14,9 @@ use super::table::{Column, Table, column};
 use super::{chart, servers, why};
 use crate::console::app::App;
 use crate::console::theme::{ACCENT, BOLD, FAINT, PLAIN, WARN};
-use crate::snapshot::units::{self, count};
-use crate::snapshot::{BreakerState, Detail, Moment, Row, ToolView, elapsed};
+use crate::model::Moment;
+use crate::model::units::{self, count};
+use crate::snapshot::{BreakerState, Detail, Row, ToolView, elapsed};
 
 const TWO_COLUMNS_FROM: usize = 110;
 const COLUMN_GAP: usize = 4;
@@ -109,6 +110,7 @@ fn timeline(now: Moment, changes: &[(Moment, BreakerState)], width: usize) -> Ve
             BreakerState::HalfOpen => "▄",
             BreakerState::Held => "▆",
             BreakerState::Open => "█",
+            BreakerState::Unknown => "?",
         };
         span(symbol, servers::breaker_style(state))
     };

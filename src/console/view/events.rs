@@ -8,7 +8,7 @@ use super::pane::{Canvas, Text, following, hanging, highlighted, list_title, pad
 use crate::console::app::{App, View};
 use crate::console::feed::MAX_EVENTS;
 use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, PLAIN, WARN};
-use crate::snapshot::{Event, EventKind, STDERR_MARK};
+use crate::snapshot::{Event, EventKind};
 
 const KIND_WIDTH: usize = 14;
 const MAX_LINES_AN_EVENT: usize = 6;
@@ -56,15 +56,15 @@ fn lines(app: &App, event: &Event, width: usize, max_lines: usize) -> Vec<Text> 
         span(pad(&name, (width / 9).clamp(9, 24)) + " ", BOLD),
         span(pad(&kind.replace('_', " "), KIND_WIDTH), style),
     ];
-    let message = if max_lines == 1 { abridged(&message(event)) } else { message(event) };
+    let message = if max_lines == 1 { abridged(event) } else { message(event) };
     hanging(lead, &message, PLAIN, width, max_lines)
 }
 
 /// Keeps only the last line of a server's stderr, and shortens `files@/a/long/path` as the table does.
-fn abridged(message: &str) -> String {
-    let last_line =
-        message.split_once(STDERR_MARK).and_then(|(error, stderr)| Some((error, stderr.rsplit_once(" | ")?.1)));
-    let message = last_line.map_or(message.to_owned(), |(error, line)| format!("{error}{STDERR_MARK}{line}"));
+fn abridged(event: &Event) -> String {
+    let mut event = event.clone();
+    event.message.stderr = event.message.stderr.and_then(|stderr| stderr.rsplit(" | ").next().map(Into::into));
+    let message = message(&event);
     let shorten = |word: &str| match word.split_once("@/") {
         Some((server, path)) => format!("{server}@{}", figures::leaf(path)),
         None => word.to_owned(),
@@ -74,7 +74,7 @@ fn abridged(message: &str) -> String {
 
 /// Adds the reason and the operator, unless the message tells them already.
 fn message(event: &Event) -> String {
-    let mut message = event.message.to_string();
+    let mut message = event.message.in_full().to_string();
     let reason =
         event.reason.as_ref().filter(|reason| event.kind != EventKind::Evicted && !message.contains(reason.as_str()));
     message.extend(reason.map(|reason| format!(": {reason}")));

@@ -6,7 +6,8 @@ use ratatui::style::Style;
 
 use super::pane::{Words, span};
 use crate::console::theme::{BAD, FAINT, PLAIN, WARN};
-use crate::snapshot::{InstanceKey, Traffic};
+use crate::model::InstanceKey;
+use crate::snapshot::Traffic;
 
 pub fn or_dash(figure: Option<String>) -> Words {
     figure.map_or_else(|| span("-", FAINT), |figure| span(figure, PLAIN))
@@ -69,5 +70,7 @@ pub fn leaf(scope: &str) -> &str {
 }
 
 pub fn short_name(key: &InstanceKey) -> String {
-    key.scope.as_ref().map_or_else(|| key.server.to_string(), |scope| format!("{}@{}", key.server, leaf(scope)))
+    key.scope
+        .as_ref()
+        .map_or_else(|| key.server.to_string(), |scope| format!("{}@{}", key.server, leaf(&scope.shown())))
 }

@@ -7,7 +7,7 @@ use super::figures;
 use super::pane::{Canvas, Text, following, hanging, highlighted, list_title, span, tail, why_empty};
 use crate::console::app::App;
 use crate::console::theme::{ACCENT, FAINT, PLAIN, WARN, chip};
-use crate::snapshot::units::count;
+use crate::model::units::count;
 
 pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let log = app.feed.listed_logs();

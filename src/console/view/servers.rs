@@ -12,8 +12,9 @@ use super::table::{Column, Table, column};
 use crate::console::app::App;
 use crate::console::roster::{Entry, Place};
 use crate::console::theme::{self, ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, KEY, PLAIN, WARN};
-use crate::snapshot::units::count;
-use crate::snapshot::{BreakerState, Condition, EVICTED_MARK, Health, Row, State, Step};
+use crate::model::StopCause;
+use crate::model::units::count;
+use crate::snapshot::{BreakerState, Condition, Health, Row, State, Step};
 
 const GUTTER: usize = 4;
 const TREND_WIDTH: usize = 10;
@@ -117,14 +118,16 @@ fn off_screen(arrow: &str, hidden: &[Entry]) -> Words {
 }
 
 fn name_width(entry: &Entry) -> usize {
-    entry.key.scope.as_ref().map_or(entry.key.server.len(), |scope| figures::leaf(scope).width() + 2)
+    entry.key.scope.as_ref().map_or(entry.key.server.as_str().len(), |scope| figures::leaf(&scope.shown()).width() + 2)
 }
 
 /// The cursor, the mark, the health and the name.
 fn lead(app: &App, entry: &Entry, index: usize, width: usize) -> [Words; 4] {
     let health = entry.row.health();
     let name = match (&entry.place, &entry.key.scope) {
-        (Place::Member { last }, Some(scope)) => format!("{} {}", if *last { "└" } else { "├" }, figures::leaf(scope)),
+        (Place::Member { last }, Some(scope)) => {
+            format!("{} {}", if *last { "└" } else { "├" }, figures::leaf(&scope.shown()))
+        }
         _ => entry.key.server.to_string(),
     };
     let style = match (health, entry.row.state) {
@@ -145,7 +148,7 @@ fn state(state: State) -> Words {
         State::Ready => GOOD,
         State::Stopped | State::Disabled => FAINT,
         State::Starting | State::Stopping => ACCENT,
-        State::Queued | State::Unresponsive | State::Reconnecting => WARN,
+        State::Queued | State::Unresponsive | State::Reconnecting | State::Unknown => WARN,
         State::Backoff | State::Failed | State::NeedsAuth => BAD,
     };
     span(state.as_str(), style)
@@ -154,7 +157,7 @@ fn state(state: State) -> Words {
 pub fn breaker_style(state: BreakerState) -> Style {
     match state {
         BreakerState::Closed => GOOD,
-        BreakerState::HalfOpen => WARN,
+        BreakerState::HalfOpen | BreakerState::Unknown => WARN,
         BreakerState::Open => BAD,
         BreakerState::Held => DELIBERATE,
     }
@@ -166,6 +169,7 @@ fn breaker(row: &Row, app: &App) -> Words {
         BreakerState::Closed if row.tool_breakers.is_empty() => return span("closed", FAINT),
         BreakerState::Closed => return span(count(row.tool_breakers.len(), "tool"), WARN),
         BreakerState::HalfOpen => "HALF-OPEN".into(),
+        BreakerState::Unknown => "unknown".into(),
         BreakerState::Open => format!("OPEN {left}"),
         BreakerState::Held => format!("HELD {left}"),
     };
@@ -199,7 +203,7 @@ fn note(entry: &Entry, app: &App) -> Words {
         (Condition::Unresponsive, ..) => {
             format!("missed {} of {} probes", row.keepalive.misses, row.keepalive.max_misses)
         }
-        (Condition::Stopped, _, Some(cause)) if cause.starts_with(EVICTED_MARK) => {
+        (Condition::Stopped, _, Some(StopCause::Evicted(_))) => {
             format!("evicted {} ago", age(app.now - row.since))
         }
         (Condition::Stopped | Condition::Stopping | Condition::Draining, _, Some(cause)) => cause.to_string(),

@@ -6,7 +6,7 @@ use super::pane::{Canvas, Text, Words, hanging, pad, span};
 use super::{chart, figures, servers};
 use crate::console::app::App;
 use crate::console::theme::{BOLD, FAINT, PLAIN};
-use crate::snapshot::units::count;
+use crate::model::units::count;
 use crate::snapshot::{BreakerState, Health, Row, elapsed, explain};
 
 const LABEL_WIDTH: usize = 8;
@@ -59,7 +59,7 @@ pub fn facts(app: &App, row: &Row) -> Vec<Words> {
         row.started.map(|started| format!("up {}", elapsed(app.now - started))),
         row.transport.as_deref().map(str::to_owned),
         row.protocol.as_deref().map(|revision| format!("MCP {revision}")),
-        row.key.scope.as_deref().map(str::to_owned),
+        row.key.scope.as_ref().map(ToString::to_string),
     ];
     facts.into_iter().flatten().map(|fact| span(fact, FAINT)).collect()
 }

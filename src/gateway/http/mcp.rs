@@ -11,11 +11,11 @@ use super::events::{Events, HEARTBEAT};
 use super::response::{self, JSON, Response};
 use super::sessions::{Purpose, Use};
 use super::{Client, request};
-use crate::clock;
 use crate::gateway::call::{Call, Submission};
 use crate::gateway::connections::Phase;
 use crate::gateway::problem::Problem;
 use crate::relay::{self, Outgoing, Peer, PeerKind};
+use crate::sys::clock;
 
 pub static SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 static LAST_EVENT: HeaderName = HeaderName::from_static("last-event-id");

@@ -34,8 +34,8 @@ pub use self::sessions::{SavedSession, Sessions};
 use self::stream::Stream;
 use super::connections::{Phase, Stage, Status};
 use super::{Shared, limits};
-use crate::handover::{Descriptors, Slot};
 use crate::relay::Peer;
+use crate::sys::descriptors::{Descriptors, Slot};
 use crate::wire::saved_bytes;
 
 /// How long we discard what a client still sends, since closing on it would reset the connection and lose our reply.

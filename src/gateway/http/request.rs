@@ -19,8 +19,8 @@ use crate::gateway::call::Submission;
 use crate::gateway::connections::{Phase, Stage};
 use crate::gateway::limits;
 use crate::gateway::problem::Problem;
+use crate::model::{AgentName, ServerName};
 use crate::relay::{PeerInfo, PeerKind};
-use crate::snapshot::Text;
 
 /// A body up to this size is never refused for the sake of others.
 const SMALL_BODY_BYTES: usize = 64 << 10;
@@ -31,8 +31,8 @@ pub fn peer_info(server: Option<&str>, uri: &Uri, kind: PeerKind) -> PeerInfo {
         let mut pairs = url::form_urlencoded::parse(uri.query()?.as_bytes());
         pairs.find(|(name, value)| name == wanted && !value.is_empty()).map(|(_, value)| value.into_owned())
     };
-    let (name, workspace) = (parameter("agent").map(Text::new), parameter("workspace").map(Into::into));
-    PeerInfo { server: server.map(Text::new), name, workspace, folder: None, kind }
+    let (name, workspace) = (parameter("agent").map(AgentName::new), parameter("workspace").map(Into::into));
+    PeerInfo { server: server.map(ServerName::new), name, workspace, folder: None, kind }
 }
 
 /// The bytes held by the bodies that are still arriving.

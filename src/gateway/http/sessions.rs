@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::tape::{SavedTape, Tape};
-use crate::clock;
 use crate::gateway::limits;
 use crate::gateway::problem::Problem;
+use crate::model::Moment;
 use crate::relay::{Peer, Relay, SavedPeer};
-use crate::snapshot::Moment;
+use crate::sys::clock;
 
 /// Generic only so that its rules can be tested without a relay.
 pub struct Sessions<P = Peer>(Mutex<HashMap<String, Session<P>>>);

@@ -9,9 +9,9 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::clock;
 use crate::gateway::connections::{Phase, Status};
-use crate::pace::Pace;
+use crate::sys::clock;
+use crate::sys::pace::Pace;
 
 pub struct Stream {
     socket: TcpStream,

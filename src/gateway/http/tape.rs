@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::Semaphore;
 
-use crate::clock;
 use crate::gateway::limits;
-use crate::snapshot::Moment;
+use crate::model::Moment;
+use crate::sys::clock;
 use crate::wire::Payload;
 
 /// What ended calls still hold, in case their agents come back for it.

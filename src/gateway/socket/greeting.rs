@@ -4,9 +4,9 @@ use tokio::net::unix::UCred;
 
 use crate::gateway::Shared;
 use crate::gateway::hello::{Hello, VERSION, Welcome};
-use crate::paths;
+use crate::model::ServerName;
 use crate::relay::{Peer, PeerInfo, PeerKind};
-use crate::snapshot::Text;
+use crate::sys::paths;
 use crate::wire::{Frame, json};
 
 /// Our own account and root may always connect, and others if they are in the group `users`.
@@ -38,7 +38,7 @@ pub fn greet(frame: Frame, caller: UCred, shared: &Shared) -> Result<Peer, Welco
     }
     let hello: Hello = serde_json::from_slice(&line).map_err(|_| not_a_hello())?;
     let info = PeerInfo {
-        server: hello.server.map(Text::new),
+        server: hello.server.map(ServerName::new),
         name: hello.name,
         workspace: hello.workspace,
         // Servers run as us, so another account does not get to choose where.

@@ -22,9 +22,9 @@ use super::connections::{Phase, Stage, Status};
 use super::hello::Welcome;
 use super::problem::Problem;
 use super::{Shared, limits};
-use crate::handover::{Descriptors, Slot};
-use crate::pace::Pace;
 use crate::relay::{Notifications, Peer, Relay, SavedPeer};
+use crate::sys::descriptors::{Descriptors, Slot};
+use crate::sys::pace::Pace;
 use crate::wire::{Field, Frame, LineFramer, json, saved_bytes};
 
 const READ_BYTES: usize = 64 << 10;

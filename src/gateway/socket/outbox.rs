@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use tokio::net::UnixStream;
 
 use crate::gateway::limits;
-use crate::pace::Pace;
+use crate::sys::pace::Pace;
 use crate::wire::Payload;
 
 /// Room for more pieces than this is given back once all are written.

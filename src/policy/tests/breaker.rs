@@ -41,10 +41,10 @@ fn trials_stay_within_their_number_and_a_cancelled_one_frees_its_place() {
     let mut bench = half_open("half_open_calls = 2");
     let (first, second) = (bench.call("db"), bench.call("db"));
     assert_eq!(bench.try_call("db"), Err(Reason::CircuitOpen));
-    bench.settle(first, Outcome::Cancelled);
+    bench.settle(first, Completion::Cancelled);
     bench.succeed("db");
     assert_eq!((bench.breaker("db"), bench.try_call("db")), (HalfOpen, Err(Reason::CircuitOpen)));
-    bench.settle(second, Outcome::Answered);
+    bench.settle(second, Completion::Answered);
     assert_eq!(bench.breaker("db"), Closed);
 }
 
@@ -71,8 +71,8 @@ fn a_call_admitted_before_it_opened_neither_closes_nor_reopens_it() {
     let (good, bad) = (bench.call("db"), bench.call("db"));
     bench.fail("db");
     bench.pass(secs(60));
-    bench.settle(good, Outcome::Answered);
-    bench.settle(bad, Outcome::Failed(trouble(TroubleKind::Broken)));
+    bench.settle(good, Completion::Answered);
+    bench.settle(bad, Completion::Failed(trouble(TroubleKind::Broken)));
     assert_eq!(bench.breaker("db"), HalfOpen);
 }
 
@@ -85,11 +85,11 @@ fn only_failures_of_the_server_count() {
         bench.breaker("db") == Open
     };
     for kind in [TooLarge, NeedsAuth, Rejected, Clogged, RateLimited(secs(1))] {
-        assert!(!opens("", Outcome::Failed(trouble(kind))), "{kind:?}");
+        assert!(!opens("", Completion::Failed(trouble(kind))), "{kind:?}");
     }
-    assert!([Lost, Broken, Unreachable].into_iter().all(|kind| opens("", Outcome::Failed(trouble(kind)))));
-    assert!(!opens("", Outcome::Cancelled) && !opens("", Outcome::AnsweredWithError));
-    assert!(opens(", count_tool_errors = true", Outcome::AnsweredWithError));
+    assert!([Lost, Broken, Unreachable].into_iter().all(|kind| opens("", Completion::Failed(trouble(kind)))));
+    assert!(!opens("", Completion::Cancelled) && !opens("", Completion::AnsweredWithError));
+    assert!(opens(", count_tool_errors = true", Completion::AnsweredWithError));
 }
 
 #[test]
@@ -98,7 +98,7 @@ fn a_crash_is_one_failure_if_it_ends_calls_and_none_if_it_does_not() {
     bench.crash("db");
     assert_eq!(bench.row("db").breaker.failures_in_a_row, 0);
     let calls = [(); 5].map(|()| bench.call("db"));
-    bench.settle(calls[0], Outcome::Failed(trouble(TroubleKind::Lost)));
+    bench.settle(calls[0], Completion::Failed(trouble(TroubleKind::Lost)));
     bench.crash("db");
     assert!(calls[1..].iter().all(|&call| bench.reason(call) == Some(Reason::ConnectionLost)));
     assert_eq!(bench.row("db").breaker.failures_in_a_row, 1);
@@ -111,7 +111,7 @@ fn per_tool_a_timeout_blames_the_tool_and_a_broken_reply_the_server() {
     bench.pass(secs(50));
     assert_eq!((bench.try_call("db"), bench.breaker("db")), (Err(Reason::CircuitOpen), Closed));
     let other = bench.ask("db", Purpose::Call(CallKind::Fresh), "other").unwrap();
-    bench.settle(other, Outcome::Failed(trouble(TroubleKind::Broken)));
+    bench.settle(other, Completion::Failed(trouble(TroubleKind::Broken)));
     assert_eq!(bench.breaker("db"), Open);
 }
 
@@ -120,7 +120,7 @@ fn made_up_tool_names_cannot_grow_the_breakers_without_bound() {
     let mut bench = Bench::one("breaker = { per = 'tool' }");
     for number in 0..1000 {
         let call = bench.ask("db", Purpose::Call(CallKind::Fresh), &format!("tool{number}")).unwrap();
-        bench.settle(call, Outcome::Answered);
+        bench.settle(call, Completion::Answered);
     }
     assert!(bench.policy.instances.values().all(|instance| instance.breakers.tools.len() <= 256));
 }
@@ -154,7 +154,7 @@ fn progress_restarts_a_timeout_and_a_question_pauses_it_up_to_the_longest_time()
 fn calls_past_max_in_flight_wait_in_order_and_are_then_refused_as_busy() {
     let mut bench = Bench::one("max_in_flight = 1");
     let [first, second, third] = [(); 3].map(|()| bench.call("db"));
-    bench.settle(first, Outcome::Answered);
+    bench.settle(first, Completion::Answered);
     assert!(bench.admitted(second));
     bench.happens_after(secs(30), |bench| bench.reason(third) == Some(Reason::Busy));
 }
@@ -162,7 +162,7 @@ fn calls_past_max_in_flight_wait_in_order_and_are_then_refused_as_busy() {
 #[test]
 fn a_rest_that_a_server_asks_for_is_free_of_calls_and_probes() {
     let mut bench = Bench::one("");
-    bench.complete("db", Outcome::Failed(trouble(TroubleKind::RateLimited(secs(100)))));
+    bench.complete("db", Completion::Failed(trouble(TroubleKind::RateLimited(secs(100)))));
     assert_eq!(bench.try_call("db"), Err(Reason::RateLimited));
     bench.happens_after(secs(100), |bench| bench.probes("db") == 1);
     bench.succeed("db");

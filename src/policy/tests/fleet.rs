@@ -41,7 +41,7 @@ fn newcomers_are_served_in_order_of_arrival() {
     for (turn, &call) in calls.iter().enumerate() {
         assert_eq!(calls.iter().filter(|&&call| bench.admitted(call)).count(), turn + 1);
         assert!(bench.admitted(call));
-        bench.settle(call, Outcome::Answered);
+        bench.settle(call, Completion::Answered);
     }
 }
 
@@ -62,12 +62,12 @@ fn an_unfinished_task_keeps_its_server_and_its_polls_pass_a_drain() {
     let call = bench.call("a");
     let demand = bench.policy.instances[&call.instance].work.running[&call.number].demand.clone();
     bench.act(|policy, now| policy.lease(now, call.instance, demand, secs(40)));
-    bench.settle(call, Outcome::Answered);
+    bench.settle(call, Completion::Answered);
     let newcomer = bench.call("b");
     bench.pass(secs(30));
     let poll = bench.ask("a", Purpose::Call(CallKind::FollowUp), "query").unwrap();
     assert!(bench.admitted(poll));
-    bench.settle(poll, Outcome::Answered);
+    bench.settle(poll, Completion::Answered);
     bench.happens_after(secs(10), |bench| bench.admitted(newcomer));
 }
 
@@ -133,7 +133,7 @@ fn a_leak_past_its_own_limit_is_drained_and_restarted_and_evicts_nobody_else() {
     let call = bench.call("a");
     bench.weigh("a", 101);
     assert!(bench.evictions().is_empty());
-    bench.settle(call, Outcome::Answered);
+    bench.settle(call, Completion::Answered);
     assert_eq!((bench.evictions(), bench.starts("a")), (vec!["a over_limit".into()], 2));
 }
 
@@ -163,7 +163,7 @@ fn an_operators_eviction_waits_for_calls_in_flight() {
     let call = bench.call("db");
     let errand = bench.evict("db");
     assert!(!bench.decisions.contains_key(&errand));
-    bench.settle(call, Outcome::Answered);
+    bench.settle(call, Completion::Answered);
     assert!(matches!(bench.decisions[&errand], Decision::Finish(Ok(_))) && bench.state("db") == State::Stopped);
 }
 
@@ -186,7 +186,7 @@ fn an_eager_server_whose_restart_found_no_room_comes_back_when_there_is() {
     bench.call("a");
     let newcomer = bench.call("b");
     bench.crash("a");
-    bench.settle(newcomer, Outcome::Answered);
+    bench.settle(newcomer, Completion::Answered);
     bench.evict("b");
     bench.happens_after(secs(60), |bench| bench.state("a") == State::Ready);
 }

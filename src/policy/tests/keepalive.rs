@@ -35,7 +35,7 @@ fn any_reply_calls_the_restart_off() {
     let old = bench.call("db");
     bench.pass(secs(45));
     let new = bench.call("db");
-    bench.settle(old, Outcome::AnsweredWithError);
+    bench.settle(old, Completion::AnsweredWithError);
     assert!(bench.admitted(new) && bench.starts("db") == 1 && bench.state("db") == State::Ready);
 }
 

@@ -10,7 +10,8 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::*;
-use crate::snapshot::{BreakerState, EventKind, Hold, Refusal, Row, State};
+use crate::model::Refusal;
+use crate::snapshot::{BreakerState, EventKind, Hold, Row, State};
 
 const INSTANT: Duration = Duration::from_nanos(1);
 const MIB: u64 = 1 << 20;
@@ -46,7 +47,7 @@ struct Bench {
     lives: BTreeMap<String, Life>,
     orders: Vec<(String, Order)>,
     events: Vec<Event>,
-    decisions: HashMap<Ticket, Decision>,
+    decisions: HashMap<CallId, Decision>,
 }
 
 impl Bench {
@@ -119,7 +120,7 @@ impl Bench {
         assert!(holds(self), "too late");
     }
 
-    fn ask(&mut self, name: &str, purpose: Purpose, tool: &str) -> Result<Ticket, Refusal> {
+    fn ask(&mut self, name: &str, purpose: Purpose, tool: &str) -> Result<CallId, Refusal> {
         let (agent, method) = ("agent".into(), "tools/call".into());
         let demand = Demand { purpose, agent, method, tool: Some(tool.into()), connected: true };
         match self.act(|policy, now| policy.admit(now, &key(name), demand)) {
@@ -132,21 +133,21 @@ impl Bench {
         }
     }
 
-    fn try_call(&mut self, name: &str) -> Result<Ticket, Reason> {
+    fn try_call(&mut self, name: &str) -> Result<CallId, Reason> {
         self.ask(name, Purpose::Call(CallKind::Fresh), "query").map_err(|refusal| refusal.reason)
     }
 
     #[track_caller]
-    fn call(&mut self, name: &str) -> Ticket {
+    fn call(&mut self, name: &str) -> CallId {
         self.try_call(name).unwrap()
     }
 
-    fn settle(&mut self, ticket: Ticket, outcome: Outcome) {
+    fn settle(&mut self, ticket: CallId, outcome: Completion) {
         self.act(|policy, now| policy.settle(now, ticket, outcome));
     }
 
     #[track_caller]
-    fn complete(&mut self, name: &str, outcome: Outcome) {
+    fn complete(&mut self, name: &str, outcome: Completion) {
         let ticket = self.call(name);
         assert!(self.admitted(ticket));
         self.settle(ticket, outcome);
@@ -154,12 +155,12 @@ impl Bench {
 
     #[track_caller]
     fn succeed(&mut self, name: &str) {
-        self.complete(name, Outcome::Answered);
+        self.complete(name, Completion::Answered);
     }
 
     #[track_caller]
     fn fail(&mut self, name: &str) {
-        self.complete(name, Outcome::Failed(trouble(TroubleKind::Broken)));
+        self.complete(name, Completion::Failed(trouble(TroubleKind::Broken)));
     }
 
     fn report(&mut self, name: &str, report: Report) {
@@ -176,7 +177,7 @@ impl Bench {
         self.act(|policy, now| policy.measured(now, [(life, mebibytes * MIB)]));
     }
 
-    fn evict(&mut self, name: &str) -> Ticket {
+    fn evict(&mut self, name: &str) -> CallId {
         let id = self.lives[name].instance;
         self.act(|policy, now| policy.remove(now, id, Removal::Evict, false, &"ann".into())).unwrap()
     }
@@ -187,18 +188,18 @@ impl Bench {
         self.act(|policy, now| policy.trip(now, hold, now, length.map(|length| now + length)));
     }
 
-    fn admitted(&self, ticket: Ticket) -> bool {
+    fn admitted(&self, ticket: CallId) -> bool {
         self.decisions.get(&ticket) == Some(&Decision::Admit)
     }
 
-    fn refusal(&self, ticket: Ticket) -> Option<&Refusal> {
+    fn refusal(&self, ticket: CallId) -> Option<&Refusal> {
         match self.decisions.get(&ticket)? {
             Decision::Refuse(refusal) => Some(refusal),
             _ => None,
         }
     }
 
-    fn reason(&self, ticket: Ticket) -> Option<Reason> {
+    fn reason(&self, ticket: CallId) -> Option<Reason> {
         self.refusal(ticket).map(|refusal| refusal.reason)
     }
 

@@ -86,7 +86,7 @@ fn a_report_from_an_earlier_life_changes_nothing() {
 fn no_deadline_fires_after_a_cancel_an_eviction_or_a_shutdown() {
     let mut bench = Bench::new("[servers.a]\ncommand = 'a'\n[servers.b]\ncommand = 'b'");
     let cancelled = bench.call("a");
-    bench.settle(cancelled, Outcome::Cancelled);
+    bench.settle(cancelled, Completion::Cancelled);
     (0..2).for_each(|_| bench.crash("a"));
     bench.evict("a");
     let orders = bench.count("a", |_| true);
@@ -116,7 +116,7 @@ fn a_reload_restarts_only_for_launch_settings_and_after_the_calls_in_flight() {
     bench.configure("[servers.db]\ncommand = 'db'\ncall_timeout = '9s'");
     bench.configure("[servers.db]\ncommand = 'db'\nargs = ['new']");
     assert_eq!(bench.starts("db"), 1);
-    bench.settle(call, Outcome::Answered);
+    bench.settle(call, Completion::Answered);
     assert_eq!((bench.starts("db"), bench.state("db")), (2, State::Ready));
 }
 

@@ -1,9 +1,10 @@
 //! The one fact about an instance that matters most.
 
-use crate::snapshot::{BreakerState, Row, State, Step, Traffic, named_enum};
+use crate::model::named_enum;
+use crate::snapshot::{BreakerState, Row, State, Step, Traffic};
 
 named_enum! {
-    /// Ordered from best to worst.
+    /// The variants are ordered from best to worst.
     Health {
         Healthy = "healthy",
         AtRisk = "at risk",
@@ -35,6 +36,8 @@ pub enum Condition {
     Stopped,
     Draining,
     Serving,
+    /// A later release reports a state that this one does not know.
+    Unknown,
 }
 
 impl Row {
@@ -53,6 +56,7 @@ impl Row {
             (State::Queued, _) => Condition::Queued,
             (State::Starting, _) if self.failed_starts.0 > 0 => Condition::Restarting,
             (_, BreakerState::HalfOpen) => Condition::HalfOpen,
+            (State::Unknown, _) | (_, BreakerState::Unknown) => Condition::Unknown,
             _ if !self.tool_breakers.is_empty() => Condition::ToolsBlocked,
             _ if self.traffic.errors_in_a_row >= Traffic::AT_RISK_ERRORS => Condition::Erroring,
             // One old failure on a server that nobody has called since is no problem.
@@ -71,7 +75,7 @@ impl Row {
         match self.condition() {
             Held | NeedsAuth | Failed | Backoff | Open | RateLimited => Health::Blocked,
             Unresponsive | Reconnecting | Queued | Restarting | HalfOpen => Health::AtRisk,
-            ToolsBlocked | Erroring | Failing | Recovering => Health::AtRisk,
+            ToolsBlocked | Erroring | Failing | Recovering | Unknown => Health::AtRisk,
             Disabled | Starting | Stopping | Stopped | Draining | Serving => Health::Healthy,
         }
     }
@@ -101,6 +105,7 @@ impl Condition {
             Self::Stopped => "stopped",
             Self::Draining => "draining",
             Self::Serving => "healthy",
+            Self::Unknown => "in an unknown state",
         }
     }
 }

@@ -10,8 +10,9 @@ use std::time::Duration;
 
 pub use condition::{Condition, Health};
 
-use super::units::{self, count};
-use super::{LogLine, Moment, Row, STDERR_MARK, Snapshot};
+use super::{LogLine, Row, Snapshot};
+use crate::model::units::{self, count};
+use crate::model::{Cause, Moment};
 
 const EVIDENCE_LINES: usize = 3;
 
@@ -22,7 +23,7 @@ pub struct Explanation {
     pub why: String,
     /// The last lines of an unhealthy server's log.
     pub evidence: Vec<LogLine>,
-    /// `None` for a healthy server that has hurt nobody.
+    /// A healthy server that has hurt nobody has no impact.
     pub impact: Option<String>,
     pub next: String,
 }
@@ -40,7 +41,7 @@ impl Explanation {
 }
 
 pub fn explain(row: &Row, snapshot: &Snapshot, now: Moment) -> Explanation {
-    let evidence = if row.health() == Health::Healthy { Vec::new() } else { last_words(&row.log_tail) };
+    let evidence = if row.health() == Health::Healthy { Vec::new() } else { latest_lines(&row.log_tail) };
     Explanation {
         headline: row.condition().headline(),
         why: without_repeating(why::why(row, snapshot, now), &evidence),
@@ -50,20 +51,22 @@ pub fn explain(row: &Row, snapshot: &Snapshot, now: Moment) -> Explanation {
     }
 }
 
-/// Of a line that is repeated, only its latest telling.
-fn last_words(log: &[LogLine]) -> Vec<LogLine> {
+/// Gives the end of a log, with a repeated line only once.
+fn latest_lines(log: &[LogLine]) -> Vec<LogLine> {
     let repeats = log.chunk_by(|one, next| one.text == next.text);
     let mut lines: Vec<_> = repeats.rev().filter_map(<[_]>::last).take(EVIDENCE_LINES).cloned().collect();
     lines.reverse();
     lines
 }
 
-/// An error ends with the server's last words, which need telling only once the log has moved past them.
-fn without_repeating(why: String, evidence: &[LogLine]) -> String {
-    match (why.split_once(STDERR_MARK), evidence.last()) {
-        (Some((error, stderr)), Some(line)) if stderr.ends_with(&stop(&line.text)) => stop(error),
-        _ => why,
-    }
+/// An error ends with the server's stderr. That is left out while the evidence below shows the same lines.
+fn without_repeating(why: Cause, evidence: &[LogLine]) -> String {
+    let is_repeated = why
+        .stderr
+        .as_ref()
+        .zip(evidence.last())
+        .is_some_and(|(stderr, line)| as_sentence(stderr).ends_with(&as_sentence(&line.text)));
+    as_sentence(&if is_repeated { why.summary } else { why.in_full() })
 }
 
 fn impact(row: &Row, now: Moment) -> Option<String> {
@@ -105,6 +108,6 @@ pub fn remaining(span: Duration) -> String {
 }
 
 /// Ends a clause that somebody else wrote with a full stop.
-fn stop(clause: &str) -> String {
+fn as_sentence(clause: &str) -> String {
     format!("{}.", clause.trim_end_matches(['.', ' ']))
 }

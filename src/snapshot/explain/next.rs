@@ -1,22 +1,24 @@
 //! What happens next, read from the supervisor's own deadlines.
 
 use super::{Condition, remaining};
-use crate::snapshot::units::count;
-use crate::snapshot::{BreakerState, Moment, Row, Snapshot, Step};
+use crate::model::Moment;
+use crate::model::units::count;
+use crate::snapshot::{BreakerState, Row, Snapshot, Step};
 
-const DEADLINES_TOLD: usize = 2;
+const DEADLINES_SHOWN: usize = 2;
 
 pub fn next(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
     let condition = row.condition();
-    let deadlines = row.next.iter().filter(|(_, step)| bears_on(*step, condition));
-    let planned = deadlines.take(DEADLINES_TOLD).map(|(at, step)| timed(*at, now, deed(*step, row)));
+    let deadlines = row.next.iter().filter(|(_, step)| is_relevant(*step, condition));
+    let planned = deadlines.take(DEADLINES_SHOWN).map(|(at, step)| timed(*at, now, action(*step, row)));
     let sentences: Vec<_> = planned.chain(untimed(row, snapshot, now)).collect();
     if sentences.is_empty() { "Nothing is planned.".into() } else { sentences.join(" ") }
 }
 
 /// Routine probes and timers would bury the step that ends the trouble.
-fn bears_on(step: Step, condition: Condition) -> bool {
+fn is_relevant(step: Step, condition: Condition) -> bool {
     match (condition, step) {
+        (_, Step::Unknown) => false,
         (Condition::Held, step) => step == Step::EndHold,
         (Condition::Serving, step) => step != Step::Miss,
         (Condition::Recovering, Step::Stable) => true,
@@ -26,12 +28,13 @@ fn bears_on(step: Step, condition: Condition) -> bool {
     }
 }
 
-fn timed(at: Moment, now: Moment, deed: &str) -> String {
-    if at > now { format!("In {} {deed}.", remaining(at - now)) } else { format!("Now {deed}.") }
+fn timed(at: Moment, now: Moment, action: &str) -> String {
+    if at > now { format!("In {} {action}.", remaining(at - now)) } else { format!("Now {action}.") }
 }
 
-fn deed(step: Step, row: &Row) -> &'static str {
+fn action(step: Step, row: &Row) -> &'static str {
     match step {
+        Step::Unknown => "something happens that this release does not know",
         Step::Probe => "it is probed",
         Step::Miss => "the probe under way is a miss, unless it is answered",
         Step::StartTimeout => "this attempt times out",
@@ -57,7 +60,7 @@ fn untimed(row: &Row, snapshot: &Snapshot, now: Moment) -> Option<String> {
         Condition::Failed if row.next.is_empty() => "Its next call, or a probe, starts it again.".into(),
         Condition::Unresponsive => after_misses(row),
         Condition::Queued => match &snapshot.fleet.next_out {
-            Some(leaver) => format!("It starts once there is room; {leaver} is next out."),
+            Some(next_out) => format!("It starts once there is room; {next_out} is next out."),
             None => "It starts once a busy server has finished its calls and made room.".into(),
         },
         Condition::HalfOpen => trials(row),
@@ -94,7 +97,7 @@ fn trials(row: &Row) -> String {
 
 fn tools(row: &Row, now: Moment) -> String {
     let mut sentences = Vec::new();
-    for (tool, breaker) in row.tool_breakers.iter().take(DEADLINES_TOLD) {
+    for (tool, breaker) in row.tool_breakers.iter().take(DEADLINES_SHOWN) {
         sentences.push(match (breaker.state, breaker.until) {
             (BreakerState::Held, None) => format!("{tool} is refused until an operator resets it."),
             (BreakerState::Held, Some(at)) => timed(at, now, &format!("the hold on {tool} expires")),

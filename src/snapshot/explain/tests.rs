@@ -9,7 +9,7 @@ fn breaker(state: BreakerState) -> BreakerView {
     BreakerView { state, ..BreakerView::default() }
 }
 
-fn told(row: &Row, now: Moment) -> Explanation {
+fn explained(row: &Row, now: Moment) -> Explanation {
     explain(row, &Snapshot::default(), now)
 }
 
@@ -20,11 +20,15 @@ fn every_state_that_is_not_healthy_has_a_cause_an_impact_and_evidence() {
         State::ALL.iter().flat_map(|state| BreakerState::ALL.iter().map(move |b| (state, b)))
     {
         let row = Row { state, breaker: breaker(breaker_state), log_tail: log_tail.clone(), ..Row::default() };
-        let story = told(&row, at(5));
+        let explanation = explained(&row, at(5));
         let troubled = row.health() != Health::Healthy;
-        assert!(story.why.ends_with('.') && story.next.ends_with('.'), "{story:?}");
-        assert_eq!((story.impact.is_some(), story.evidence == log_tail), (troubled, troubled), "{story:?}");
-        assert!(troubled || breaker_state == BreakerState::Closed || state == State::Disabled, "{story:?}");
+        assert!(explanation.why.ends_with('.') && explanation.next.ends_with('.'), "{explanation:?}");
+        assert_eq!(
+            (explanation.impact.is_some(), explanation.evidence == log_tail),
+            (troubled, troubled),
+            "{explanation:?}"
+        );
+        assert!(troubled || breaker_state == BreakerState::Closed || state == State::Disabled, "{explanation:?}");
     }
 }
 
@@ -32,9 +36,9 @@ fn every_state_that_is_not_healthy_has_a_cause_an_impact_and_evidence() {
 fn what_happens_next_counts_down_to_the_deadline_that_ends_the_trouble() {
     let next = vec![(at(3), Step::Probe), (at(18), Step::HalfOpen)];
     let row = Row { state: State::Ready, breaker: breaker(BreakerState::Open), next, ..Row::default() };
-    assert_eq!(told(&row, at(0)).next, "In 18s one trial call is let through.");
-    assert_eq!(told(&row, at(18) - Duration::from_millis(1)).next, "In 1s one trial call is let through.");
-    assert_eq!(told(&row, at(18)).next, "Now one trial call is let through.");
+    assert_eq!(explained(&row, at(0)).next, "In 18s one trial call is let through.");
+    assert_eq!(explained(&row, at(18) - Duration::from_millis(1)).next, "In 1s one trial call is let through.");
+    assert_eq!(explained(&row, at(18)).next, "Now one trial call is let through.");
 }
 
 #[test]
@@ -46,11 +50,14 @@ fn a_failed_server_tells_its_exit_and_names_who_is_hurt() {
         impact: Some(Impact { since: at(10), calls: 9, agents: 2, worst: vec![("ci".into(), 8), ("bot".into(), 1)] }),
         ..Row::default()
     };
-    let story = told(&row, at(40));
-    assert!(story.why.contains("4 times in a row") && story.why.contains("exited with status 3"), "{story:?}");
+    let explanation = explained(&row, at(40));
+    assert!(
+        explanation.why.contains("4 times in a row") && explanation.why.contains("exited with status 3"),
+        "{explanation:?}"
+    );
     let held = Row { breaker: breaker(BreakerState::Held), ..row };
-    assert!(told(&held, at(40)).why.contains("exited with status 3"));
-    assert_eq!(story.impact.unwrap(), "9 calls from 2 agents refused or lost in the last 30s: ci (8), bot (1).");
+    assert!(explained(&held, at(40)).why.contains("exited with status 3"));
+    assert_eq!(explanation.impact.unwrap(), "9 calls from 2 agents refused or lost in the last 30s: ci (8), bot (1).");
 }
 
 #[test]
@@ -67,12 +74,12 @@ fn a_crash_is_a_problem_until_the_server_is_stable_and_its_last_words_are_told_o
     let crashed = |newest_line: &str| Row {
         state: State::Ready,
         failed_starts: (1, 4),
-        last_error: Some("exited with status 3; stderr: out of disk".into()),
+        last_error: Some(Cause { summary: "exited with status 3".into(), stderr: Some("out of disk".into()) }),
         log_tail: vec![LogLine { seq: 1, at: Default::default(), text: newest_line.into() }],
         ..Row::default()
     };
     for row in [crashed("out of disk"), crashed("listening again")] {
-        let lines = told(&row, at(5)).lines();
+        let lines = explained(&row, at(5)).lines();
         assert_eq!(lines.iter().filter(|(_, text)| text.contains("out of disk")).count(), 1, "{lines:?}");
         assert_eq!([row.health(), Row { failed_starts: (0, 4), ..row }.health()], [Health::AtRisk, Health::Healthy]);
     }

@@ -1,13 +1,14 @@
 //! The cause of each condition.
 
-use super::{Condition, elapsed, stop};
-use crate::snapshot::units::{self, count};
-use crate::snapshot::{BreakerState, BreakerView, Hold, Moment, Row, Snapshot, State, Text};
+use super::{Condition, as_sentence, elapsed};
+use crate::model::units::{self, count};
+use crate::model::{Cause, Moment, ToolName};
+use crate::snapshot::{BreakerState, BreakerView, Hold, Row, Snapshot, State};
 
-pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
+pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> Cause {
     let age = elapsed(now - row.since);
     let cause = |lead: &str| detailed(lead, row.cause.as_ref());
-    let error = |lead: &str| with_last_error(lead.to_owned(), row);
+    let error = |lead: &str| with_last_error(lead.into(), row);
     let (failed, budget) = row.failed_starts;
     match row.condition() {
         Condition::Disabled => "The config has `enabled = false`.".into(),
@@ -15,7 +16,7 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
         Condition::Held if matches!(row.state, State::Failed | State::Backoff | State::NeedsAuth) => {
             error(&format!("{} It is also down.", held(&row.breaker, snapshot, now)))
         }
-        Condition::Held => held(&row.breaker, snapshot, now),
+        Condition::Held => held(&row.breaker, snapshot, now).into(),
         Condition::NeedsAuth => error("The server refused our credential."),
         Condition::Failed => {
             error(&format!("It failed {} in a row, so its restart budget is spent.", count(failed, "time")))
@@ -26,54 +27,62 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
         Condition::Backoff | Condition::Restarting => error("It went down."),
         Condition::Open => opened(row, now),
         Condition::RateLimited => error("The server asked us to slow down (HTTP 429)."),
-        Condition::Unresponsive => unresponsive(row, now),
+        Condition::Unresponsive => unresponsive(row, now).into(),
         Condition::Reconnecting => error(&format!("Its link dropped {age} ago.")),
-        Condition::Queued => queued(row, snapshot),
-        Condition::HalfOpen => detailed("Its breaker's cooldown is over. It had opened", row.breaker.cause.as_ref()),
-        Condition::ToolsBlocked => blocked_tools(row, snapshot, now),
+        Condition::Queued => queued(row, snapshot).into(),
+        Condition::HalfOpen => caused("Its breaker's cooldown is over. It had opened", row.breaker.cause.as_ref()),
+        Condition::ToolsBlocked => blocked_tools(row, snapshot, now).into(),
         Condition::Erroring => format!(
             "Its last {} were all answered with errors, which its breaker does not count. A key may have expired.",
             count(row.traffic.errors_in_a_row, "call")
-        ),
+        )
+        .into(),
         Condition::Failing => error(&format!("{} in a row.", count(row.breaker.failures_in_a_row, "failed call"))),
         Condition::Recovering => {
             error(&format!("It came back {age} ago, after {} in a row.", count(failed, "failure")))
         }
-        Condition::Starting => format!("It began to start {age} ago and has not finished its handshake."),
-        Condition::Stopping => cause("It is being stopped"),
+        Condition::Starting => format!("It began to start {age} ago and has not finished its handshake.").into(),
+        Condition::Stopping => cause("It is being stopped").into(),
         Condition::Stopped if row.cause.is_some() => error(&cause(&format!("It stopped {age} ago"))),
         Condition::Stopped => "Nothing has needed it yet.".into(),
-        Condition::Draining => cause("It is finishing its calls in flight"),
+        Condition::Draining => cause("It is finishing its calls in flight").into(),
+        Condition::Unknown => "A later release supervises it, and reports a state that this one does not know.".into(),
         Condition::Serving => serving(row),
     }
 }
 
-fn detailed(lead: &str, detail: Option<&Text>) -> String {
-    detail.map_or_else(|| stop(lead), |detail| stop(&format!("{lead}: {detail}")))
+fn detailed(lead: &str, detail: Option<impl std::fmt::Display>) -> String {
+    detail.map_or_else(|| as_sentence(lead), |detail| as_sentence(&format!("{lead}: {detail}")))
 }
 
-fn with_last_error(lead: String, row: &Row) -> String {
+fn caused(lead: &str, cause: Option<&Cause>) -> Cause {
+    cause.map_or_else(|| as_sentence(lead).into(), |cause| cause.reworded(|summary| format!("{lead}: {summary}")))
+}
+
+fn with_last_error(lead: Cause, row: &Row) -> Cause {
     match &row.last_error {
-        Some(error) if !lead.contains(error.as_str()) => format!("{lead} Last error: {}", stop(error)),
+        Some(error) if !lead.in_full().contains(error.in_full().as_str()) => {
+            error.reworded(|error| format!("{} Last error: {error}", as_sentence(&lead.in_full())))
+        }
         _ => lead,
     }
 }
 
 fn held(breaker: &BreakerView, snapshot: &Snapshot, now: Moment) -> String {
     let Some(Hold { by, reason, at, drained, .. }) = &breaker.hold else { return "An operator tripped it.".into() };
-    let deed = if *drained { "Drained" } else { "Tripped" };
+    let action = if *drained { "Drained" } else { "Tripped" };
     let age = (snapshot.wall - *at).to_std().unwrap_or_default().saturating_add(now - snapshot.now);
-    detailed(&format!("{deed} by {by} {} ago", elapsed(age)), reason.as_ref())
+    detailed(&format!("{action} by {by} {} ago", elapsed(age)), reason.as_ref())
 }
 
-fn opened(row: &Row, now: Moment) -> String {
+fn opened(row: &Row, now: Moment) -> Cause {
     let lead = format!("Its breaker opened {} ago", elapsed(now - row.breaker.since));
-    let mut why = detailed(&lead, row.breaker.cause.as_ref());
+    let mut why = caused(&lead, row.breaker.cause.as_ref());
     if row.breaker.cause.is_none() || row.failed_starts.0 > 0 {
         why = with_last_error(why, row);
     }
     if row.keepalive.misses == 0 && row.keepalive.last_ok.is_some_and(|answered| answered > row.breaker.since) {
-        why.push_str(" It still answers probes.");
+        why = why.reworded(|why| format!("{} It still answers probes", as_sentence(why)));
     }
     why
 }
@@ -83,7 +92,7 @@ fn unresponsive(row: &Row, now: Moment) -> String {
     let missed = format!("It missed {} of {} in a row", keepalive.misses, count(keepalive.max_misses, "probe"));
     match keepalive.last_ok {
         Some(answered) => format!("{missed}, and last answered one {} ago.", elapsed(now - answered)),
-        None => stop(&missed),
+        None => as_sentence(&missed),
     }
 }
 
@@ -100,15 +109,15 @@ fn queued(row: &Row, snapshot: &Snapshot) -> String {
 }
 
 fn blocked_tools(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
-    let describe = |(tool, breaker): &(Text, BreakerView)| match breaker.state {
+    let describe = |(tool, breaker): &(ToolName, BreakerView)| match breaker.state {
         BreakerState::Held => format!("{tool} is held. {}", held(breaker, snapshot, now)),
         BreakerState::HalfOpen => format!("{tool} is on trial."),
-        _ => detailed(&format!("The breaker of {tool} is open"), breaker.cause.as_ref()),
+        _ => detailed(&format!("The breaker of {tool} is open"), breaker.cause.as_ref().map(Cause::in_full)),
     };
     row.tool_breakers.iter().map(describe).collect::<Vec<_>>().join(" ")
 }
 
-fn serving(row: &Row) -> String {
+fn serving(row: &Row) -> Cause {
     let traffic = &row.traffic;
     let calls = match (traffic.calls, traffic.p95) {
         (0, _) => "Ready, with no call in the last minute.".into(),
@@ -119,8 +128,8 @@ fn serving(row: &Row) -> String {
     };
     // A crash that a restart has mended is still what an operator comes to ask about.
     if row.restarts > 0 {
-        with_last_error(format!("{calls} Restarted {}.", count(row.restarts, "time")), row)
+        with_last_error(format!("{calls} Restarted {}.", count(row.restarts, "time")).into(), row)
     } else {
-        calls
+        calls.into()
     }
 }

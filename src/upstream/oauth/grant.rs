@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Client, manager};
-use crate::disk;
+use crate::sys::disk;
 
 pub const FORMAT: u32 = 1;
 const MAX_WANTED_SCOPES: usize = 64;

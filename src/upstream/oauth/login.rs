@@ -15,7 +15,7 @@ use url::Url;
 
 use super::grant::{FORMAT, canonical};
 use super::{Grant, GrantFile, manager};
-use crate::http_client;
+use crate::sys::http_client;
 
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(15);
 

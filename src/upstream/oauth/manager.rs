@@ -6,7 +6,7 @@ use std::time::Duration;
 use rmcp::transport::auth::{AuthorizationManager, OAuthHttpClient, OAuthHttpClientFuture, OAuthHttpRequest};
 use url::Url;
 
-use crate::http_client;
+use crate::sys::http_client;
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_RESPONSE_BYTES: usize = 1 << 20;

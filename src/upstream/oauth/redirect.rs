@@ -16,7 +16,7 @@ use tokio::net::{TcpListener, TcpStream};
 use url::Url;
 
 use super::Login;
-use crate::http_client;
+use crate::sys::http_client;
 
 /// Browsers open connections that they never use, so several are served at once, each only briefly.
 const MAX_VISITS: usize = 16;

@@ -15,7 +15,7 @@ use url::{Origin, Url};
 
 use super::refusal;
 use super::session::{SESSION_ID, SessionId};
-use crate::http_client;
+use crate::sys::http_client;
 use crate::upstream::channel::Channel;
 use crate::upstream::credentials::Presented;
 use crate::upstream::{Credentials, Fault, LinkError, LinkEvent};

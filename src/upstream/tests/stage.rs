@@ -132,6 +132,6 @@ pub fn key(value: &str) -> Vec<(String, String)> {
 }
 
 pub fn target(url: &Url, reread: impl Fn() -> Option<Vec<(String, String)>> + Send + Sync + 'static) -> Target {
-    let credentials = Credentials::new(key("old"), reread, "/nonexistent/api.json".into(), |_| {});
+    let credentials = Credentials::new(key("old"), reread, "/nonexistent/api.json".into());
     Target::Remote { url: url.clone(), credentials }
 }

@@ -6,7 +6,7 @@ use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::*;
 use crate::config::ProbeMethod;
-use crate::handover::Descriptors;
+use crate::sys::descriptors::Descriptors;
 use crate::upstream::Target;
 use crate::upstream::calls::MAX_INTERIM_MESSAGES;
 use crate::upstream::inbound::MAX_STRAYS_A_SECOND;

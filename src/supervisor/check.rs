@@ -7,32 +7,34 @@ use std::time::{Duration, Instant};
 use super::Handle;
 use super::launch::{Child, prepare};
 use crate::config::{self, Config, Place};
-use crate::paths::StateDir;
+use crate::model::{InstanceKey, Text, units};
 use crate::process::{Exit, Processes};
-use crate::snapshot::{Failure, InstanceKey, Text, units};
+use crate::snapshot::CommandError;
+use crate::sys::paths::StateDir;
 use crate::upstream::{Fault, Link, LinkError, Options};
 
-/// Stands in for the place of an agent.
-pub fn trial_place(config: &Config, folder: Option<&Path>) -> Place {
+/// A scoped server needs the folder of an agent, so one is made up when no agent asked for it.
+pub fn stand_in_place(config: &Config, folder: Option<&Path>) -> Place {
     let folder = folder.or(config.gateway.workspace_roots.first().map(|root| root.as_path()));
     let folder = folder.map(Path::to_owned).or_else(std::env::home_dir);
     Place { folder: folder.map(Arc::<Path>::from), ..Place::default() }
 }
 
 /// Starts a server, shakes hands and stops it. Says what it found, or why it failed and then what to try.
-pub async fn trial(
+pub async fn check_copy(
     name: &str,
     config: &Config,
     folder: Option<&Path>,
     state_dir: &StateDir,
     processes: &Processes,
-) -> Result<String, Failure> {
-    let unknown = || Failure::failed(format!("the config has no server named {name}"));
+) -> Result<String, CommandError> {
+    let unknown = || CommandError::failed(format!("the config has no server named {name}"));
     let settings = config.servers.get(name).ok_or_else(unknown)?;
-    let place = if settings.scope == config::Scope::Shared { Place::default() } else { trial_place(config, folder) };
+    let place = if settings.scope == config::Scope::Shared { Place::default() } else { stand_in_place(config, folder) };
     let began = Instant::now();
     // A missing program or variable states its own remedy.
     let prepared = prepare(name, settings.clone(), place, state_dir).await;
+    let _secrets = prepared.as_ref().map(|prepared| prepared.secrets.clone()).ok();
     let launched = prepared.and_then(|prepared| prepared.launch(processes, Arc::default()));
     let (child, endpoint) = launched.map_err(|cause| failure(&cause, None))?;
     let options = Options {
@@ -50,16 +52,16 @@ pub async fn trial(
     };
     let outcome = tokio::select! {
         opened = endpoint.open(options, Arc::new(drop)) => match opened {
-            Ok(link) => Ok(sign_off(&link, began).await),
-            Err(error) => Err(Mishap::of(error, child.as_ref()).await),
+            Ok(link) => Ok(describe_and_close(&link, began).await),
+            Err(error) => Err(CheckError::of(error, child.as_ref()).await),
         },
-        exit = exit => Err(Mishap::Exited(exit)),
-        () = tokio::time::sleep(settings.start_timeout) => Err(Mishap::Silent(settings.start_timeout)),
+        exit = exit => Err(CheckError::Exited(exit)),
+        () = tokio::time::sleep(settings.start_timeout) => Err(CheckError::Silent(settings.start_timeout)),
     };
-    let outcome = outcome.map_err(|mishap| {
-        let cause = mishap.cause(name);
-        let cause = child.as_ref().map(|child| child.with_last_words(&cause)).unwrap_or(cause);
-        failure(&cause, mishap.remedy(child.is_some()))
+    let outcome = outcome.map_err(|error| {
+        let cause = error.cause(name);
+        let cause = child.as_ref().map(|child| child.cause_with_stderr(&cause).in_full()).unwrap_or(cause.into());
+        failure(&cause, error.remedy(child.is_some()))
     });
     if let Some(child) = child {
         child.end(settings.stop_grace).await;
@@ -67,33 +69,35 @@ pub async fn trial(
     outcome
 }
 
-fn failure(cause: &str, remedy: Option<&str>) -> Failure {
-    Failure { lines: std::iter::once(cause).chain(remedy).map(Text::new).collect(), misuse: false }
+fn failure(cause: &str, remedy: Option<&str>) -> CommandError {
+    CommandError { lines: std::iter::once(cause).chain(remedy).map(Text::new).collect(), misuse: false }
 }
 
 fn describe(link: &Link) -> String {
     format!("{}, protocol {}", link.transport(), link.handshake().version)
 }
 
-async fn sign_off(link: &Link, began: Instant) -> String {
+async fn describe_and_close(link: &Link, began: Instant) -> String {
     let found = format!("{}, ready in {}", describe(link), units::duration(began.elapsed()));
     link.close();
     link.closed().await;
     found
 }
 
-enum Mishap {
+enum CheckError {
     Silent(Duration),
     Exited(Exit),
     Link(LinkError),
 }
 
-impl Mishap {
+impl CheckError {
     /// A process that has died explains its lost link.
     async fn of(error: LinkError, child: Option<&Child>) -> Self {
-        match child.filter(|_| error.fault == Fault::Lost) {
-            Some(child) => child.imminent_exit().await.map_or(Self::Link(error), Self::Exited),
-            None => Self::Link(error),
+        match child {
+            Some(child) if error.fault == Fault::Lost => {
+                child.exit_within_a_moment().await.map_or(Self::Link(error), Self::Exited)
+            }
+            _ => Self::Link(error),
         }
     }
 
@@ -137,16 +141,21 @@ impl Mishap {
     }
 }
 
-impl Handle {
-    /// A server that runs with these very settings is not started a second time, since it may hold a port or a lock.
-    pub async fn check(&self, name: &str, config: &Config, folder: Option<&Path>) -> Result<String, Failure> {
-        let launch = |config: &Config| config.servers.get(name).map(|server| server.launch.clone());
-        let running = self.link(&InstanceKey::shared(name)).filter(|_| launch(config) == launch(&self.config()));
-        let (Some(link), Some(settings)) = (running, config.servers.get(name)) else {
-            return trial(name, config, folder, &self.0.state_dir, &self.0.processes).await;
-        };
+/// A server that runs with these very settings is not started a second time, since it may hold a port or a lock.
+pub async fn check(
+    supervisor: &Handle,
+    name: &str,
+    config: &Config,
+    folder: Option<&Path>,
+) -> Result<String, CommandError> {
+    let launch = |config: &Config| config.servers.get(name).map(|server| server.launch.clone());
+    if launch(config) == launch(&supervisor.config())
+        && let Some(link) = supervisor.link(&InstanceKey::shared(name))
+        && let Some(settings) = config.servers.get(name)
+    {
         let probed = link.probe(settings.keepalive.method, settings.keepalive.timeout).await;
         probed.map_err(|error| failure(&error.detail, None))?;
-        Ok(format!("{}, already running", describe(&link)))
+        return Ok(format!("{}, already running", describe(&link)));
     }
+    check_copy(name, config, folder, &supervisor.0.state_dir, &supervisor.0.processes).await
 }

@@ -4,7 +4,7 @@ use std::ffi::CString;
 
 use nix::unistd::{Gid, Group, Uid, User, getgrouplist};
 
-use crate::snapshot::Text;
+use crate::model::Text;
 
 /// An account's name, or `uid N`. This may ask a directory service, and so may block.
 pub fn account(uid: u32) -> Text {

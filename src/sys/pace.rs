@@ -32,7 +32,7 @@ impl Pace {
         Poll::Ready(Ok(count))
     }
 
-    /// A socket would take megabytes in one system call.
+    /// Writes at most one slice, since a socket would otherwise take megabytes in one system call.
     pub fn poll_write<'a>(
         &mut self,
         context: &mut Context,

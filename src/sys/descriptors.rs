@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd, RawFd};
 use rustix::io::{FdFlags, fcntl_setfd};
 use serde::{Deserialize, Serialize};
 
-/// Names one descriptor in saved state.
+/// Names one descriptor in a saved form, by its place in the handover's list.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Slot(usize);
 
@@ -33,12 +33,12 @@ impl Descriptors {
     }
 
     /// Lets the copies survive an `exec`, and gives their numbers in the order of their slots.
-    pub fn bequeath(&self) -> io::Result<Vec<RawFd>> {
+    pub fn make_inheritable(&self) -> io::Result<Vec<RawFd>> {
         let open_to_exec = |fd: &OwnedFd| Ok(fcntl_setfd(fd, FdFlags::empty()).map(|()| fd.as_raw_fd())?);
         self.0.iter().flatten().map(open_to_exec).collect()
     }
 
-    /// Takes ownership of what the previous binary bequeathed.
+    /// Takes ownership of what the previous binary left open.
     ///
     /// # Safety
     /// Each number must be an open descriptor that nothing else in this process owns.
@@ -46,7 +46,7 @@ impl Descriptors {
         let own = |&number: &RawFd| {
             // Asked first, since an `OwnedFd` must not hold a number that is not open.
             std::fs::symlink_metadata(format!("/proc/self/fd/{number}"))?;
-            // SAFETY: the caller's promise. A descriptor can cross an `exec` only as a bare number.
+            // SAFETY: the caller promises that nothing else owns it. A descriptor can cross an `exec` only as a bare number.
             let fd = unsafe { OwnedFd::from_raw_fd(number) };
             fcntl_setfd(&fd, FdFlags::CLOEXEC)?;
             Ok(Some(fd))

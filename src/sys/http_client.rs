@@ -12,7 +12,7 @@ use rustls_platform_verifier::Verifier;
 use url::{Host, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-/// Longer than the default keepalive interval, so that a probe finds the connection that it is meant to test.
+/// This is longer than the default keepalive interval, so that a probe finds the connection that it is meant to test.
 const IDLE_CONNECTION_LIFE: Duration = Duration::from_secs(50);
 const MAX_IDLE_CONNECTIONS: usize = 32;
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -22,10 +22,10 @@ static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(rustl
 static VERIFIER: LazyLock<Result<Verifier, Error>> = LazyLock::new(|| Verifier::new(PROVIDER.clone()));
 static TLS: LazyLock<Result<ClientConfig, Error>> = LazyLock::new(|| {
     let builder = ClientConfig::builder_with_provider(PROVIDER.clone()).with_safe_default_protocol_versions()?;
-    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(Deferred)).with_no_client_auth())
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(LazyVerifier)).with_no_client_auth())
 });
 
-/// A client with a pool of its own. It follows no redirect and repeats no request: its callers decide on both.
+/// Makes a client with a pool of its own. It follows no redirect and repeats no request, since its callers decide that.
 pub fn for_url(url: &Url) -> anyhow::Result<Client> {
     let builder = Client::builder()
         .tls_backend_preconfigured(TLS.clone()?)
@@ -45,7 +45,7 @@ pub async fn prepare_for(url: &Url) {
     }
 }
 
-/// For clients that a library builds by itself. It is no fault if a provider is already there.
+/// Clients that a library builds by itself need this. It does nothing if a provider is already installed.
 pub fn install_provider() {
     let _ = CryptoProvider::clone(&PROVIDER).install_default();
 }
@@ -60,15 +60,15 @@ pub fn is_loopback(url: &Url) -> bool {
     }
 }
 
-/// The platform's verifier, made on first use.
+/// Passes on to the platform's verifier, which is made on first use.
 #[derive(Debug)]
-struct Deferred;
+struct LazyVerifier;
 
 fn verifier() -> Result<&'static Verifier, Error> {
     VERIFIER.as_ref().map_err(Error::clone)
 }
 
-impl ServerCertVerifier for Deferred {
+impl ServerCertVerifier for LazyVerifier {
     fn verify_server_cert(
         &self,
         leaf: &CertificateDer,

@@ -15,14 +15,14 @@ use nix::unistd::Uid;
 
 pub use self::account::{account, in_group};
 pub use self::socket::{bind, connect, nobody_listens};
-use crate::disk;
+use crate::sys::disk;
 
 /// Where a supervisor that serves the whole host has its sockets.
 pub const HOST_SOCKETS: &str = "/run/mcpwarden";
 
 const NO_HOME: &str = "this account has no home folder; set HOME, or pass --config and --state-dir";
 
-/// The flag, else `MCPWARDEN_CONFIG`, else the XDG place. Always absolute.
+/// Gives the absolute path of the config. The flag comes first, then `MCPWARDEN_CONFIG`, and then the XDG folder.
 pub fn config_file(flag: Option<PathBuf>) -> anyhow::Result<PathBuf> {
     match flag.or_else(|| variable("MCPWARDEN_CONFIG")) {
         Some(path) => Ok(absolute(path)?),
@@ -48,7 +48,7 @@ impl StateDir {
         Self(path)
     }
 
-    /// The named folder, else the XDG place. Always absolute.
+    /// Gives the folder that the user named, or else the XDG one, as an absolute path.
     pub fn locate(flag: Option<PathBuf>) -> anyhow::Result<Self> {
         match named_state_dir(flag) {
             Some(path) => Ok(Self(absolute(path)?)),
@@ -87,17 +87,17 @@ impl StateDir {
         self.0.join("agents")
     }
 
-    /// Locked by the supervisor for as long as it runs.
+    /// The supervisor locks this for as long as it runs.
     pub fn lock_file(&self) -> PathBuf {
         self.0.join("supervisor.lock")
     }
 
-    /// Locked by whoever is starting a detached supervisor.
+    /// Whoever is starting a detached supervisor locks this.
     pub fn start_lock_file(&self) -> PathBuf {
         self.0.join("start.lock")
     }
 
-    /// Locked for as long as a supervisor's servers may run, which is a little longer if it is killed.
+    /// This is locked for as long as a supervisor's servers may run, which is a little longer if it is killed.
     pub fn trees_lock_file(&self) -> PathBuf {
         self.0.join("trees.lock")
     }

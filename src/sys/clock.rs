@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::snapshot::Moment;
+use crate::model::Moment;
 
 /// The host's monotonic clock, which keeps counting across an `exec`.
 pub fn now() -> Moment {

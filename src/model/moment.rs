@@ -4,6 +4,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 /// An instant on the supervisor's monotonic clock, in nanoseconds. Its arithmetic saturates.
+///
+/// It serialises as that number, which will never change, so saved forms may hold it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Moment(u64);
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Shorter than the gap between two measurements of memory. Those take turns on the idle threads, and would keep
+/// This is shorter than the gap between two measurements of memory. Those take turns on the idle threads, and would keep
 /// alive all that a burst of starts had made, each with memory of its own in the allocator.
 const IDLE_THREAD_LIFE: Duration = Duration::from_millis(250);
 

@@ -1,19 +1,15 @@
-//! The one door through which a server's or a user's words enter what we show and store.
+//! Words from a server or a user can be shown or stored only as this type, which cleans them.
 
 use std::borrow::Borrow;
-use std::collections::VecDeque;
 use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use aho_corasick::{AhoCorasick, MatchKind};
-use parking_lot::RwLock;
 use serde::{Deserialize, Deserializer, Serialize};
 
+use super::secrets::redact;
+
 const MAX_TEXT_BYTES: usize = 4096;
-/// Shorter values, such as `1` or `true`, would blank out ordinary words.
-const MIN_SECRET_BYTES: usize = 6;
-const MAX_SECRETS: usize = 4096;
 
 /// One bounded line with no escape sequence, control character or known secret in it.
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
@@ -22,16 +18,20 @@ pub struct Text(Arc<str>);
 impl Text {
     pub fn new(raw: impl AsRef<str>) -> Self {
         let raw = raw.as_ref();
-        let secrets = SECRETS.read();
         if raw.bytes().all(|byte| matches!(byte, b' '..=b'~')) {
-            return Self::bounded(&secrets.redact(raw));
+            return Self::bounded(&redact(raw));
         }
         // Stripping can split a secret that holds a line break, or join one that colour codes had split.
-        Self::bounded(&secrets.redact(&printable(&secrets.redact(raw))))
+        Self::bounded(&redact(&printable(&redact(raw))))
     }
 
     pub fn from_bytes(raw: &[u8]) -> Self {
         Self::new(String::from_utf8_lossy(raw))
+    }
+
+    /// Only names need this, since they decide for themselves what is masked.
+    pub(super) fn unredacted(raw: &str) -> Self {
+        Self::bounded(&printable(raw))
     }
 
     pub fn as_str(&self) -> &str {
@@ -51,52 +51,6 @@ fn printable(raw: &str) -> String {
     let characters = anstream::adapter::strip_str(raw).flat_map(str::chars);
     let spaced = characters.map(|c| if c.is_whitespace() { ' ' } else { c });
     spaced.filter(|&c| !c.is_control() && !reorders_text(c)).collect()
-}
-
-/// Process-wide, so that no path to a screen or a file can forget to redact.
-static SECRETS: RwLock<Secrets> = RwLock::new(Secrets { values: VecDeque::new(), finder: None });
-
-struct Secrets {
-    values: VecDeque<String>,
-    finder: Option<AhoCorasick>,
-}
-
-impl Secrets {
-    fn redact<'a>(&self, text: &'a str) -> std::borrow::Cow<'a, str> {
-        let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(text)) else { return text.into() };
-        let mut redacted = String::new();
-        finder.replace_all_with(text, &mut redacted, |_, _, out| {
-            out.push_str("[redacted]");
-            true
-        });
-        redacted.into()
-    }
-}
-
-/// From now on no `Text` holds this value, nor any line of it.
-pub fn register_secret(secret: &str) {
-    let mut secrets = SECRETS.write();
-    let mut changed = false;
-    for line in secret.lines().map(str::trim).filter(|line| line.len() >= MIN_SECRET_BYTES) {
-        // Moved to the back if known, so that the bound drops rotated tokens before values still in use.
-        let known = secrets.values.iter().position(|value| value == line);
-        changed |= known.and_then(|index| secrets.values.remove(index)).is_none();
-        secrets.values.push_back(line.to_owned());
-    }
-    if changed {
-        let excess = secrets.values.len().saturating_sub(MAX_SECRETS);
-        secrets.values.drain(..excess);
-        secrets.finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&secrets.values).ok();
-    }
-}
-
-pub fn holds_secret(text: &str) -> bool {
-    SECRETS.read().finder.as_ref().is_some_and(|finder| finder.is_match(text))
-}
-
-/// For the next binary, whose inherited servers still hold them.
-pub fn known_secrets() -> Vec<String> {
-    SECRETS.read().values.iter().cloned().collect()
 }
 
 impl<'de> Deserialize<'de> for Text {
@@ -146,6 +100,7 @@ impl fmt::Debug for Text {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::Secrets;
 
     #[test]
     fn whole_escape_sequences_and_controls_are_dropped() {
@@ -155,13 +110,13 @@ mod tests {
 
     #[test]
     fn a_secret_is_redacted_even_when_colour_codes_split_it() {
-        register_secret("tangerine-otter");
+        let _secrets = Secrets::new(["tangerine-otter"]);
         assert_eq!(Text::new("key tangerine-\x1b[1motter!").as_str(), "key [redacted]!");
     }
 
     #[test]
     fn each_line_of_a_long_secret_is_redacted_alone() {
-        register_secret("first-line-of-pem\nsecond-line-of-pem\n");
+        let _secrets = Secrets::new(["first-line-of-pem\nsecond-line-of-pem\n"]);
         assert_eq!(Text::new("second-line-of-pem").as_str(), "[redacted]");
     }
 

@@ -4,14 +4,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::snapshot::Moment;
+use crate::model::Moment;
 
-/// When it last let something through.
+/// Lets one thing through at a time, with a gap after each.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Throttle(Option<Moment>);
 
 impl Throttle {
-    /// True the first time, and then whenever `gap` has passed since it was last true.
+    /// Gives true the first time, and then whenever `gap` has passed since it was last true.
     pub fn admits(&mut self, now: Moment, gap: Duration) -> bool {
         let is_due = self.0.is_none_or(|last| now - last >= gap);
         if is_due {
@@ -21,7 +21,7 @@ impl Throttle {
     }
 }
 
-/// Counts by the second.
+/// Counts things within one second, and starts again from zero in the next.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tally {
     second_began: Moment,
@@ -33,7 +33,7 @@ impl Tally {
         if self.has_lapsed(now) { 0 } else { self.count }
     }
 
-    /// Gives the count before these.
+    /// Adds to the count, and gives what it was before.
     pub fn add(&mut self, now: Moment, more: usize) -> usize {
         if self.has_lapsed(now) {
             *self = Self { second_began: now, count: 0 };

@@ -1,0 +1,19 @@
+//! The plain values that every layer shares: names, text, causes, times and outcomes. It imports no other module.
+
+mod cause;
+mod moment;
+mod name;
+mod named;
+mod refusal;
+pub mod saved;
+pub mod secrets;
+mod text;
+pub mod units;
+
+pub use cause::{Cause, StopCause};
+pub use moment::Moment;
+pub use name::{AgentName, InstanceKey, InstanceName, ServerName, ToolName, Workspace};
+pub(crate) use named::named_enum;
+pub use refusal::{Outcome, Reason, Refusal};
+pub use secrets::Secrets;
+pub use text::Text;
