@@ -7,7 +7,7 @@ mod wire;
 use bytes::Bytes;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use wire::{Field, Flaw, Kind, Message, Remains};
+use wire::{Field, WireErrorKind, Kind, Message, PartialEnvelope};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let is_json = serde_json::from_slice::<&RawValue>(text).is_ok();
@@ -19,10 +19,10 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
             check_id_is_found(&message);
             check_edit(&message);
         }
-        Err(malformed) => match malformed.flaw {
-            Flaw::Encoding | Flaw::Syntax(_) => assert!(!is_json),
-            Flaw::Envelope(_) => assert!(is_json),
-            Flaw::Ambiguous(_) => {}
+        Err(malformed) => match malformed.kind {
+            WireErrorKind::Encoding | WireErrorKind::Syntax(_) => assert!(!is_json),
+            WireErrorKind::Envelope(_) => assert!(is_json),
+            WireErrorKind::Ambiguous(_) => {}
         },
     }
 });
@@ -31,7 +31,7 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
 fn check_id_is_found(message: &Message) {
     if message.bytes().len() < 256 {
         let expected = message.id().filter(|&id| id != b"null");
-        assert_eq!(Remains::of(message.bytes()).id.as_ref().map(String::as_bytes), expected);
+        assert_eq!(PartialEnvelope::of(message.bytes()).id.as_ref().map(String::as_bytes), expected);
     }
 }
 

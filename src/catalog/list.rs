@@ -5,44 +5,43 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::names;
 use crate::model::{Moment, ToolName};
-use crate::wire::era::headers::Mark;
+use crate::wire::era::headers::HeaderMark;
 use crate::wire::era::{ListKind, translate};
 use crate::wire::object::{at, text_at};
 use crate::wire::{Era, json};
 
-/// A list as the server gave it, with its pages joined.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Holds a list as the server gave it, with its pages joined.
+#[derive(Clone, Debug)]
 pub struct Listing {
     pub kind: ListKind,
-    pub terms: Terms,
-    /// Raw JSON.
+    pub terms: ListMetadata,
+    /// Each item is raw JSON.
     pub items: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Terms {
+/// Says how a list was obtained, and for whom and how long it is valid.
+#[derive(Clone, Debug)]
+pub struct ListMetadata {
     pub era: Era,
-    /// Whether calls travel with `Mcp-Param-*` headers.
+    /// This is set if calls to the server carry `Mcp-Param-*` headers.
     pub needs_headers: bool,
     /// The server said that only this credential may see it.
     pub private: bool,
-    /// A legacy list has none, and holds until its server announces a change.
+    /// A legacy list has no time to live, and is valid until its server announces a change.
     pub ttl: Option<Duration>,
-    /// The result's other members, as a raw object.
+    /// This holds the result's other members as a raw JSON object.
     pub extra: String,
-    /// When it was asked for.
-    #[serde(skip)]
+    /// The list was requested at this moment.
     pub fetched: Moment,
 }
 
 #[derive(Debug)]
 pub struct List {
     pub kind: ListKind,
-    pub terms: Terms,
+    pub terms: ListMetadata,
     items: Vec<Arc<Item>>,
     by_key: HashMap<Arc<str>, Arc<Item>>,
     by_alias: HashMap<Arc<str>, Arc<Item>>,
@@ -50,26 +49,27 @@ pub struct List {
 
 #[derive(Debug)]
 pub struct Item {
-    /// Its name or URI, exactly.
+    /// This is the item's exact name or URI.
     pub key: Arc<str>,
     pub label: ToolName,
-    /// Its name on the fleet's endpoint. A tool that is left out there has none.
+    /// The fleet's endpoint shows the item under this name. A tool that is left out there has none.
     pub alias: Option<Arc<str>>,
-    pub marks: Vec<Mark>,
-    /// A legacy tool that can only be called as a task.
+    pub marks: Vec<HeaderMark>,
+    /// This is set for a legacy tool that can only be called as a task.
     pub needs_task: bool,
-    native: Form,
-    translated: Option<Form>,
+    native: ItemJson,
+    /// Agents of the other era get this form, if they need one of their own.
+    translated: Option<ItemJson>,
 }
 
-/// An item's JSON, and where its key's value stands in it.
+/// Holds an item's JSON and the place of its key's value in that.
 #[derive(Debug, PartialEq)]
-struct Form {
+struct ItemJson {
     json: Box<[u8]>,
     key: Range<usize>,
 }
 
-impl Form {
+impl ItemJson {
     fn of(raw: &[u8], kind: ListKind) -> Option<Self> {
         let value = json::member(raw, kind.key())?;
         let start = value.as_ptr().addr() - raw.as_ptr().addr();
@@ -78,32 +78,33 @@ impl Form {
 }
 
 impl List {
-    /// Also says what was left out, and why.
+    /// Prepares a list, and gives a warning for each item that was left out.
     pub fn new(server: &str, listing: Listing) -> (Self, Vec<String>) {
         let Listing { kind, terms, items } = listing;
         let mut list =
             Self { kind, terms, items: Vec::new(), by_key: HashMap::default(), by_alias: HashMap::default() };
-        let complaints = items.iter().filter_map(|raw| list.add(server, raw.as_bytes()).err()).collect();
-        (list, complaints)
+        let warnings = items.iter().filter_map(|raw| list.add(server, raw.as_bytes()).err()).collect();
+        (list, warnings)
     }
 
     fn add(&mut self, server: &str, raw: &[u8]) -> Result<(), String> {
-        let (kind, era) = (self.kind, self.terms.era);
-        let keyed = text_at(raw, &[kind.key()]).zip(Form::of(raw, kind));
+        let kind = self.kind;
+        let keyed = text_at(raw, &[kind.key()]).zip(ItemJson::of(raw, kind));
         let (key, native) = keyed.ok_or_else(|| format!("an item with no \"{}\" is not listed", kind.key()))?;
         if self.by_key.contains_key(key.as_ref()) {
             return Ok(());
         }
-        let (label, key) = (ToolName::new(&key), Arc::from(key));
+        let label = ToolName::new(&key);
+        let key = Arc::from(key);
         let mut item = Item { key, label, alias: None, marks: Vec::new(), needs_task: false, native, translated: None };
         let mut fits_fleet = kind.is_named();
         if kind == ListKind::Tools {
             let schema = at(raw, &["inputSchema"]).unwrap_or_default();
-            item.marks = match Mark::all_in(schema) {
+            item.marks = match HeaderMark::all_in(schema) {
                 Err(why) if self.terms.needs_headers => return Err(format!("{} is not listed: {why}", item.label)),
                 marks => marks.unwrap_or_default(),
             };
-            item.translated = translate::tool(raw, era).and_then(|json| Form::of(&json, kind));
+            item.translated = translate::tool(raw, self.terms.era).and_then(|json| ItemJson::of(&json, kind));
             item.needs_task = text_at(raw, &["execution", "taskSupport"]).as_deref() == Some("required");
             fits_fleet = translate::is_object_schema(schema);
         }
@@ -122,7 +123,8 @@ impl List {
         }
     }
 
-    /// The name to show first. The shortened one is kept in reserve where another server could take the plain one.
+    /// Gives the item's names on the fleet's endpoint, of which the first is shown. The shortened name is added as a
+    /// fallback if another server could take the plain one.
     fn free_aliases(&self, server: &str, name: &str) -> Vec<Arc<str>> {
         let is_free = |alias: &String| !self.by_alias.contains_key(alias.as_str());
         let plain = names::plain(server, name).filter(is_free);
@@ -144,7 +146,10 @@ impl List {
 
     /// Appends an item's JSON for an agent, under another quoted key if one is given.
     pub fn write(&self, item: &Item, agent: Era, renamed: Option<&[&[u8]]>, out: &mut Vec<u8>) {
-        let Form { json, key } = item.translated.as_ref().filter(|_| agent != self.terms.era).unwrap_or(&item.native);
+        let ItemJson { json, key } = match &item.translated {
+            Some(translated) if agent != self.terms.era => translated,
+            _ => &item.native,
+        };
         let Some(parts) = renamed else { return out.extend_from_slice(json) };
         out.extend_from_slice(&json[..key.start]);
         parts.iter().for_each(|part| out.extend_from_slice(part));
@@ -159,8 +164,8 @@ impl List {
         self.items.iter().map(|item| &item.native).eq(other.items.iter().map(|item| &item.native))
     }
 
-    pub(super) fn listing(&self) -> Listing {
-        let items = self.items.iter().map(|item| String::from_utf8_lossy(&item.native.json).into_owned()).collect();
-        Listing { kind: self.kind, terms: self.terms.clone(), items }
+    /// Gives each item's JSON as the server wrote it.
+    pub(super) fn raw_items(&self) -> Vec<String> {
+        self.items.iter().map(|item| String::from_utf8_lossy(&item.native.json).into_owned()).collect()
     }
 }

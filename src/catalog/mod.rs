@@ -1,11 +1,12 @@
 //! Remembered handshakes and lists. They outlive the processes that gave them.
 //!
-//! An instance has its own. For a scoped server, what a fresh instance first said also stands under the
-//! server's bare name, and serves the agents whose instances have not started yet.
+//! Each instance has a catalog of its own. What a new instance of a scoped server first lists is also kept under the
+//! server's name alone, and serves the agents whose instances have not started yet.
 
 mod list;
 pub mod names;
 mod pages;
+mod saved;
 mod stored;
 
 use std::collections::BTreeSet;
@@ -15,9 +16,9 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-pub use list::{Item, List, Listing, Terms};
+pub use list::{Item, List, ListMetadata, Listing};
 pub use pages::{Next, Pages};
-pub use stored::SavedCatalog;
+pub use saved::SavedCatalog;
 
 use crate::model::{InstanceKey, Moment, ServerName};
 use crate::wire::Handshake;
@@ -42,27 +43,27 @@ pub struct Catalogs {
 #[derive(Default)]
 struct State {
     entries: HashMap<InstanceKey, Entry>,
-    /// Servers whose stored form is out of date.
+    /// The stored catalogs of these servers are out of date.
     unsaved: BTreeSet<ServerName>,
 }
 
 struct Entry {
     handshake: Arc<Handshake>,
-    /// The only link whose lists are accepted.
+    /// Lists are accepted only from this link.
     link: Option<u64>,
-    slots: [Slot; ListKind::ALL.len()],
+    slots: [ListSlot; ListKind::ALL.len()],
 }
 
 #[derive(Default)]
-struct Slot {
+struct ListSlot {
     list: Option<Arc<List>>,
-    /// A list that was asked for before this is out of date.
-    outdated: Moment,
+    /// A list that was requested before this moment is out of date.
+    outdated_at: Moment,
     /// The server announced a change, which agents hear of once the new list is here.
     announced: bool,
     /// No agent has had the chance to change what this instance lists.
-    pristine: bool,
-    turn: Arc<tokio::sync::Mutex<()>>,
+    is_initial: bool,
+    fetch_lock: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl Entry {
@@ -71,12 +72,13 @@ impl Entry {
     }
 }
 
-fn bare(key: &InstanceKey) -> InstanceKey {
-    InstanceKey { server: key.server.clone(), scope: None }
+/// Gives the key under which a server's catalog stands for all its instances.
+fn server_key(key: &InstanceKey) -> InstanceKey {
+    InstanceKey::shared(key.server.clone())
 }
 
 impl State {
-    fn slot(&mut self, key: &InstanceKey, kind: ListKind) -> Option<&mut Slot> {
+    fn slot(&mut self, key: &InstanceKey, kind: ListKind) -> Option<&mut ListSlot> {
         Some(&mut self.entries.get_mut(key)?.slots[kind as usize])
     }
 
@@ -85,7 +87,7 @@ impl State {
     }
 
     fn list(&self, key: &InstanceKey, kind: ListKind) -> Option<&Arc<List>> {
-        self.own_list(key, kind).or_else(|| self.own_list(&bare(key), kind))
+        self.own_list(key, kind).or_else(|| self.own_list(&server_key(key), kind))
     }
 
     /// Returns whether those who see this key's list should hear of it.
@@ -97,20 +99,20 @@ impl State {
         }
         let Some(slot) = self.slot(key, list.kind) else { return false };
         slot.list = Some(list.clone());
-        let answers_announcement = list.terms.fetched >= slot.outdated && std::mem::take(&mut slot.announced);
+        let answers_announcement = list.terms.fetched >= slot.outdated_at && std::mem::take(&mut slot.announced);
         differs || answers_announcement
     }
 }
 
 impl Catalogs {
-    /// Sets who hears of each changed list.
+    /// Sets the function that is told of each changed list.
     pub fn observe(&self, observer: impl Fn(&InstanceKey, ListKind, Change) + Send + Sync + 'static) {
         *self.observer.lock() = Some(Arc::new(observer));
     }
 
     pub fn handshake(&self, key: &InstanceKey) -> Option<Arc<Handshake>> {
         let state = self.state.lock();
-        state.entries.get(key).or_else(|| state.entries.get(&bare(key))).map(|entry| entry.handshake.clone())
+        state.entries.get(key).or_else(|| state.entries.get(&server_key(key))).map(|entry| entry.handshake.clone())
     }
 
     pub fn list(&self, key: &InstanceKey, kind: ListKind) -> Option<Arc<List>> {
@@ -126,19 +128,23 @@ impl Catalogs {
         tools.iter().flat_map(|list| list.items()).map(|tool| tool.key.to_string()).collect()
     }
 
-    /// Remembers a link's handshake. If it is a new one, the lists from before it are served only until they are fetched again.
+    /// Remembers a link's handshake. If it is a new one, the lists from before it are served only until they have been
+    /// fetched again.
     pub fn meet(&self, key: &InstanceKey, link: u64, handshake: Arc<Handshake>, now: Moment) {
         let mut state = self.state.lock();
         let known = state.entries.get(key);
         if known.is_some_and(|entry| entry.link == Some(link) && Arc::ptr_eq(&entry.handshake, &handshake)) {
             return;
         }
-        for key in [bare(key), key.clone()] {
+        for key in [server_key(key), key.clone()] {
             state.entries.entry(key).or_insert_with(|| Entry::new(handshake.clone())).handshake = handshake.clone();
         }
         if let Some(entry) = state.entries.get_mut(key) {
             entry.link = Some(link);
-            entry.slots.iter_mut().for_each(|slot| (slot.outdated, slot.pristine) = (now, true));
+            for slot in &mut entry.slots {
+                slot.outdated_at = now;
+                slot.is_initial = true;
+            }
         }
         state.unsaved.insert(key.server.clone());
         self.changed.notify_one();
@@ -147,33 +153,40 @@ impl Catalogs {
     /// Notes that a list has changed on its server.
     pub fn outdate(&self, key: &InstanceKey, kind: ListKind, announced: bool, now: Moment) {
         if let Some(slot) = self.state.lock().slot(key, kind) {
-            (slot.outdated, slot.pristine) = (now, false);
+            log::debug!("the {kind:?} list of {key} is out of date");
+            slot.outdated_at = now;
+            slot.is_initial = false;
             slot.announced |= announced;
         }
     }
 
-    /// Whether someone who asked at this moment should have the list fetched first.
+    /// Tells whether the list must be fetched first for someone who asked at this moment.
     pub fn is_stale(&self, key: &InstanceKey, kind: ListKind, asked: Moment) -> bool {
         let mut state = self.state.lock();
-        let Some(Slot { list: Some(list), outdated, .. }) = state.slot(key, kind) else { return true };
-        list.terms.fetched < *outdated || list.terms.ttl.is_some_and(|ttl| list.terms.fetched + ttl < asked)
+        let Some(ListSlot { list: Some(list), outdated_at, .. }) = state.slot(key, kind) else { return true };
+        list.terms.fetched < *outdated_at || list.terms.ttl.is_some_and(|ttl| list.terms.fetched + ttl < asked)
     }
 
     /// Whoever fetches a list holds this, so that all who want it meanwhile share one fetch.
     pub fn turn(&self, key: &InstanceKey, kind: ListKind) -> Arc<tokio::sync::Mutex<()>> {
-        self.state.lock().slot(key, kind).map(|slot| slot.turn.clone()).unwrap_or_default()
+        self.state.lock().slot(key, kind).map(|slot| slot.fetch_lock.clone()).unwrap_or_default()
     }
 
-    /// Returns whether the list is news.
+    /// Keeps a list that was fetched over this link, and returns true if agents were told of a change.
     pub fn put(&self, key: &InstanceKey, link: u64, list: List) -> bool {
-        let (kind, list) = (list.kind, Arc::new(list));
+        let kind = list.kind;
+        let list = Arc::new(list);
         let mut state = self.state.lock();
-        let Some(entry) = state.entries.get_mut(key).filter(|entry| entry.link == Some(link)) else { return false };
-        let is_pristine = std::mem::take(&mut entry.slots[kind as usize].pristine);
+        let Some(entry) = state.entries.get_mut(key).filter(|entry| entry.link == Some(link)) else {
+            log::debug!("ignored a {kind:?} list of {key}, since link {link} is no longer its link");
+            return false;
+        };
+        let is_initial = std::mem::take(&mut entry.slots[kind as usize].is_initial);
         // Resources are an instance's own data, such as the files of its workspace.
-        let is_typical = is_pristine && !list.terms.private && (kind != ListKind::Resources || list.items().is_empty());
+        let suits_all_instances =
+            is_initial && !list.terms.private && (kind != ListKind::Resources || list.items().is_empty());
         let change = if state.list(key, kind).is_some() { Change::Altered } else { Change::Appeared };
-        let keys = [Some(key.clone()), (key.scope.is_some() && is_typical).then(|| bare(key))];
+        let keys = [Some(key.clone()), (key.scope.is_some() && suits_all_instances).then(|| server_key(key))];
         let changed: Vec<_> = keys.into_iter().flatten().filter(|key| state.replace(key, &list)).collect();
         if !state.unsaved.is_empty() {
             self.changed.notify_one();
@@ -183,14 +196,15 @@ impl Catalogs {
         !changed.is_empty()
     }
 
-    /// Drops what only the old credential might see, and what is being fetched with it.
+    /// Drops the lists that were private to the old credential, and outdates any that are being fetched with it.
     pub fn forget_private(&self, key: &InstanceKey, now: Moment) {
         for kind in ListKind::ALL {
             let forgotten = self.state.lock().slot(key, kind).and_then(|slot| {
-                slot.outdated = now;
+                slot.outdated_at = now;
                 slot.list.take_if(|list| list.terms.private)
             });
             if forgotten.is_some_and(|list| !list.items().is_empty()) {
+                log::debug!("dropped the private {kind:?} list of {key}, since its credential changed");
                 self.announce(key, kind, Change::Altered);
             }
         }
@@ -203,7 +217,7 @@ impl Catalogs {
         self.changed.notify_one();
     }
 
-    /// A shared instance's catalog is its server's, and stays.
+    /// Forgets a scoped instance's catalog. A shared instance's catalog belongs to its server, and stays.
     pub fn forget_instance(&self, key: &InstanceKey) {
         if key.scope.is_some() {
             self.state.lock().entries.remove(key);

@@ -2,7 +2,7 @@
 
 use sha2::{Digest, Sha256};
 
-/// Clients add a prefix of their own, and stop at 64.
+/// Clients add a prefix of their own, and allow only 64 characters in all.
 const MAX_NAME: usize = 48;
 const SEPARATOR: &str = "__";
 const URI_PREFIX: &str = "mcpwarden://";
@@ -11,41 +11,41 @@ fn is_allowed(character: char) -> bool {
     character.is_ascii_alphanumeric() || matches!(character, '_' | '-')
 }
 
-/// `SERVER__name`, if that is valid as it stands.
+/// Gives `SERVER__name`, if that is valid as it stands.
 pub fn plain(server: &str, name: &str) -> Option<String> {
     let joined = [server, SEPARATOR, name].concat();
     (joined.len() <= MAX_NAME && joined.chars().all(is_allowed)).then_some(joined)
 }
 
-/// A valid name that depends on nothing but these two, so that it is the same on every host and day.
+/// Makes a valid name that depends only on these two, so that it is always the same on every host.
 pub fn shortened(server: &str, name: &str) -> String {
     let digest = Sha256::new().chain_update(server).chain_update([0]).chain_update(name).finalize();
     let suffix: String = digest.iter().take(4).map(|byte| format!("{byte:02x}")).collect();
     let room = MAX_NAME - suffix.len() - 1;
-    // A long server's name gives way, so that a model can still read the tool's.
+    // A long server name is cut first, so that a model can still read the tool's name.
     let server_room = (room - SEPARATOR.len()).saturating_sub(name.len()).max(room / 3);
     let joined = server.chars().take(server_room).chain(SEPARATOR.chars()).chain(name.chars());
     let readable: String = joined.map(|c| if is_allowed(c) { c } else { '_' }).take(room).collect();
     format!("{readable}_{suffix}")
 }
 
-/// The server that a name most likely belongs to. Only its table can say for sure.
+/// Guesses the server that a name belongs to. Only that server's list can confirm it.
 pub fn likely_server(exposed: &str) -> Option<&str> {
     let at = exposed.as_bytes().windows(SEPARATOR.len()).position(|pair| pair == SEPARATOR.as_bytes())?;
     exposed.get(..at)
 }
 
-/// Whether a name could have been made for this server, whose list may not be known yet.
+/// Tells whether a name could have been made for this server, whose list may not be known yet.
 pub fn could_belong(exposed: &str, server: &str) -> bool {
     exposed.strip_prefix(server).is_some_and(|rest| rest.starts_with(SEPARATOR))
 }
 
-/// Whether another server could make the same plain names: `a` with `b__c`, and `a__b` with `c`.
+/// Tells whether another server could make the same plain names, as `a` with `b__c` and `a__b` with `c` do.
 pub fn is_contestable(server: &str) -> bool {
     server.contains(SEPARATOR) || server.ends_with('_')
 }
 
-/// For a URI that an earlier server lists too.
+/// Makes a distinct URI for a resource that an earlier server lists too.
 pub fn qualified_uri(server: &str, uri: &str) -> String {
     format!("{URI_PREFIX}{server}/{uri}")
 }
@@ -54,11 +54,13 @@ pub fn split_qualified_uri(uri: &str) -> Option<(&str, &str)> {
     uri.strip_prefix(URI_PREFIX)?.split_once('/')
 }
 
-/// How many literal characters of a URI template match, if the URI fits it. Any text may stand for an expression.
+/// Counts the literal characters of a URI template, if the URI fits it. Any text may stand for an expression.
 pub fn template_fit(template: &str, uri: &str) -> Option<usize> {
     let mut literals = template.split(['{', '}']).step_by(2);
     let first = literals.next()?;
-    let (mut rest, mut matched, mut open_ended) = (uri.strip_prefix(first)?, first.len(), false);
+    let mut rest = uri.strip_prefix(first)?;
+    let mut matched = first.len();
+    let mut open_ended = false;
     for literal in literals {
         rest = rest.split_once(literal)?.1;
         matched += literal.len();

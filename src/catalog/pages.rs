@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use super::{Listing, Terms};
+use super::{ListMetadata, Listing};
 use crate::model::Moment;
 use crate::wire::era::ListKind;
 use crate::wire::object::Object;
@@ -24,15 +24,15 @@ pub enum Next {
     /// Ask again with this raw cursor.
     Page(Vec<u8>),
     End,
-    /// It goes on past our bounds, and is kept as far as it came.
+    /// The list goes on past our bounds, and is kept as far as it came.
     Endless,
-    /// The page holds something that is no array.
+    /// The page's items are not an array.
     Malformed,
 }
 
 impl Pages {
     pub fn new(kind: ListKind, era: Era, needs_headers: bool, fetched: Moment) -> Self {
-        let terms = Terms { era, needs_headers, private: false, ttl: None, extra: "{}".into(), fetched };
+        let terms = ListMetadata { era, needs_headers, private: false, ttl: None, extra: "{}".into(), fetched };
         Self { listing: Listing { kind, terms, items: Vec::new() }, cursors: HashSet::new(), bytes: 0 }
     }
 
@@ -112,7 +112,7 @@ mod tests {
     }
 
     #[test]
-    fn the_strictest_page_sets_the_terms() {
+    fn the_strictest_page_sets_the_lifetime_and_privacy() {
         let mut listing = pages(Era::Modern);
         listing.add(br#"{"ttlMs":5,"cacheScope":"private","nextCursor":"a"}"#);
         listing.add(br#"{"ttlMs":9,"cacheScope":"public"}"#);

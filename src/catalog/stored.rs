@@ -1,62 +1,46 @@
-//! Catalogs on disk, one for each server under its name, and in an upgrade's handover.
+//! Saves and restores catalogs, for the state database and for an upgrade.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use super::saved::{SavedCatalog, SavedList, StoredCatalog, VERSION};
 use super::{Catalogs, Entry, List, Listing};
 use crate::model::{InstanceKey, ServerName, secrets};
-use crate::wire::Handshake;
-
-const VERSION: u32 = 1;
-
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u32,
-    /// A digest of the launch settings, without which the catalog does not hold.
-    launch: u32,
-    handshake: Arc<Handshake>,
-    lists: Vec<Listing>,
-}
-
-/// It has what the disk does not: private lists, and scoped instances' own.
-#[derive(Serialize, Deserialize)]
-pub struct SavedCatalog {
-    key: InstanceKey,
-    handshake: Arc<Handshake>,
-    lists: Vec<Listing>,
-}
 
 impl Catalogs {
-    /// One that cannot be read is only a catalog not yet seen.
+    /// Loads the stored catalogs. One that cannot be used is skipped, and is fetched again when its server starts.
     pub fn load(&self, stored: Vec<(String, Vec<u8>)>, launch_of: impl Fn(&str) -> Option<u32>) {
         for (server, bytes) in stored {
-            let holds = |stored: &Stored| stored.version == VERSION && Some(stored.launch) == launch_of(&server);
-            if let Some(Stored { handshake, lists, .. }) = serde_json::from_slice(&bytes).ok().filter(holds) {
-                self.restore(SavedCatalog { key: InstanceKey::shared(server), handshake, lists });
+            match serde_json::from_slice::<StoredCatalog>(&bytes) {
+                Ok(stored) if stored.version == VERSION && Some(stored.launch) == launch_of(&server) => {
+                    let key = (&InstanceKey::shared(server)).into();
+                    self.restore(SavedCatalog { key, handshake: stored.handshake, lists: stored.lists });
+                }
+                Ok(_) => log::debug!("the stored catalog of {server} is for other settings or another release"),
+                Err(_) => log::debug!("the stored catalog of {server} cannot be read"),
             }
         }
     }
 
     pub fn save(&self) -> Vec<SavedCatalog> {
         let save = |(key, entry): (&InstanceKey, &Entry)| SavedCatalog {
-            key: key.clone(),
-            handshake: entry.handshake.clone(),
-            lists: entry.lists().map(List::listing).collect(),
+            key: key.into(),
+            handshake: entry.handshake.as_ref().into(),
+            lists: entry.lists().map(SavedList::from).collect(),
         };
         self.state.lock().entries.iter().map(save).collect()
     }
 
     pub fn restore(&self, SavedCatalog { key, handshake, lists }: SavedCatalog) {
-        let mut entry = Entry::new(handshake);
-        for listing in lists {
+        let key = InstanceKey::from(key);
+        let mut entry = Entry::new(Arc::new(handshake.into()));
+        for listing in lists.into_iter().map(Listing::from) {
             let slot = &mut entry.slots[listing.kind as usize];
             slot.list = Some(Arc::new(List::new(key.server.as_str(), listing).0));
         }
         self.state.lock().entries.insert(key, entry);
     }
 
-    /// What to store under each key, or `None` to delete it.
+    /// Gives what to store under each server's name, or `None` where the stored catalog should be deleted.
     pub fn take_changes(&self, launch_of: impl Fn(&str) -> Option<u32>) -> Vec<(String, Option<Vec<u8>>)> {
         let mut state = self.state.lock();
         let servers = std::mem::take(&mut state.unsaved);
@@ -72,13 +56,13 @@ impl Entry {
         self.slots.iter().filter_map(|slot| slot.list.as_deref())
     }
 
-    /// A private list is left out, since its credential may change while we are away. So is a catalog that quotes
-    /// a secret, since agents must get it as it came.
+    /// A private list is left out, since its credential may change before the next start. A catalog that quotes a
+    /// secret is not stored at all, since agents must get it unredacted.
     fn encode(&self, launch: u32) -> Option<Vec<u8>> {
-        let lists = self.lists().filter(|list| !list.terms.private).map(List::listing).collect();
-        let stored = Stored { version: VERSION, launch, handshake: self.handshake.clone(), lists };
+        let lists = self.lists().filter(|list| !list.terms.private).map(SavedList::from).collect();
+        let stored = StoredCatalog { version: VERSION, launch, handshake: self.handshake.as_ref().into(), lists };
         let text = serde_json::to_string(&stored).ok()?;
-        let greeting = String::from_utf8_lossy(&self.handshake.result);
-        (!secrets::found_in(&text) && !secrets::found_in(&greeting)).then(|| text.into_bytes())
+        let handshake = String::from_utf8_lossy(&self.handshake.result);
+        (!secrets::found_in(&text) && !secrets::found_in(&handshake)).then(|| text.into_bytes())
     }
 }

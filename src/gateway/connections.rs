@@ -1,4 +1,4 @@
-//! Every open connection: what it is doing, which must go, and the shelf on which they wait for an upgrade.
+//! The table of open connections: what each is doing, which must be closed, and which are parked for an upgrade.
 //!
 //! A parked connection's task ends, and leaves the connection here as plain data. So resuming after a failed
 //! upgrade and restoring after a successful one are the same thing.
@@ -11,27 +11,29 @@ use std::time::Duration;
 
 use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::task::AbortHandle;
 
+use super::saved::SavedConnection;
 use super::{Shared, http, limits, socket};
 use crate::model::Moment;
 use crate::relay::Relay;
 use crate::sys::clock;
 use crate::sys::descriptors::Descriptors;
 
+/// Says how far the gateway as a whole has come in an upgrade or a shutdown.
 #[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd)]
 pub enum Stage {
     #[default]
     Open,
-    /// No new call begins. All else is served.
+    /// No new call begins, and everything else is still served.
     Parked,
-    /// Notification streams end, and every connection is shelved.
-    Leaving,
-    /// As `Leaving`, but nothing will be saved.
+    /// Notification streams end, and every connection is parked so that it can be saved.
+    HandingOver,
+    /// Connections wind down as in `HandingOver`, but nothing will be saved.
     Stopping,
 }
 
+/// Says what one connection is doing.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     /// It has yet to send a whole request head, or hello.
@@ -50,22 +52,24 @@ pub enum Phase {
 pub struct Activity {
     pub phase: Phase,
     pub since: Moment,
-    /// Since when it has read none of what we have for it.
+    /// The client has read none of our pending output since this moment.
     pub unread_since: Option<Moment>,
 }
 
 impl Activity {
-    /// If it is we who wait for the client: since when, and for how long we will.
+    /// If we are waiting for the client, gives the moment when the wait began and how long it may last.
     fn silence(&self) -> Option<(Moment, Duration)> {
         match self.phase {
-            Phase::New | Phase::Receiving | Phase::Closing => Some((self.since, limits::SILENCE)),
-            Phase::Idle => Some((self.since, limits::IDLE_CONNECTION)),
-            Phase::Answering | Phase::Flushing | Phase::Listening => Some((self.unread_since?, limits::SILENCE)),
+            Phase::New | Phase::Receiving | Phase::Closing => Some((self.since, limits::SILENCE_TIMEOUT)),
+            Phase::Idle => Some((self.since, limits::IDLE_CONNECTION_TIMEOUT)),
+            Phase::Answering | Phase::Flushing | Phase::Listening => {
+                Some((self.unread_since?, limits::SILENCE_TIMEOUT))
+            }
         }
     }
 }
 
-/// What a connection's task shows of itself. One sweep reads them all, so that no call needs a timer.
+/// A connection's task publishes its activity here. One sweep checks all connections, so that no call needs a timer.
 pub struct Status {
     pub activity: Mutex<Activity>,
     waker: AtomicWaker,
@@ -83,11 +87,12 @@ impl Status {
 
     pub fn enter(&self, phase: Phase) {
         let mut activity = self.activity.lock();
-        (activity.phase, activity.since) = (phase, clock::now());
+        activity.phase = phase;
+        activity.since = clock::now();
     }
 
     /// The task is woken when the stage changes, and at each sweep while it is answering.
-    pub fn wake_me(&self, cx: &Context) {
+    pub fn register_waker(&self, cx: &Context) {
         self.waker.register(cx.waker());
     }
 }
@@ -97,27 +102,22 @@ pub enum Connection {
     Socket(Box<socket::Connection>),
 }
 
-#[derive(Serialize, Deserialize)]
-pub enum SavedConnection {
-    Http(http::SavedConnection),
-    Socket(Box<socket::SavedConnection>),
-}
-
 impl Connection {
     pub fn serve(self, shared: &Arc<Shared>) {
         let status = Arc::new(Status::new());
         let mut table = shared.connections.table.lock();
         table.last_key += 1;
-        let seat = Seat { shared: shared.clone(), key: table.last_key };
-        let (key, shown) = (seat.key, status.clone());
+        let registration = Registration { shared: shared.clone(), key: table.last_key };
+        let key = registration.key;
+        let task_status = status.clone();
         let task = tokio::spawn(async move {
             let parked = match self {
-                Self::Http(connection) => connection.run(&seat.shared, shown).await.map(Self::Http),
-                Self::Socket(connection) => connection.run(&seat.shared, &shown).await.map(Self::Socket),
+                Self::Http(connection) => connection.run(&registration.shared, task_status).await.map(Self::Http),
+                Self::Socket(connection) => connection.run(&registration.shared, &task_status).await.map(Self::Socket),
             };
-            seat.shared.connections.table.lock().shelf.extend(parked);
+            registration.shared.connections.table.lock().parked.extend(parked);
         });
-        table.live.insert(key, Live { status, task: task.abort_handle() });
+        table.live.insert(key, LiveConnection { status, task: task.abort_handle() });
     }
 
     fn save(&self, descriptors: &mut Descriptors) -> io::Result<SavedConnection> {
@@ -135,12 +135,13 @@ impl Connection {
     }
 }
 
-struct Seat {
+/// Removes a connection from the table when its task ends or is aborted.
+struct Registration {
     shared: Arc<Shared>,
     key: u64,
 }
 
-impl Drop for Seat {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.shared.connections.table.lock().live.remove(&self.key);
     }
@@ -155,12 +156,12 @@ pub struct Connections {
 
 #[derive(Default)]
 struct Table {
-    live: HashMap<u64, Live>,
-    shelf: Vec<Connection>,
+    live: HashMap<u64, LiveConnection>,
+    parked: Vec<Connection>,
     last_key: u64,
 }
 
-struct Live {
+struct LiveConnection {
     status: Arc<Status>,
     task: AbortHandle,
 }
@@ -170,14 +171,14 @@ impl Connections {
         *self.stage.lock()
     }
 
-    /// While parked, one that finds no room waits in the kernel and is not refused.
+    /// During an upgrade, a connection that finds no room waits in the kernel's queue and is not refused.
     pub fn is_accepting(&self, acceptor: &Waker) -> bool {
         self.acceptor.register(acceptor);
         let table = self.table.lock();
         match self.stage() {
             Stage::Open => true,
-            Stage::Parked => table.live.len() + table.shelf.len() < limits::connections(),
-            Stage::Leaving | Stage::Stopping => false,
+            Stage::Parked => table.live.len() + table.parked.len() < limits::connections(),
+            Stage::HandingOver | Stage::Stopping => false,
         }
     }
 
@@ -186,15 +187,16 @@ impl Connections {
     }
 
     pub fn enter(&self, stage: Stage) {
+        log::debug!("the gateway enters the stage {stage:?}");
         *self.stage.lock() = stage;
         self.acceptor.wake();
         self.table.lock().live.values().for_each(|live| live.status.waker.wake());
     }
 
-    /// Gives back what was shelved, to be served again.
+    /// Gives back the parked connections, which the caller must serve again.
     pub fn reopen(&self) -> Vec<Connection> {
         self.enter(Stage::Open);
-        std::mem::take(&mut self.table.lock().shelf)
+        std::mem::take(&mut self.table.lock().parked)
     }
 
     pub fn close(&self) {
@@ -206,23 +208,26 @@ impl Connections {
         self.table.lock().live.len()
     }
 
-    pub fn any_at_work(&self) -> bool {
-        let at_work = |live: &Live| matches!(live.status.phase(), Phase::Answering | Phase::Flushing);
-        self.table.lock().live.values().any(at_work)
+    pub fn any_answering(&self) -> bool {
+        let is_answering = |live: &LiveConnection| matches!(live.status.phase(), Phase::Answering | Phase::Flushing);
+        self.table.lock().live.values().any(is_answering)
     }
 
-    /// Closes the connection that has kept us waiting the longest, if any has.
-    pub fn close_most_silent(&self) -> bool {
+    /// Closes the connection that has kept us waiting the longest. Returns false if we are waiting for none.
+    pub fn close_longest_silent(&self) -> bool {
         let mut table = self.table.lock();
         let silent = table.live.iter().filter_map(|(&key, live)| Some((live.status.activity.lock().silence()?.0, key)));
-        let victim = silent.min().and_then(|(_, key)| table.live.remove(&key));
-        victim.map(|victim| victim.task.abort()).is_some()
+        let Some(longest) = silent.min().and_then(|(_, key)| table.live.remove(&key)) else { return false };
+        log::debug!("closed the longest silent connection to make room for a new one");
+        longest.task.abort();
+        true
     }
 
     pub fn sweep(&self, now: Moment) {
         for live in self.table.lock().live.values() {
             let activity = *live.status.activity.lock();
-            if activity.silence().is_some_and(|(since, patience)| now - since >= patience) {
+            if activity.silence().is_some_and(|(since, timeout)| now - since >= timeout) {
+                log::debug!("closed a connection that was silent for too long in the phase {:?}", activity.phase);
                 live.task.abort();
             } else if activity.phase == Phase::Answering {
                 live.status.waker.wake();
@@ -231,7 +236,7 @@ impl Connections {
     }
 
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Vec<SavedConnection>> {
-        self.table.lock().shelf.iter().map(|connection| connection.save(descriptors)).collect()
+        self.table.lock().parked.iter().map(|connection| connection.save(descriptors)).collect()
     }
 }
 
@@ -239,14 +244,14 @@ impl Connections {
 mod tests {
     use super::*;
 
-    fn seat(connections: &Connections, phase: Phase, since: u64, unread_since: Option<u64>) -> AbortHandle {
+    fn add(connections: &Connections, phase: Phase, since: u64, unread_since: Option<u64>) -> AbortHandle {
         let at = |seconds| Moment::ZERO + Duration::from_secs(seconds);
         let status = Arc::new(Status::new());
         *status.activity.lock() = Activity { phase, since: at(since), unread_since: unread_since.map(at) };
         let task = tokio::spawn(std::future::pending::<()>()).abort_handle();
         let mut table = connections.table.lock();
         let key = table.live.len() as u64;
-        table.live.insert(key, Live { status, task: task.clone() });
+        table.live.insert(key, LiveConnection { status, task: task.clone() });
         task
     }
 
@@ -259,18 +264,18 @@ mod tests {
     async fn a_silent_client_is_closed_at_its_deadline_and_one_that_waits_for_us_never() {
         let connections = Connections::default();
         let tasks = [
-            seat(&connections, Phase::New, 0, None),
-            seat(&connections, Phase::Receiving, 0, None),
-            seat(&connections, Phase::Flushing, 0, Some(0)),
-            seat(&connections, Phase::Idle, 0, None),
-            seat(&connections, Phase::Answering, 0, None),
-            seat(&connections, Phase::Listening, 0, None),
+            add(&connections, Phase::New, 0, None),
+            add(&connections, Phase::Receiving, 0, None),
+            add(&connections, Phase::Flushing, 0, Some(0)),
+            add(&connections, Phase::Idle, 0, None),
+            add(&connections, Phase::Answering, 0, None),
+            add(&connections, Phase::Listening, 0, None),
         ];
-        connections.sweep(Moment::ZERO + limits::SILENCE - Duration::from_nanos(1));
+        connections.sweep(Moment::ZERO + limits::SILENCE_TIMEOUT - Duration::from_nanos(1));
         assert_eq!(closed(&tasks).await, [false; 6]);
-        connections.sweep(Moment::ZERO + limits::SILENCE);
+        connections.sweep(Moment::ZERO + limits::SILENCE_TIMEOUT);
         assert_eq!(closed(&tasks).await, [true, true, true, false, false, false]);
-        connections.sweep(Moment::ZERO + limits::IDLE_CONNECTION);
+        connections.sweep(Moment::ZERO + limits::IDLE_CONNECTION_TIMEOUT);
         assert_eq!(closed(&tasks).await, [true, true, true, true, false, false]);
     }
 
@@ -278,14 +283,14 @@ mod tests {
     async fn room_is_made_from_the_longest_silent_and_never_from_a_call() {
         let connections = Connections::default();
         let tasks = [
-            seat(&connections, Phase::Answering, 0, None),
-            seat(&connections, Phase::New, 9, None),
-            seat(&connections, Phase::Listening, 0, Some(5)),
+            add(&connections, Phase::Answering, 0, None),
+            add(&connections, Phase::New, 9, None),
+            add(&connections, Phase::Listening, 0, Some(5)),
         ];
-        assert!(connections.close_most_silent());
+        assert!(connections.close_longest_silent());
         assert_eq!(closed(&tasks).await, [false, false, true]);
-        assert!(connections.close_most_silent());
-        assert!(!connections.close_most_silent());
+        assert!(connections.close_longest_silent());
+        assert!(!connections.close_longest_silent());
         assert_eq!(closed(&tasks).await, [false, true, true]);
     }
 }

@@ -7,20 +7,20 @@ use std::path::PathBuf;
 use std::task::{Context, Poll};
 
 use futures_util::future::Either;
-use serde::{Deserialize, Serialize};
 use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 
+use super::saved::{SavedAddress, SavedListener};
 use crate::config;
-use crate::sys::descriptors::{Descriptors, Slot};
+use crate::sys::descriptors::Descriptors;
 use crate::sys::paths;
 
-/// Room for all who arrive during an upgrade. The kernel may allow less.
+/// The kernel's queue must hold all who arrive during an upgrade, though the kernel may allow less than this.
 const BACKLOG: u32 = 4096;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 enum Address {
     Tcp(SocketAddr),
-    /// Anyone may open a shared one, and is then judged by their credentials, so that a refusal can say why.
+    /// Anyone may open a shared socket. Their credentials are checked afterwards, so that a refusal can say why.
     Unix {
         path: PathBuf,
         shared: bool,
@@ -28,6 +28,20 @@ enum Address {
 }
 
 impl Address {
+    fn save(&self) -> SavedAddress {
+        match self.clone() {
+            Self::Tcp(address) => SavedAddress::Tcp(address),
+            Self::Unix { path, shared } => SavedAddress::Unix { path, shared },
+        }
+    }
+
+    fn restore(saved: SavedAddress) -> Self {
+        match saved {
+            SavedAddress::Tcp(address) => Self::Tcp(address),
+            SavedAddress::Unix { path, shared } => Self::Unix { path, shared },
+        }
+    }
+
     fn clashes_with(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Tcp(one), Self::Tcp(other)) => one.port() == other.port(),
@@ -56,8 +70,8 @@ fn bind_tcp(address: SocketAddr) -> io::Result<OwnedFd> {
     Ok(socket.listen(BACKLOG)?.into_std()?.into())
 }
 
-pub enum Arrival {
-    /// `exposed` if other hosts can reach the address that it came to.
+pub enum Accepted {
+    /// `exposed` is set if other hosts can reach the address that the connection came to.
     Http {
         socket: TcpStream,
         exposed: bool,
@@ -84,11 +98,11 @@ impl Listener {
         Ok(Self { address, socket })
     }
 
-    fn poll_accept(&self, cx: &mut Context) -> Poll<io::Result<Arrival>> {
+    fn poll_accept(&self, cx: &mut Context) -> Poll<io::Result<Accepted>> {
         let exposed = matches!(self.address, Address::Tcp(address) if !address.ip().to_canonical().is_loopback());
         match &self.socket {
-            Either::Left(tcp) => tcp.poll_accept(cx).map_ok(|(socket, _)| Arrival::Http { socket, exposed }),
-            Either::Right(unix) => unix.poll_accept(cx).map_ok(|(socket, _)| Arrival::Socket(socket)),
+            Either::Left(tcp) => tcp.poll_accept(cx).map_ok(|(socket, _)| Accepted::Http { socket, exposed }),
+            Either::Right(unix) => unix.poll_accept(cx).map_ok(|(socket, _)| Accepted::Socket(socket)),
         }
     }
 
@@ -97,7 +111,7 @@ impl Listener {
             Either::Left(tcp) => descriptors.keep(tcp)?,
             Either::Right(unix) => descriptors.keep(unix)?,
         };
-        Ok(SavedListener { address: self.address.clone(), socket })
+        Ok(SavedListener { address: self.address.save(), socket })
     }
 }
 
@@ -107,12 +121,6 @@ impl Drop for Listener {
             std::fs::remove_file(path).ok();
         }
     }
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct SavedListener {
-    address: Address,
-    socket: Slot,
 }
 
 pub struct Listeners {
@@ -125,7 +133,7 @@ impl Listeners {
         Self { own_socket, open: Vec::new() }
     }
 
-    /// All or nothing.
+    /// Listens on the addresses of this config. If any of them fails, the old addresses stay in use.
     pub fn configure(&mut self, config: &config::Gateway) -> io::Result<()> {
         let named = config.socket.clone().filter(|path| *path != self.own_socket);
         let mut wanted = Vec::from_iter(config.listen.map(Address::Tcp));
@@ -138,6 +146,7 @@ impl Listeners {
         let closed: Vec<_> = self.open.extract_if(.., is_in_the_way).map(|old| old.address.clone()).collect();
         match missing.into_iter().map(Listener::bind).collect::<io::Result<Vec<_>>>() {
             Ok(opened) => {
+                log::debug!("the gateway listens on {wanted:?}");
                 self.open.retain(|listener| wanted.contains(&listener.address));
                 self.open.extend(opened);
                 Ok(())
@@ -149,10 +158,10 @@ impl Listeners {
         }
     }
 
-    pub fn poll_accept(&mut self, cx: &mut Context) -> Poll<io::Result<Arrival>> {
+    pub fn poll_accept(&mut self, cx: &mut Context) -> Poll<io::Result<Accepted>> {
         for index in 0..self.open.len() {
             if let Poll::Ready(accepted) = self.open[index].poll_accept(cx) {
-                // It goes to the back, so that a flood on one starves no other.
+                // This listener moves to the back, so that a flood on one does not starve the others.
                 self.open[index..].rotate_left(1);
                 return Poll::Ready(accepted);
             }
@@ -170,7 +179,7 @@ impl Listeners {
 
     pub fn restore(&mut self, saved: Vec<SavedListener>, descriptors: &mut Descriptors) -> io::Result<()> {
         for SavedListener { address, socket } in saved {
-            self.open.push(Listener::new(address, descriptors.take(socket)?)?);
+            self.open.push(Listener::new(Address::restore(address), descriptors.take(socket)?)?);
         }
         Ok(())
     }

@@ -1,36 +1,37 @@
 //! The agents' side: HTTP routes, their socket, and sessions. It knows transports, and leaves MCP to the relay.
 
 mod accept;
-mod call;
 mod connections;
+mod error;
 pub mod hello;
 mod http;
 pub mod limits;
 mod listeners;
-mod problem;
+mod saved;
 mod socket;
+mod submission;
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
-use self::connections::{Connection, Connections, SavedConnection, Stage};
-use self::http::{SavedSession, Sessions, Uploads};
-use self::listeners::{Listeners, SavedListener};
+use self::connections::{Connection, Connections, Stage};
+use self::http::{Sessions, Uploads};
+use self::listeners::Listeners;
+pub use self::saved::Saved;
 use crate::config;
-use crate::relay::{self, Relay};
+use crate::relay::Relay;
 use crate::supervisor::Handle;
 use crate::sys::descriptors::Descriptors;
 use crate::sys::paths::StateDir;
 
-/// How often a park or a shutdown looks whether the work in progress has ended.
-const QUIET_POLL: Duration = Duration::from_millis(2);
-/// How long the last replies may take to leave.
-const FAREWELL: Duration = Duration::from_secs(1);
+/// An upgrade or a shutdown checks this often whether the work in progress has ended.
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+/// A shutdown waits this long for the last replies to be written.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Gateway {
     shared: Arc<Shared>,
@@ -46,14 +47,6 @@ struct Shared {
     uploads: Uploads,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct Saved {
-    relay: relay::Saved,
-    listeners: Vec<SavedListener>,
-    connections: Vec<SavedConnection>,
-    sessions: Vec<SavedSession>,
-}
-
 impl Gateway {
     pub fn start(
         supervisor: Handle,
@@ -61,7 +54,8 @@ impl Gateway {
         inherited: Option<(Saved, &mut Descriptors)>,
     ) -> io::Result<Self> {
         let mut listeners = Listeners::new(state.agent_socket());
-        let (mut connections, mut sessions) = (Vec::new(), Sessions::default());
+        let mut connections = Vec::new();
+        let mut sessions = Sessions::default();
         let relay = match inherited {
             None => {
                 listeners.configure(&supervisor.config().gateway)?;
@@ -71,9 +65,13 @@ impl Gateway {
                 let relay = Relay::new(supervisor.clone(), Some(saved.relay));
                 listeners.restore(saved.listeners, descriptors)?;
                 sessions = Sessions::restore(saved.sessions, &relay);
-                // One that cannot be taken up again is closed, and costs no other.
-                let restore = |saved| Connection::restore(saved, descriptors, &relay).ok();
-                connections.extend(saved.connections.into_iter().filter_map(restore));
+                // A connection that cannot be restored is closed, and does not affect the others.
+                for connection in saved.connections {
+                    match Connection::restore(connection, descriptors, &relay) {
+                        Ok(connection) => connections.push(connection),
+                        Err(error) => log::debug!("dropped a connection that could not be restored: {error}"),
+                    }
+                }
                 relay
             }
         };
@@ -101,7 +99,7 @@ impl Gateway {
         Parked(self.shared.clone())
     }
 
-    /// Complete once [`Parked::quiet`] has resolved.
+    /// The saved form includes every connection only after [`Parked::quiet`] has resolved.
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Saved> {
         Ok(Saved {
             relay: self.shared.relay.save(),
@@ -113,7 +111,7 @@ impl Gateway {
 
     pub async fn shutdown(self) {
         self.shared.listeners.lock().close();
-        tokio::time::timeout(FAREWELL, self.shared.wind_down(Stage::Stopping)).await.ok();
+        tokio::time::timeout(SHUTDOWN_TIMEOUT, self.shared.wind_down(Stage::Stopping)).await.ok();
     }
 }
 
@@ -126,26 +124,28 @@ impl Drop for Gateway {
 }
 
 impl Shared {
-    /// Ends the notification streams, and waits until every connection has been shelved or closed.
+    /// Ends the notification streams, and waits until every connection has been parked or closed.
     async fn wind_down(&self, stage: Stage) {
         self.connections.enter(stage);
         while self.connections.live() > 0 {
             self.relay.end_subscriptions();
-            tokio::time::sleep(QUIET_POLL).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
     }
 }
 
+/// Holds new calls back for an upgrade. Dropping it serves the parked connections again.
 pub struct Parked(Arc<Shared>);
 
 impl Parked {
     /// Resolves when no request is in progress and all is ready to be saved.
     pub async fn quiet(&self) {
         // Streams end last, so that an upgrade which gives up on a slow call has disturbed nobody.
-        while self.0.connections.any_at_work() || self.0.sessions.any_calling() || self.0.supervisor.open_calls() > 0 {
-            tokio::time::sleep(QUIET_POLL).await;
+        while self.0.connections.any_answering() || self.0.sessions.any_calling() || self.0.supervisor.open_calls() > 0
+        {
+            tokio::time::sleep(POLL_INTERVAL).await;
         }
-        self.0.wind_down(Stage::Leaving).await;
+        self.0.wind_down(Stage::HandingOver).await;
     }
 }
 

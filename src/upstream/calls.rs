@@ -9,16 +9,17 @@ use tokio::task::AbortHandle;
 use super::LinkError;
 use crate::wire::Message;
 
-/// What one call may have waiting ahead of its reply. Further notifications are dropped until it is read.
+/// A call may have this much waiting ahead of its reply. Further notifications are dropped until some of it is read.
 pub const MAX_INTERIM_MESSAGES: usize = 1024;
 const MAX_INTERIM_BYTES: usize = 4 << 20;
-/// Room for more calls than this is given back once the link is idle.
+/// Capacity beyond this many calls is freed once the link is idle.
 const IDLE_CALLS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
+    /// This is any request but the three kinds below.
     Work,
-    /// `subscriptions/listen`, which never ends and is not use.
+    /// A `subscriptions/listen` request never ends, and does not count as use of the server.
     Listen,
     Handshake,
     Probe,
@@ -30,18 +31,20 @@ impl Purpose {
     }
 }
 
-pub struct Call {
+/// Tracks one request on a link, from when it is queued until its caller has taken the result.
+pub struct PendingCall {
     pub purpose: Purpose,
+    /// This is set once the server may have acted on the request.
     pub delivered: bool,
-    /// The task that carries it, on HTTP.
+    /// Over HTTP, this task carries the request.
     pub task: Option<AbortHandle>,
     interim: VecDeque<Message>,
     interim_bytes: usize,
-    outcome: Option<Result<Message, LinkError>>,
+    result: Option<Result<Message, LinkError>>,
     waker: Option<Waker>,
 }
 
-impl Call {
+impl PendingCall {
     /// Queues a message that comes ahead of the reply, or gives it back if there is no room.
     pub fn offer(&mut self, message: Message) -> Result<(), Message> {
         if self.interim.len() >= MAX_INTERIM_MESSAGES || self.interim_bytes >= MAX_INTERIM_BYTES {
@@ -53,13 +56,13 @@ impl Call {
         Ok(())
     }
 
-    pub fn settle(&mut self, outcome: Result<Message, LinkError>) {
-        self.outcome = Some(outcome);
+    pub fn settle(&mut self, result: Result<Message, LinkError>) {
+        self.result = Some(result);
         self.wake();
     }
 
     pub fn is_open(&self) -> bool {
-        self.outcome.is_none()
+        self.result.is_none()
     }
 
     fn wake(&mut self) {
@@ -75,27 +78,33 @@ pub enum Next {
 }
 
 #[derive(Default)]
-pub struct Calls(HashMap<u64, Call>);
+pub struct PendingCalls(HashMap<u64, PendingCall>);
 
-impl Calls {
-    pub fn insert(&mut self, id: u64, purpose: Purpose) -> &mut Call {
-        let interim = VecDeque::new();
-        let call =
-            Call { purpose, delivered: false, task: None, interim, interim_bytes: 0, outcome: None, waker: None };
+impl PendingCalls {
+    pub fn insert(&mut self, id: u64, purpose: Purpose) -> &mut PendingCall {
+        let call = PendingCall {
+            purpose,
+            delivered: false,
+            task: None,
+            interim: VecDeque::new(),
+            interim_bytes: 0,
+            result: None,
+            waker: None,
+        };
         self.0.entry(id).insert_entry(call).into_mut()
     }
 
     #[cfg(test)]
-    pub fn get(&self, id: u64) -> Option<&Call> {
+    pub fn get(&self, id: u64) -> Option<&PendingCall> {
         self.0.get(&id)
     }
 
-    /// The call, if it still waits for its reply.
-    pub fn open(&mut self, id: u64) -> Option<&mut Call> {
+    /// Gives the call if it still waits for its reply.
+    pub fn open(&mut self, id: u64) -> Option<&mut PendingCall> {
         self.0.get_mut(&id).filter(|call| call.is_open())
     }
 
-    pub fn all_open(&mut self) -> impl Iterator<Item = (u64, &mut Call)> {
+    pub fn all_open(&mut self) -> impl Iterator<Item = (u64, &mut PendingCall)> {
         self.0.iter_mut().filter(|(_, call)| call.is_open()).map(|(&id, call)| (id, call))
     }
 
@@ -105,7 +114,7 @@ impl Calls {
         }
     }
 
-    /// Ends calls for a cause that is not their own, so each reports whether it had itself been delivered.
+    /// Fails the chosen calls for a cause that they share. Each error says whether its own call had been delivered.
     pub fn fail_all(&mut self, cause: &LinkError, chosen: impl Fn(Purpose) -> bool) {
         for (_, call) in self.all_open().filter(|(_, call)| chosen(call.purpose)) {
             if let Some(task) = call.task.take() {
@@ -116,7 +125,7 @@ impl Calls {
         }
     }
 
-    pub fn remove(&mut self, id: u64) -> Option<Call> {
+    pub fn remove(&mut self, id: u64) -> Option<PendingCall> {
         let call = self.0.remove(&id);
         if self.0.is_empty() {
             self.0.shrink_to(IDLE_CALLS);
@@ -124,20 +133,20 @@ impl Calls {
         call
     }
 
-    /// `None` once the call's outcome has been taken.
+    /// Gives `None` once the call's result has been taken.
     pub fn poll(&mut self, id: u64, waker: &Waker) -> Poll<Option<Next>> {
         let Some(call) = self.0.get_mut(&id) else { return Poll::Ready(None) };
         if let Some(message) = call.interim.pop_front() {
             call.interim_bytes -= message.bytes().len();
             return Poll::Ready(Some(Next::Interim(message)));
         }
-        let Some(outcome) = call.outcome.take() else {
+        let Some(result) = call.result.take() else {
             if !call.waker.as_ref().is_some_and(|known| known.will_wake(waker)) {
                 call.waker = Some(waker.clone());
             }
             return Poll::Pending;
         };
         self.remove(id);
-        Poll::Ready(Some(Next::Last(outcome)))
+        Poll::Ready(Some(Next::Last(result)))
     }
 }

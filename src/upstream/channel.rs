@@ -1,4 +1,4 @@
-//! What a link's handle, its tasks and its calls share.
+//! The state that a link's handle, its tasks and its calls share.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
@@ -9,25 +9,25 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{Calls, Purpose};
-use super::inbound::Strays;
+use super::calls::{PendingCalls, Purpose};
+use super::inbound::StrayOutput;
 use super::outbox::Outbox;
 use super::probe::PingSupport;
 use super::remote::{EventSource, Streamable, WebSocket};
 use super::stdio::Stdio;
-use super::{Fault, LinkError, LinkEvent, Options, Replies, Request, Sink};
+use super::{LinkError, LinkErrorKind, LinkEvent, Options, Replies, Request, Sink};
 use crate::config::Protocol;
 use crate::model::Moment;
 use crate::wire::{Era, Handshake, Payload};
 
-pub enum Carrier {
+pub enum LinkTransport {
     Stdio(Arc<Stdio>),
     Streamable(Arc<Streamable>),
     EventSource(Arc<EventSource>),
     WebSocket(Arc<WebSocket>),
 }
 
-/// A size that a reload can change under the readers that hold it.
+/// Holds a size limit that a reload can change while readers are using it.
 #[derive(Clone)]
 pub struct Limit(Arc<AtomicUsize>);
 
@@ -46,54 +46,54 @@ pub struct Channel {
     pub protocol: Protocol,
     pub capabilities: serde_json::Value,
     pub max_message: Limit,
-    pub carrier: Carrier,
+    pub transport: LinkTransport,
     pub state: Mutex<State>,
     pub next_id: AtomicU64,
     pub ended: CancellationToken,
-    /// Kept because a link may be dropped where there is no runtime.
+    /// The handle is kept because a link may be dropped outside the runtime.
     pub runtime: Handle,
     sink: Sink,
 }
 
 pub struct State {
-    pub calls: Calls,
+    pub calls: PendingCalls,
     pub outbox: Outbox,
     pub phase: Phase,
-    /// While a handshake is under way, what is known of it so far.
+    /// During a handshake, this holds what is known so far.
     pub handshake: Arc<Handshake>,
     pub ping: PingSupport,
     pub last_reply: Option<Moment>,
-    /// The latest calls that were answered after they had been given up, newest first.
+    /// These are the latest calls that were answered after we had given them up, newest first.
     pub late_replies: std::collections::VecDeque<u64>,
-    pub strays: Strays,
+    pub stray_output: StrayOutput,
 }
 
 pub enum Phase {
-    /// A failure now is what `Link::open` returns, and is no event.
+    /// A failure in this phase is returned by `Link::open`, and is not sent as an event.
     Opening,
     Open,
     Ended(LinkError),
 }
 
 impl Channel {
-    pub fn new(carrier: Carrier, options: Options, sink: Sink) -> Arc<Self> {
+    pub fn new(transport: LinkTransport, options: Options, sink: Sink) -> Arc<Self> {
         static LINKS: AtomicU64 = AtomicU64::new(1);
         let state = State {
-            calls: Calls::default(),
+            calls: PendingCalls::default(),
             outbox: Outbox::default(),
             phase: Phase::Opening,
             handshake: Arc::new(Handshake { era: Era::Legacy, version: String::new(), result: Bytes::new() }),
             ping: PingSupport::Unknown,
             last_reply: None,
             late_replies: Default::default(),
-            strays: Strays::default(),
+            stray_output: StrayOutput::default(),
         };
         Arc::new(Self {
             id: LINKS.fetch_add(1, Ordering::Relaxed),
             protocol: options.protocol,
             capabilities: options.capabilities,
             max_message: Limit(Arc::new(options.max_message.into())),
-            carrier,
+            transport,
             state: Mutex::new(state),
             next_id: AtomicU64::new(1),
             ended: CancellationToken::new(),
@@ -139,15 +139,15 @@ impl Channel {
         let state = &mut *self.state.lock();
         let call = state.calls.insert(id, purpose);
         let mut enqueue = |payload| {
-            let full = || Fault::Busy.before_delivery("the server is not reading what it is sent");
+            let full = || LinkErrorKind::Busy.before_delivery("the server is not reading what it is sent");
             state.outbox.push(Some(id), payload).then_some(None).ok_or_else(full)
         };
-        let started = match (&state.phase, &self.carrier) {
+        let started = match (&state.phase, &self.transport) {
             (Phase::Ended(cause), _) => Err(LinkError { delivered: false, ..cause.clone() }),
-            (_, Carrier::Stdio(_)) => enqueue(request.payload.into_line()),
-            (_, Carrier::WebSocket(_)) => enqueue(request.payload),
-            (_, Carrier::Streamable(http)) => Ok(Some(http.start_call(self, request, purpose))),
-            (_, Carrier::EventSource(source)) => Ok(Some(source.start_call(self, request))),
+            (_, LinkTransport::Stdio(_)) => enqueue(request.payload.into_line()),
+            (_, LinkTransport::WebSocket(_)) => enqueue(request.payload),
+            (_, LinkTransport::Streamable(http)) => Ok(Some(http.start_call(self, request, purpose))),
+            (_, LinkTransport::EventSource(source)) => Ok(Some(source.start_call(self, request))),
         };
         match started {
             Ok(task) => call.task = task,
@@ -156,23 +156,24 @@ impl Channel {
         Replies::new(self.clone(), id)
     }
 
-    /// Sends what needs no reply. It is dropped if the server has left too many of its kind unread.
+    /// Sends a one-way message, which is a notification or an answer. It is dropped if the server has left too many
+    /// unread.
     pub fn send(self: &Arc<Self>, payload: Payload) {
-        match &self.carrier {
+        match &self.transport {
             _ if self.ended.is_cancelled() => {}
-            Carrier::Stdio(_) => drop(self.state.lock().outbox.push(None, payload.into_line())),
-            Carrier::WebSocket(_) => drop(self.state.lock().outbox.push(None, payload)),
-            Carrier::Streamable(http) => http.endpoint.in_background(self, payload),
-            Carrier::EventSource(source) => source.endpoint.in_background(self, payload),
+            LinkTransport::Stdio(_) => drop(self.state.lock().outbox.push(None, payload.into_line())),
+            LinkTransport::WebSocket(_) => drop(self.state.lock().outbox.push(None, payload)),
+            LinkTransport::Streamable(http) => http.endpoint.post_in_background(self, payload),
+            LinkTransport::EventSource(source) => source.endpoint.post_in_background(self, payload),
         }
     }
 
-    /// Like `send`, but whatever is sent after it returns reaches the server later.
+    /// Sends a one-way message so that whatever is sent after this returns reaches the server later.
     pub async fn send_in_order(self: Arc<Self>, payload: Payload) -> Result<(), LinkError> {
-        match &self.carrier {
-            Carrier::Stdio(_) | Carrier::WebSocket(_) => self.send(payload),
-            Carrier::Streamable(http) => http.notify(&self, payload).await?,
-            Carrier::EventSource(source) => source.post(&self, payload, None).await?,
+        match &self.transport {
+            LinkTransport::Stdio(_) | LinkTransport::WebSocket(_) => self.send(payload),
+            LinkTransport::Streamable(http) => http.notify(&self, payload).await?,
+            LinkTransport::EventSource(source) => source.post(&self, payload, None).await?,
         }
         Ok(())
     }
@@ -196,7 +197,8 @@ impl Channel {
         if !call.delivered {
             return state.outbox.withdraw(id);
         }
-        let hanging_up_cancels = matches!(self.carrier, Carrier::Streamable(_)) && state.handshake.era == Era::Modern;
+        let hanging_up_cancels =
+            matches!(self.transport, LinkTransport::Streamable(_)) && state.handshake.era == Era::Modern;
         drop(state);
         if call.purpose.is_cancellable() && !hanging_up_cancels {
             self.send_cancellation(id);
@@ -204,22 +206,24 @@ impl Channel {
     }
 
     pub fn send_cancellation(self: &Arc<Self>, id: u64) {
-        let notice = format!(r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{{"requestId":{id}}}}}"#);
-        self.send(notice.into());
+        let message =
+            format!(r#"{{"jsonrpc":"2.0","method":"notifications/cancelled","params":{{"requestId":{id}}}}}"#);
+        self.send(message.into());
     }
 
-    /// Gives up a link whose one connection is in doubt, unless a call in flight may yet be answered on it.
+    /// Ends a link whose only connection may be dead, unless a call in flight may still be answered on it.
     pub fn drop_if_idle(self: &Arc<Self>) {
         let channel = self.clone();
         self.spawn(async move {
             if !channel.state.lock().calls.all_open().any(|(_, call)| call.purpose == Purpose::Work) {
-                channel.broke(Fault::Lost.before_delivery("the connection went silent"));
+                channel.end_with_error(LinkErrorKind::Lost.before_delivery("the connection went silent"));
             }
         });
     }
 
-    /// The transport failed. The sink hears of it before any call does.
-    pub fn broke(&self, cause: LinkError) {
+    /// Ends the link because its transport failed. The sink is told before any call is.
+    pub fn end_with_error(&self, cause: LinkError) {
+        log::debug!("link {} ends, since its transport failed: {:?}", self.id, cause.fault);
         if matches!(self.state.lock().phase, Phase::Open) {
             self.emit(LinkEvent::Closed(cause.clone()));
         }
@@ -227,7 +231,7 @@ impl Channel {
     }
 
     pub fn close(&self) {
-        self.end(Fault::Lost.before_delivery("the link to the server was closed"));
+        self.end(LinkErrorKind::Lost.before_delivery("the link to the server was closed"));
     }
 
     fn end(&self, cause: LinkError) {
@@ -241,10 +245,10 @@ impl Channel {
         let handshake = state.handshake.clone();
         drop(state);
         self.ended.cancel();
-        match &self.carrier {
-            Carrier::Stdio(stdio) => stdio.close_stdin(),
-            Carrier::Streamable(http) => http.leave(&self.runtime, &handshake),
-            Carrier::EventSource(_) | Carrier::WebSocket(_) => {}
+        match &self.transport {
+            LinkTransport::Stdio(stdio) => stdio.close_stdin(),
+            LinkTransport::Streamable(http) => http.end_session(&self.runtime, &handshake),
+            LinkTransport::EventSource(_) | LinkTransport::WebSocket(_) => {}
         }
     }
 }

@@ -21,29 +21,29 @@ struct Sources {
     configured: Mutex<Headers>,
     reread: Box<dyn Fn() -> Option<Headers> + Send + Sync>,
     grant: GrantFile,
-    /// The tokens of the login that was read last.
+    /// This keeps the tokens of the login that was read last redacted.
     tokens: Mutex<Secrets>,
-    current: Mutex<Arc<Presented>>,
-    /// Held for a whole renewal, on the thread that does it.
+    current: Mutex<Arc<CredentialHeaders>>,
+    /// The thread that does a renewal holds this throughout.
     renewing: Mutex<()>,
-    /// Makes those who wait for a renewal wait here, and not on a thread each.
-    turn: tokio::sync::Mutex<()>,
+    /// Callers wait for a renewal here, so that each of them does not block a thread.
+    renewal_queue: tokio::sync::Mutex<()>,
 }
 
-/// The outcome of one reading of the sources.
+/// Holds the headers that one reading of the config and the login gave.
 #[derive(Default)]
-pub struct Presented {
+pub struct CredentialHeaders {
     pub headers: HeaderMap,
-    /// Why it is no better than the last one.
-    pub trouble: Option<String>,
+    /// This says why the login could not be read or renewed.
+    pub renewal_error: Option<String>,
     announced: AtomicBool,
 }
 
-/// What a server said of our credential.
+/// Says what a server found wrong with our credential.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Complaint {
+pub enum AuthChallenge {
     Invalid,
-    /// It lacks these scopes, which only a new login can add.
+    /// The credential lacks these scopes, which only a new login can add.
     Scopes(String),
 }
 
@@ -61,37 +61,45 @@ impl Credentials {
             tokens: Mutex::default(),
             current: Mutex::default(),
             renewing: Mutex::default(),
-            turn: tokio::sync::Mutex::default(),
+            renewal_queue: tokio::sync::Mutex::default(),
         }))
     }
 
-    pub(super) fn current(&self) -> Arc<Presented> {
+    pub(super) fn current(&self) -> Arc<CredentialHeaders> {
         self.0.current.lock().clone()
     }
 
-    /// The first reading. It fails only on a header that cannot be sent.
+    /// Reads the credentials for the first time. It fails only on a header that cannot be sent.
     pub(super) async fn load(&self, url: &Url) -> Result<(), String> {
-        let (sources, url) = (self.0.clone(), url.clone());
-        let read = move || sources.present(sources.grant.read_for(&url));
+        let sources = self.0.clone();
+        let url = url.clone();
+        let read = move || sources.build_headers(sources.grant.read_for(&url));
         *self.0.current.lock() = Arc::new(tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())??);
         Ok(())
     }
 
-    /// Looks for a better credential than the refused one: once, however many calls were refused with it.
-    /// A caller that gives up does not stop the renewal, which may have spent a refresh token by then.
-    pub(super) async fn renew(&self, url: &Url, refused: &Arc<Presented>, complaint: Complaint) -> Arc<Presented> {
-        let _turn = self.0.turn.lock().await;
-        let (sources, url, refused) = (self.0.clone(), url.clone(), refused.clone());
-        let _ = tokio::task::spawn_blocking(move || sources.renew(&url, &refused, &complaint)).await;
+    /// Looks for a better credential than the refused one, and does so once however many calls were refused with it. A
+    /// caller that gives up does not stop the renewal, which may have spent a refresh token by then.
+    pub(super) async fn renew(
+        &self,
+        url: &Url,
+        refused: &Arc<CredentialHeaders>,
+        auth_challenge: AuthChallenge,
+    ) -> Arc<CredentialHeaders> {
+        let _queue_guard = self.0.renewal_queue.lock().await;
+        let sources = self.0.clone();
+        let url = url.clone();
+        let refused = refused.clone();
+        let _ = tokio::task::spawn_blocking(move || sources.renew(&url, &refused, &auth_challenge)).await;
         self.current()
     }
 
-    /// True for only the first caller that asks about this reading.
-    pub(super) fn is_news(&self, presented: &Presented) -> bool {
-        !presented.announced.swap(true, Ordering::Relaxed)
+    /// Returns true only to the first caller that asks about these headers.
+    pub(super) fn should_announce(&self, current: &CredentialHeaders) -> bool {
+        !current.announced.swap(true, Ordering::Relaxed)
     }
 
-    /// What the operator can do about a refusal.
+    /// Says what the operator can do about a refusal.
     pub(super) fn remedy(&self) -> String {
         if self.0.has_own_authorization() {
             return "correct the Authorization header in its config".to_owned();
@@ -101,7 +109,7 @@ impl Credentials {
 }
 
 impl Sources {
-    fn renew(&self, url: &Url, refused: &Arc<Presented>, complaint: &Complaint) {
+    fn renew(&self, url: &Url, refused: &Arc<CredentialHeaders>, auth_challenge: &AuthChallenge) {
         let _renewing = self.renewing.lock();
         if !Arc::ptr_eq(&self.current.lock(), refused) {
             return;
@@ -110,15 +118,18 @@ impl Sources {
             *self.configured.lock() = headers;
         }
         let bearer = refused.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-        let grant = match complaint {
+        let grant = match auth_challenge {
             _ if self.has_own_authorization() => Ok(None),
-            Complaint::Invalid => self.grant.refresh(url, bearer),
-            Complaint::Scopes(scopes) => self.grant.want_scopes(url, scopes),
+            AuthChallenge::Invalid => self.grant.refresh(url, bearer),
+            AuthChallenge::Scopes(scopes) => self.grant.want_scopes(url, scopes),
         };
         // After a failed refresh the old token stays, so that the next refusal tries to refresh it again.
-        let renewed = grant.map_err(|error| format!("{error:#}")).and_then(|grant| self.present(Ok(grant)));
-        let unchanged =
-            |trouble| Presented { headers: refused.headers.clone(), trouble: Some(trouble), ..Presented::default() };
+        let renewed = grant.map_err(|error| format!("{error:#}")).and_then(|grant| self.build_headers(Ok(grant)));
+        let unchanged = |renewal_error| CredentialHeaders {
+            headers: refused.headers.clone(),
+            renewal_error: Some(renewal_error),
+            ..CredentialHeaders::default()
+        };
         *self.current.lock() = Arc::new(renewed.unwrap_or_else(unchanged));
     }
 
@@ -126,8 +137,8 @@ impl Sources {
         self.configured.lock().iter().any(|(name, _)| name.eq_ignore_ascii_case(AUTHORIZATION.as_str()))
     }
 
-    fn present(&self, grant: anyhow::Result<Option<Grant>>) -> Result<Presented, String> {
-        let trouble = grant.as_ref().err().map(|error| format!("{error:#}"));
+    fn build_headers(&self, grant: anyhow::Result<Option<Grant>>) -> Result<CredentialHeaders, String> {
+        let renewal_error = grant.as_ref().err().map(|error| format!("{error:#}"));
         let grant = grant.unwrap_or_default();
         *self.tokens.lock() = Secrets::new(grant.iter().flat_map(Grant::secrets));
         let bearer = grant.and_then(|grant| grant.access_token());
@@ -140,6 +151,6 @@ impl Sources {
             value.set_sensitive(true);
             headers.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
         }
-        Ok(Presented { headers, trouble, ..Presented::default() })
+        Ok(CredentialHeaders { headers, renewal_error, ..CredentialHeaders::default() })
     }
 }

@@ -1,50 +1,52 @@
+//! Why a link, or one call on it, failed.
+
 use std::time::Duration;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{detail}")]
 pub struct LinkError {
-    pub fault: Fault,
-    /// Whether the server may have acted on the call.
+    pub fault: LinkErrorKind,
+    /// This is set if the server may have acted on the call.
     pub delivered: bool,
-    /// May quote the server, so it is shown only through `Text`.
+    /// The detail may quote the server, so it is shown only through `Text`.
     pub detail: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum LinkErrorKind {
     /// No connection could be made.
     Unreachable,
     /// The connection or stream ended before the reply.
     Lost,
-    /// HTTP 5xx.
+    /// The server answered with an HTTP 5xx status.
     ServerError,
     Unparsable,
     TooLarge,
-    /// HTTP 429, with the time left to wait.
+    /// The server answered with HTTP 429, and this much of the wait is left.
     RateLimited(Duration),
-    /// HTTP 401 that a fresh credential did not cure, or 403 for want of a scope.
+    /// The server answered with HTTP 401 even to a fresh credential, or with 403 for a missing scope.
     NeedsAuth,
-    /// Any other HTTP refusal that holds no JSON-RPC reply, or a refused handshake.
+    /// The server refused the handshake, or sent another HTTP error that holds no JSON-RPC reply.
     Rejected,
     /// Too much is already waiting for the server to read it.
     Busy,
 }
 
-impl Fault {
-    /// The server cannot have acted.
+impl LinkErrorKind {
+    /// Makes an error for a call that the server cannot have acted on.
     pub(super) fn before_delivery(self, detail: impl Into<String>) -> LinkError {
         LinkError { fault: self, delivered: false, detail: detail.into() }
     }
 
-    /// The server may have acted.
+    /// Makes an error for a call that the server may have acted on.
     pub(super) fn after_delivery(self, detail: impl Into<String>) -> LinkError {
         LinkError { fault: self, delivered: true, detail: detail.into() }
     }
 }
 
 impl LinkError {
-    /// A link's fault as one of its calls sees it: whatever ended the link, a delivered call was simply lost.
+    /// Restates a link's error for one of its calls. Whatever ended the link, a delivered call counts as lost.
     pub(super) fn for_caller(self) -> Self {
-        if self.delivered { Self { fault: Fault::Lost, ..self } } else { self }
+        if self.delivered { Self { fault: LinkErrorKind::Lost, ..self } } else { self }
     }
 }

@@ -7,31 +7,32 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::channel::Channel;
-use super::{Fault, LinkError, LinkEvent};
+use super::{LinkError, LinkErrorKind, LinkEvent};
 use crate::model::units;
 use crate::sys::clock;
 use crate::sys::throttle::{Tally, Throttle};
 use crate::wire::era::{code, translate};
-use crate::wire::{self, Field, Frame, Kind, Malformed, Message, Remains, json};
+use crate::wire::{self, Field, Frame, Kind, Message, PartialEnvelope, WireError, json};
 
 /// A larger message is scanned on another thread.
 const INLINE_SCAN_BYTES: usize = 256 << 10;
 /// Lines of noise past this many in a second are skipped.
-pub const MAX_STRAYS_A_SECOND: usize = 1000;
+pub const MAX_NOISE_LINES_PER_SECOND: usize = 1000;
 const MAX_LATE_REPLIES: usize = 256;
 const MAX_NOISE_BYTES: usize = 16 << 10;
-/// Violations end up in the history, so those that follow one within this time are only noise.
+/// Violations are stored in the history, so any that follow one within this time are only logged as noise.
 const VIOLATION_INTERVAL: Duration = Duration::from_secs(60);
 
+/// Limits how much of a server's output that is not a valid message gets reported.
 #[derive(Default)]
-pub struct Strays {
+pub struct StrayOutput {
     lines: Tally,
     violations: Throttle,
 }
 
-impl Strays {
+impl StrayOutput {
     pub fn is_flood(&self) -> bool {
-        self.lines.this_second(clock::now()) > MAX_STRAYS_A_SECOND
+        self.lines.this_second(clock::now()) > MAX_NOISE_LINES_PER_SECOND
     }
 }
 
@@ -39,7 +40,7 @@ impl Channel {
     /// `origin` is the call whose own HTTP response carried the frame.
     pub async fn receive(self: &Arc<Self>, frame: Frame, origin: Option<u64>) {
         match frame {
-            Frame::Oversized(remains) => self.refuse_oversized(&remains),
+            Frame::Oversized(envelope) => self.refuse_oversized(&envelope),
             Frame::Whole(bytes) => match batch_of_objects(&bytes) {
                 Some(elements) => {
                     for element in elements {
@@ -65,21 +66,22 @@ impl Channel {
     pub fn settle(&self, reply: Message, origin: Option<u64>) {
         let named = reply.id().and_then(call_number);
         // A server that could not read a request cannot name it, but on HTTP it is known all the same.
-        let id = named.or(origin.filter(|_| reply.kind() == Kind::Error));
+        let id = if reply.kind() == Kind::Error { named.or(origin) } else { named };
         if !id.is_some_and(|id| self.conclude(id, Ok(reply.clone()))) {
             self.violation(format!("the server answered no request of ours: {}", excerpt(&reply)));
         }
     }
 
-    /// False if we never made that call. A late reply to one that was given up is still a sign of life.
-    fn conclude(&self, id: u64, outcome: Result<Message, LinkError>) -> bool {
+    /// Settles a call, and returns false if we never made it. A late reply to one that was given up is still a sign of
+    /// life.
+    fn conclude(&self, id: u64, result: Result<Message, LinkError>) -> bool {
         let mut state = self.state.lock();
         if !(1..self.next_id.load(Ordering::Relaxed)).contains(&id) {
             return false;
         }
         state.last_reply = Some(clock::now());
         if let Some(call) = state.calls.open(id).filter(|call| call.delivered) {
-            call.settle(outcome);
+            call.settle(result);
         } else {
             state.late_replies.push_front(id);
             state.late_replies.truncate(MAX_LATE_REPLIES);
@@ -93,7 +95,7 @@ impl Channel {
     }
 
     fn pass_on(&self, message: Message, origin: Option<u64>) {
-        let token = message.get(Field::ProgressToken).filter(|_| message.method() == "notifications/progress");
+        let token = if message.method() == "notifications/progress" { message.get(Field::ProgressToken) } else { None };
         let owner = token.or(message.get(Field::SubscriptionId)).map_or(origin, call_number);
         let mut state = self.state.lock();
         let unowned = match owner.and_then(|id| state.calls.open(id)).filter(|call| call.purpose.is_cancellable()) {
@@ -107,26 +109,30 @@ impl Channel {
         }
     }
 
-    fn refuse_malformed(self: &Arc<Self>, bytes: &[u8], malformed: &Malformed) {
+    fn refuse_malformed(self: &Arc<Self>, bytes: &[u8], malformed: &WireError) {
         if malformed.remains.id.is_some() {
-            let error = Fault::Unparsable.after_delivery(format!("the server's message is unusable: {malformed}"));
+            let error =
+                LinkErrorKind::Unparsable.after_delivery(format!("the server's message is unusable: {malformed}"));
             self.refuse(&malformed.remains, error);
         }
         self.noise(bytes);
     }
 
-    fn refuse_oversized(self: &Arc<Self>, remains: &Remains) {
+    fn refuse_oversized(self: &Arc<Self>, envelope: &PartialEnvelope) {
         let error = self.too_large();
-        if !self.refuse(remains, error.clone()) {
+        if !self.refuse(envelope, error.clone()) {
             self.violation(error.detail);
         }
     }
 
-    /// Fails the call that an unusable message answers, or tells the server that its request went unread.
-    /// True if it was a reply to a call of ours.
-    fn refuse(self: &Arc<Self>, remains: &Remains, error: LinkError) -> bool {
-        let Some(id) = remains.id.as_deref().filter(|_| remains.has_version) else { return false };
-        if remains.is_reply() {
+    /// Fails the call that an unusable message answers, or tells the server that its request could not be read. Returns
+    /// true if it was a reply to a call of ours.
+    fn refuse(self: &Arc<Self>, envelope: &PartialEnvelope, error: LinkError) -> bool {
+        if !envelope.has_version {
+            return false;
+        }
+        let Some(id) = envelope.id.as_deref() else { return false };
+        if envelope.is_reply() {
             return call_number(id.as_bytes()).is_some_and(|id| self.conclude(id, Err(error)));
         }
         let error = translate::error(code::INVALID_REQUEST, &error.detail, None);
@@ -136,25 +142,25 @@ impl Channel {
 
     pub fn too_large(&self) -> LinkError {
         let limit = units::size(self.max_message.get() as u64);
-        Fault::TooLarge.after_delivery(format!("the server sent a message larger than max_message ({limit})"))
+        LinkErrorKind::TooLarge.after_delivery(format!("the server sent a message larger than max_message ({limit})"))
     }
 
     fn violation(&self, what: String) {
-        let is_admitted = self.state.lock().strays.violations.admits(clock::now(), VIOLATION_INTERVAL);
+        let is_admitted = self.state.lock().stray_output.violations.admits(clock::now(), VIOLATION_INTERVAL);
         if is_admitted { self.emit(LinkEvent::Violation(what)) } else { self.noise(what.as_bytes()) }
     }
 
     fn noise(&self, line: &[u8]) {
-        let before = self.state.lock().strays.lines.add(clock::now(), 1);
-        if before < MAX_STRAYS_A_SECOND {
+        let before = self.state.lock().stray_output.lines.add(clock::now(), 1);
+        if before < MAX_NOISE_LINES_PER_SECOND {
             self.emit(LinkEvent::Noise(Bytes::copy_from_slice(&line[..line.len().min(MAX_NOISE_BYTES)])));
-        } else if before == MAX_STRAYS_A_SECOND {
+        } else if before == MAX_NOISE_LINES_PER_SECOND {
             self.emit(LinkEvent::Noise(Bytes::from_static(b"[too much stray output: skipping it for a second]")));
         }
     }
 }
 
-async fn scan(bytes: Bytes) -> Result<Message, Malformed> {
+async fn scan(bytes: Bytes) -> Result<Message, WireError> {
     if bytes.len() <= INLINE_SCAN_BYTES {
         return Message::parse(bytes);
     }
@@ -162,7 +168,7 @@ async fn scan(bytes: Bytes) -> Result<Message, Malformed> {
     tokio::task::spawn_blocking(|| Message::parse(shared)).await.unwrap_or_else(|_| Message::parse(bytes))
 }
 
-/// Any other array, such as `[1, 2]`, is a line of noise.
+/// Only an array of objects is a batch. Any other, such as `[1, 2]`, is a line of noise.
 fn batch_of_objects(bytes: &Bytes) -> Option<impl Iterator<Item = Bytes>> {
     let inside = bytes.trim_ascii_start().strip_prefix(b"[")?;
     inside.trim_ascii_start().starts_with(b"{").then(|| wire::batch(bytes))?
@@ -173,8 +179,10 @@ pub fn call_number(raw: &[u8]) -> Option<u64> {
     json::integer(raw).or_else(|| json::string(raw)?.parse().ok())
 }
 
-/// An error's own words, or else the id.
+/// Describes a reply by its error message, or else by its id.
 fn excerpt(reply: &Message) -> String {
-    let id = || format!("id {}", String::from_utf8_lossy(reply.id().unwrap_or_default())).into();
-    reply.text(Field::Message).filter(|_| reply.kind() == Kind::Error).unwrap_or_else(id).into_owned()
+    match reply.text(Field::Message) {
+        Some(message) if reply.kind() == Kind::Error => message.into_owned(),
+        _ => format!("id {}", String::from_utf8_lossy(reply.id().unwrap_or_default())),
+    }
 }

@@ -3,7 +3,6 @@
 //! Every transport feeds one table of calls (`calls`) through one router (`inbound`). A link reports faults and
 //! never restarts anything: that is the supervisor's decision.
 
-mod bridge;
 mod calls;
 mod channel;
 mod credentials;
@@ -16,6 +15,8 @@ mod outbox;
 mod probe;
 mod remote;
 mod replies;
+mod rmcp_transport;
+mod saved;
 mod stdio;
 #[cfg(test)]
 mod tests;
@@ -28,11 +29,11 @@ use http::HeaderMap;
 use url::Url;
 
 pub use credentials::Credentials;
-pub use error::{Fault, LinkError};
-pub use link::{Link, SavedLink};
+pub use error::{LinkError, LinkErrorKind as Fault, LinkErrorKind};
+pub use link::Link;
 pub use oauth::oauth_file;
-pub use remote::SavedSession;
 pub use replies::Replies;
+pub use saved::{SavedLink, SavedSession};
 
 use crate::config::{Protocol, Transport};
 use crate::wire::{Message, Payload};
@@ -47,34 +48,36 @@ pub struct Options {
     pub transport: Transport,
     pub protocol: Protocol,
     pub max_message: usize,
-    /// What we declare to a legacy server.
+    /// We declare these capabilities to a legacy server.
     pub capabilities: serde_json::Value,
-    /// From before an upgrade, to go on with in place of a handshake.
+    /// A session from before an upgrade is continued in place of a handshake.
     pub session: Option<SavedSession>,
 }
 
-/// Called in order of arrival, perhaps before `Link::open` returns, and only ever from the link's own tasks.
+/// A sink is called in order of arrival, and only from the link's own tasks. That may be before `Link::open` returns.
 pub type Sink = Arc<dyn Fn(LinkEvent) + Send + Sync>;
 
 #[derive(Debug)]
 pub enum LinkEvent {
-    /// A notification, or a request of the server's, that belongs to no call.
+    /// The server sent a notification or a request that belongs to no call.
     Message(Message),
-    /// Output that is not JSON-RPC.
+    /// The server wrote something that is not JSON-RPC.
     Noise(Bytes),
+    /// The server broke the protocol in the way that this describes.
     Violation(String),
     /// The server had forgotten our session, and a new one is open.
     Renewed,
     CredentialChanged,
-    /// The link ended by itself, and its calls have failed. Not sent after `Link::close`.
+    /// The link ended by itself, and its calls have failed. This is never sent after `Link::close`.
     Closed(LinkError),
 }
 
 pub struct Request<'a> {
-    /// From `Link::next_id`. The payload already has it as its id, and as its progress token if it has one.
+    /// The id comes from `Link::next_id`. The payload already has it as its id, and as its progress token if it has
+    /// one.
     pub id: u64,
     pub payload: Payload,
     pub method: &'a str,
-    /// `Mcp-Name` and `Mcp-Param-*`. The link adds the version, session, method and credentials.
+    /// These are `Mcp-Name` and `Mcp-Param-*`. The link adds the version, session, method and credentials.
     pub headers: HeaderMap,
 }

@@ -10,13 +10,13 @@ use crate::wire::Payload;
 
 /// With this much unread, a server is sent no more. One message of any size always fits.
 pub const MAX_OUTBOX_BYTES: usize = 64 << 20;
-/// Calls are bounded by their callers; answers and notifications, which a server can provoke, by this.
-pub const MAX_OUTBOX_NOTICES: usize = 4096;
-/// Room for more messages than this is given back once all are written.
+/// This bounds answers and notifications, which a server can provoke. Calls are bounded by their callers.
+pub const MAX_ONE_WAY_MESSAGES: usize = 4096;
+/// Capacity beyond this many messages is freed once all are written.
 const IDLE_MESSAGES: usize = 32;
 
 struct Entry {
-    /// The call that it opens, until its first byte is written.
+    /// This names the call that the message begins, until its first byte is written.
     call: Option<u64>,
     payload: Payload,
 }
@@ -29,9 +29,9 @@ pub struct Outbox {
 }
 
 impl Outbox {
-    /// False if there is no room.
+    /// Queues a message, or returns false if there is no room.
     pub fn push(&mut self, call: Option<u64>, payload: Payload) -> bool {
-        let fits = self.bytes < MAX_OUTBOX_BYTES && (call.is_some() || self.queue.len() < MAX_OUTBOX_NOTICES);
+        let fits = self.bytes < MAX_OUTBOX_BYTES && (call.is_some() || self.queue.len() < MAX_ONE_WAY_MESSAGES);
         if fits && !payload.is_empty() {
             self.bytes += payload.len();
             self.queue.push_back(Entry { call, payload });
@@ -67,10 +67,12 @@ impl Outbox {
         self.queue.iter().flat_map(|entry| entry.payload.pieces()).map(|piece| IoSlice::new(piece))
     }
 
-    /// Forgets bytes that were written, and names each call that they began.
+    /// Drops the bytes that were written, and reports each call whose first byte was among them.
     pub fn advance(&mut self, mut written: usize, mut begun: impl FnMut(u64)) {
         self.bytes -= written;
-        while let Some(entry) = self.queue.front_mut().filter(|_| written > 0) {
+        while written > 0
+            && let Some(entry) = self.queue.front_mut()
+        {
             if let Some(call) = entry.call.take() {
                 begun(call);
             }

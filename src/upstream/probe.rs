@@ -8,19 +8,17 @@ use rmcp::model::{
     ClientRequest, DiscoverRequest, DiscoverRequestParams, GetExtensions, ListToolsRequest, PingRequest,
     ProtocolVersion, RequestMetaObject,
 };
-use serde::{Deserialize, Serialize};
 
-use super::bridge::Bridge;
 use super::calls::Purpose;
 use super::channel::Channel;
 use super::handshake::identity;
-use super::{Fault, LinkError};
+use super::rmcp_transport::RmcpTransport;
+use super::{LinkError, LinkErrorKind};
 use crate::config::ProbeMethod;
 use crate::model::units;
 use crate::wire::Era;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum PingSupport {
     Unknown,
     Answered,
@@ -40,28 +38,30 @@ pub async fn probe(channel: &Arc<Channel>, method: ProbeMethod, timeout: Duratio
             }
         }
     };
-    let silence = |_| Fault::Lost.after_delivery(format!("no answer in {}", units::duration(timeout)));
+    let silence = |_| LinkErrorKind::Lost.after_delivery(format!("no answer in {}", units::duration(timeout)));
     tokio::time::timeout(timeout, answer).await.map_err(silence)?
 }
 
 /// Follows an unanswered ping with `tools/list`, so that a server that only ignores pings never misses a probe.
-async fn learn_ping_support(channel: &Arc<Channel>, patience: Duration) -> Result<(), LinkError> {
+async fn learn_ping_support(channel: &Arc<Channel>, delay: Duration) -> Result<(), LinkError> {
     let mut listed = pin!(async {
-        tokio::time::sleep(patience).await;
+        tokio::time::sleep(delay).await;
         list_tools(channel).await
     });
     let learnt = tokio::select! {
         biased;
         pinged = ping(channel) => match pinged {
             // Over HTTP a server can also ignore a ping by accepting it and saying nothing.
-            Err(error) if error.delivered && error.fault == Fault::Lost => {
+            Err(error) if error.delivered && error.fault == LinkErrorKind::Lost => {
                 list_tools(channel).await.map(|()| PingSupport::Unknown)
             }
             other => other.map(|()| PingSupport::Answered),
         },
         listed = &mut listed => listed.map(|()| PingSupport::Ignored),
     };
-    channel.state.lock().ping = learnt?;
+    let learnt = learnt?;
+    log::debug!("link {}: support for ping is now {learnt:?}", channel.id);
+    channel.state.lock().ping = learnt;
     Ok(())
 }
 
@@ -80,12 +80,12 @@ async fn ask(channel: &Arc<Channel>, mut request: ClientRequest) -> Result<(), L
             RequestMetaObject::with_client_context(ProtocolVersion::V_2026_07_28, identity(), Default::default());
         request.extensions_mut().insert(meta);
     }
-    let (bridge, outcome) = Bridge::new(channel, Purpose::Probe);
-    let client = rmcp::service::serve_directly((), bridge, None);
+    let (transport, last_result) = RmcpTransport::new(channel, Purpose::Probe);
+    let client = rmcp::service::serve_directly((), transport, None);
     let typed = Box::pin(client.send_request(request)).await;
-    match outcome.lock().take() {
-        Some(Err(error)) if error.fault != Fault::TooLarge => Err(error),
+    match last_result.lock().take() {
+        Some(Err(error)) if error.fault != LinkErrorKind::TooLarge => Err(error),
         Some(_) => Ok(()),
-        None => typed.map(drop).map_err(|error| Fault::Lost.before_delivery(error.to_string())),
+        None => typed.map(drop).map_err(|error| LinkErrorKind::Lost.before_delivery(error.to_string())),
     }
 }

@@ -1,13 +1,15 @@
+//! The stream of what a server sends for one call.
+
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 
 use super::calls::Next;
 use super::channel::Channel;
-use super::{Fault, LinkError};
+use super::{LinkError, LinkErrorKind};
 use crate::wire::Message;
 
-/// All that a server sends for one call, ending with its reply. Dropping it sooner cancels the call.
+/// Yields all that a server sends for one call, ending with its reply. Dropping it sooner cancels the call.
 pub struct Replies {
     channel: Arc<Channel>,
     id: u64,
@@ -23,11 +25,11 @@ impl Replies {
         let next = ready!(self.channel.state.lock().calls.poll(self.id, context.waker()));
         Poll::Ready(match next {
             Some(Next::Interim(message)) => Ok(message),
-            Some(Next::Last(outcome)) => {
+            Some(Next::Last(result)) => {
                 self.has_ended = true;
-                outcome
+                result
             }
-            None => Err(Fault::Lost.after_delivery("the call has already ended")),
+            None => Err(LinkErrorKind::Lost.after_delivery("the call has already ended")),
         })
     }
 
@@ -45,7 +47,7 @@ impl Replies {
         }
     }
 
-    /// Of a call whose outcome has not been taken: whether the server may have acted on it.
+    /// Tells whether the server may have acted on the call. It is valid only until the result has been taken.
     #[cfg(test)]
     pub fn delivered(&self) -> bool {
         self.channel.state.lock().calls.get(self.id).is_some_and(|call| call.delivered)

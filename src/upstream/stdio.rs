@@ -1,4 +1,4 @@
-//! A message a line, over a child's pipes.
+//! The stdio transport, which has one message on each line of a child's pipes.
 
 use std::cell::RefCell;
 use std::future::poll_fn;
@@ -10,29 +10,29 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::channel::Channel;
-use super::{Fault, LinkError};
-use crate::sys::descriptors::{Descriptors, Slot};
+use super::saved::SavedStdio;
+use super::{LinkError, LinkErrorKind};
+use crate::sys::descriptors::Descriptors;
 use crate::sys::pace::Pace;
 use crate::wire::LineFramer;
 
-/// All that a pipe holds by default.
+/// A pipe holds this much by default.
 const READ_BYTES: usize = 64 << 10;
-const SLICES_A_WRITE: usize = 128;
-/// Between reads from a server that floods its stdout with noise.
+const SLICES_PER_WRITE: usize = 128;
+/// We pause this long between reads from a server that floods its stdout with noise.
 const FLOOD_PAUSE: Duration = Duration::from_millis(10);
-/// How long the last words of a server that no longer reads are waited for.
-const LAST_WORDS: Duration = Duration::from_millis(200);
-/// How long a closed link still empties stdout, so that a server can shut down without a broken pipe.
-const LINGER: Duration = Duration::from_secs(60);
+/// When a server closes its stdin, we wait this long for its final output.
+const FINAL_OUTPUT_WAIT: Duration = Duration::from_millis(200);
+/// A closed link goes on emptying stdout for this long, so that the server can shut down without a broken pipe.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(60);
 
 thread_local! {
-    /// Shared by all links, so that an idle one holds no buffer.
+    /// All links share this buffer, so that an idle link holds none.
     static SCRATCH: RefCell<Box<[u8]>> = RefCell::new(vec![0; READ_BYTES].into());
 }
 
@@ -40,13 +40,6 @@ pub struct Stdio {
     stdin: Mutex<Option<Sender>>,
     stdout: Mutex<Option<Receiver>>,
     framer: Mutex<LineFramer>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct SavedStdio {
-    stdin: Slot,
-    stdout: Slot,
-    framer: LineFramer,
 }
 
 impl Stdio {
@@ -58,26 +51,27 @@ impl Stdio {
 
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Option<SavedStdio>> {
         let (Some(stdin), Some(stdout)) = (&*self.stdin.lock(), &*self.stdout.lock()) else { return Ok(None) };
-        let framer = self.framer.lock().clone();
+        let framer = (&*self.framer.lock()).into();
         Ok(Some(SavedStdio { stdin: descriptors.keep(stdin)?, stdout: descriptors.keep(stdout)?, framer }))
     }
 
     pub fn restore(saved: SavedStdio, descriptors: &mut Descriptors) -> io::Result<Arc<Self>> {
-        Self::new(descriptors.take(saved.stdin)?, descriptors.take(saved.stdout)?, saved.framer)
+        Self::new(descriptors.take(saved.stdin)?, descriptors.take(saved.stdout)?, saved.framer.into())
     }
 
     pub fn start(self: Arc<Self>, channel: &Arc<Channel>) {
-        let (writer, writers_channel) = (self.clone(), channel.clone());
+        let writer = self.clone();
+        let writers_channel = channel.clone();
         channel.spawn(async move {
             let cause = writer.write_all(&writers_channel).await;
-            tokio::time::sleep(LAST_WORDS).await;
-            writers_channel.broke(cause);
+            tokio::time::sleep(FINAL_OUTPUT_WAIT).await;
+            writers_channel.end_with_error(cause);
         });
         let channel = channel.clone();
         tokio::spawn(async move {
             match channel.ended.run_until_cancelled(self.read_all(&channel)).await {
-                Some(cause) => channel.broke(cause),
-                None => drop(tokio::time::timeout(LINGER, self.discard_all()).await),
+                Some(cause) => channel.end_with_error(cause),
+                None => drop(tokio::time::timeout(DISCARD_TIMEOUT, self.discard_all()).await),
             }
             self.stdout.lock().take();
         });
@@ -87,12 +81,12 @@ impl Stdio {
         self.stdin.lock().take();
     }
 
-    /// This task runs after the callers that were ready along with the one that woke it. So concurrent calls
-    /// share a system call, and a lone call waits for no timer.
+    /// The writer runs after all the callers that were ready when it was woken. Concurrent calls thus share one system
+    /// call, and a lone call waits for no timer.
     async fn write_all(&self, channel: &Channel) -> LinkError {
         loop {
             if let Err(error) = poll_fn(|context| self.poll_write(channel, context)).await {
-                return Fault::Lost.before_delivery(format!("the server closed its stdin: {error}"));
+                return LinkErrorKind::Lost.before_delivery(format!("the server closed its stdin: {error}"));
             }
         }
     }
@@ -102,7 +96,7 @@ impl Stdio {
         ready!(state.outbox.poll_filled(context.waker()));
         let mut stdin = self.stdin.lock();
         let stdin = Pin::new(stdin.as_mut().ok_or(io::ErrorKind::BrokenPipe)?);
-        let slices: SmallVec<[IoSlice; SLICES_A_WRITE]> = state.outbox.slices().take(SLICES_A_WRITE).collect();
+        let slices: SmallVec<[IoSlice; SLICES_PER_WRITE]> = state.outbox.slices().take(SLICES_PER_WRITE).collect();
         let written = ready!(stdin.poll_write_vectored(context, &slices))?;
         drop(slices);
         state.outbox.advance(written, |id| state.calls.mark_delivered(id, true));
@@ -112,7 +106,7 @@ impl Stdio {
     async fn read_all(&self, channel: &Arc<Channel>) -> LinkError {
         let mut pace = Pace::default();
         loop {
-            self.hand_on_lines(channel).await;
+            self.receive_lines(channel).await;
             let frame = |chunk: &[u8]| {
                 let mut framer = self.framer.lock();
                 framer.set_limit(channel.max_message.get());
@@ -120,21 +114,23 @@ impl Stdio {
             };
             match poll_fn(|context| pace.poll(context, |context| self.poll_read(context, frame))).await {
                 Ok(0) => break,
-                Ok(_) if channel.state.lock().strays.is_flood() => tokio::time::sleep(FLOOD_PAUSE).await,
+                Ok(_) if channel.state.lock().stray_output.is_flood() => tokio::time::sleep(FLOOD_PAUSE).await,
                 Ok(_) => {}
-                Err(error) => return Fault::Lost.before_delivery(format!("cannot read the server's stdout: {error}")),
+                Err(error) => {
+                    return LinkErrorKind::Lost.before_delivery(format!("cannot read the server's stdout: {error}"));
+                }
             }
         }
-        // A line that the end cut short is a lost reply, not an unparsable one; only a whole one is of use.
+        // A line that was cut short by the end of the stream counts as a lost reply, not as an unparsable one.
         self.framer.lock().end_line();
         let last = self.framer.lock().pop();
         if let Some(frame) = last.filter(|frame| !frame.is_cut_short()) {
             channel.receive(frame, None).await;
         }
-        Fault::Lost.before_delivery("the server closed its stdout")
+        LinkErrorKind::Lost.before_delivery("the server closed its stdout")
     }
 
-    async fn hand_on_lines(&self, channel: &Arc<Channel>) {
+    async fn receive_lines(&self, channel: &Arc<Channel>) {
         let pop = || self.framer.lock().pop();
         while let Some(frame) = pop() {
             channel.receive(frame, None).await;

@@ -9,7 +9,8 @@ use super::payload::SHARED_PIECE_BYTES;
 use super::scan::is_space;
 use super::{Field, Message, Payload};
 
-/// A list of changes. The last one to a field wins, and one to an object hides those to the fields in it.
+/// Collects changes to one message. The last change to a field wins, and a change to an object hides any changes to the
+/// fields inside it.
 pub struct Edit<'a> {
     message: &'a Message,
     changes: SmallVec<[(Field, Change); 6]>,
@@ -17,7 +18,7 @@ pub struct Edit<'a> {
 }
 
 enum Change {
-    /// To this part of `values`.
+    /// The new value is this part of `values`.
     Set(Range<usize>),
     Wrap(&'static str, &'static str),
     Remove,
@@ -70,15 +71,16 @@ impl<'a> Edit<'a> {
         self
     }
 
-    /// The members of an object that change or hold a change: those that exist in their order, then the new ones.
+    /// Gives the members of an object that change or contain a change. Those that exist come first, in their order in
+    /// the message, and new ones follow.
     fn touched(&self, parent: Parent) -> SmallVec<[Field; 8]> {
         let container = |field: &Field| match field.parent() {
             Parent::Envelope => None,
             Parent::Body => Some(self.message.body()),
             Parent::Meta => Some(Field::Meta),
         };
-        let lineages = self.changes.iter().flat_map(|(field, _)| std::iter::successors(Some(*field), container));
-        let mut fields: SmallVec<[Field; 8]> = lineages.filter(|field| field.parent() == parent).collect();
+        let with_ancestors = self.changes.iter().flat_map(|(field, _)| std::iter::successors(Some(*field), container));
+        let mut fields: SmallVec<[Field; 8]> = with_ancestors.filter(|field| field.parent() == parent).collect();
         fields.sort_unstable_by_key(|&field| (self.message.span(field).map_or(usize::MAX, |s| s.start), field as u8));
         fields.dedup();
         fields
@@ -134,7 +136,8 @@ impl Writer<'_> {
                 self.copy(span.unwrap_or_default());
                 self.text.extend_from_slice(after.as_bytes());
             }
-            (_, Some(parent)) if is_object || field != Field::Result => self.object(parent, span.filter(|_| is_object)),
+            (_, Some(parent)) if is_object => self.object(parent, span),
+            (_, Some(parent)) if field != Field::Result => self.object(parent, None),
             _ => self.copy(span.unwrap_or_default()),
         }
     }
@@ -153,7 +156,8 @@ impl Writer<'_> {
         *members += 1;
     }
 
-    /// All that stands between the delimiters on either side of a value. No field's key holds a comma or a brace.
+    /// Gives everything between the delimiters on either side of a value, which includes its key. Searching backwards
+    /// is safe because no field's key holds a comma or a brace.
     fn member_around(&self, value: &Range<usize>) -> Range<usize> {
         let before = self.source[..value.start].iter().rposition(|byte| matches!(byte, b',' | b'{'));
         let trailing = self.source[value.end..].iter().take_while(|&&byte| is_space(byte)).count();

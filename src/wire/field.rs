@@ -1,10 +1,10 @@
 //! The members of a message that the gateway reads or rewrites. All others pass through unseen.
 
-/// The object in which a field stands.
+/// Names the object that contains a field.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Parent {
     Envelope,
-    /// Whichever of `params`, `result` and `error` the message has.
+    /// This is whichever of `params`, `result` and `error` the message has.
     Body,
     Meta,
 }
@@ -94,7 +94,7 @@ fields! {
 }
 
 impl Field {
-    /// Which fields stand inside this one.
+    /// Tells which fields can be nested in this one.
     pub(super) fn children(self) -> Option<Parent> {
         match self {
             Self::Params | Self::Result | Self::Error => Some(Parent::Body),

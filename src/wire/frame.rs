@@ -1,36 +1,35 @@
 //! Gathers one message from pieces, up to a limit.
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
-use super::Remains;
-use super::remains::Salvage;
+use super::PartialEnvelope;
+use super::partial::EnvelopeScanner;
 use super::scan::Scanner;
-use super::spare::{SMALL_BYTES, SPARE};
+use super::spare::{SMALL_BYTES, SPARE_BUFFER};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Frame {
-    Whole(#[serde(with = "super::saved_bytes")] Bytes),
-    Oversized(Remains),
+    Whole(Bytes),
+    Oversized(PartialEnvelope),
 }
 
 impl Frame {
-    /// Whether it begins a JSON object and does not end it.
+    /// Tells whether the frame begins a JSON object and does not end it.
     pub fn is_cut_short(&self) -> bool {
         matches!(self, Self::Whole(text) if text.starts_with(b"{") && Scanner::new(text).value().is_err())
     }
 }
 
-/// Hands its buffer over with each frame, so a message is held once and nothing is held between messages.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Collector {
-    limit: usize,
-    #[serde(with = "super::saved_bytes")]
-    held: Vec<u8>,
-    overflow: Option<Box<Salvage>>,
+/// Gives its buffer away with each frame, so that a message is held once and nothing is held between messages.
+#[derive(Clone, Debug)]
+pub struct FrameCollector {
+    pub(super) limit: usize,
+    pub(super) held: Vec<u8>,
+    /// Once the limit is passed, bytes are only scanned for the message's id and are not kept.
+    pub(super) overflow: Option<Box<EnvelopeScanner>>,
 }
 
-impl Collector {
+impl FrameCollector {
     pub fn new(limit: usize) -> Self {
         Self { limit, held: Vec::new(), overflow: None }
     }
@@ -50,11 +49,11 @@ impl Collector {
     pub fn push(&mut self, piece: &[u8]) {
         let length = self.held.len() + piece.len();
         if self.is_oversized() || length > self.limit {
-            let salvage = self.overflow.get_or_insert_default();
-            salvage.feed(&std::mem::take(&mut self.held));
-            salvage.feed(piece);
+            let scanner = self.overflow.get_or_insert_default();
+            scanner.feed(&std::mem::take(&mut self.held));
+            scanner.feed(piece);
         } else if self.held.len() <= SMALL_BYTES && length > SMALL_BYTES {
-            let beginning = std::mem::replace(&mut self.held, SPARE.take());
+            let beginning = std::mem::replace(&mut self.held, SPARE_BUFFER.take());
             self.held.extend_from_slice(&beginning);
             self.held.extend_from_slice(piece);
         } else if self.held.is_empty() {
@@ -68,8 +67,8 @@ impl Collector {
     pub fn take(&mut self) -> Frame {
         let held = std::mem::take(&mut self.held);
         match self.overflow.take() {
-            Some(salvage) => Frame::Oversized(salvage.finish()),
-            None if held.len() > SMALL_BYTES => Frame::Whole(SPARE.lend(held)),
+            Some(scanner) => Frame::Oversized(scanner.finish()),
+            None if held.len() > SMALL_BYTES => Frame::Whole(SPARE_BUFFER.lend(held)),
             None => Frame::Whole(held.into_boxed_slice().into()),
         }
     }

@@ -1,21 +1,20 @@
-use bytes::Bytes;
-use serde::{Deserialize, Serialize};
+//! The two eras of MCP, and the result of a handshake in either.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+use bytes::Bytes;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Era {
-    /// Revisions up to 2025-11-25, which open with `initialize`.
+    /// Revisions up to 2025-11-25 open with `initialize`.
     Legacy,
-    /// Revision 2026-07-28, in which every request describes its sender.
+    /// In revision 2026-07-28 every request describes its sender.
     Modern,
 }
 
-/// What a server said about itself when its link opened.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// Records what a server said about itself when its link opened.
+#[derive(Clone, Debug, PartialEq)]
 pub struct Handshake {
     pub era: Era,
     pub version: String,
-    /// The `initialize` or `server/discover` result, as the server wrote it.
-    #[serde(with = "super::saved_bytes")]
+    /// This is the result of `initialize` or `server/discover`, exactly as the server wrote it.
     pub result: Bytes,
 }

@@ -1,10 +1,10 @@
-//! Walks raw JSON without building it. A value of another type, or a broken one, just has nothing more to give.
+//! Walks raw JSON without building a tree. A value that is broken, or of another type, yields nothing.
 
 use std::borrow::Cow;
 
 use super::scan::Scanner;
 
-/// An object's keys, decoded, with their raw values, in order and with any duplicates.
+/// Gives an object's decoded keys with their raw values, in order and with any duplicates.
 pub fn members(raw: &[u8]) -> impl Iterator<Item = (Cow<'_, str>, &[u8])> {
     items(raw, b'{', |scanner| {
         let key = scanner.key().ok()?;
@@ -13,17 +13,17 @@ pub fn members(raw: &[u8]) -> impl Iterator<Item = (Cow<'_, str>, &[u8])> {
     })
 }
 
-/// An array's raw elements.
+/// Gives an array's raw elements.
 pub fn elements(raw: &[u8]) -> impl Iterator<Item = &[u8]> {
     items(raw, b'[', |scanner| scanner.value().ok().map(|value| scanner.slice(value)))
 }
 
-/// The raw value under a key: the last, if it is repeated, as most parsers have it.
+/// Gives the raw value under a key. If the key is repeated the last one wins, as in most parsers.
 pub fn member<'a>(raw: &'a [u8], key: &str) -> Option<&'a [u8]> {
     members(raw).filter(|(name, _)| name == key).last().map(|(_, value)| value)
 }
 
-/// A string's text. One that holds a lone surrogate has none.
+/// Decodes a string. One that holds a lone surrogate cannot be decoded.
 pub fn string(raw: &[u8]) -> Option<Cow<'_, str>> {
     let body = raw.strip_prefix(b"\"")?.strip_suffix(b"\"")?;
     if body.contains(&b'\\') {
@@ -33,12 +33,12 @@ pub fn string(raw: &[u8]) -> Option<Cow<'_, str>> {
     }
 }
 
-/// A number that is written as a whole number and fits in `T`.
+/// Reads a number that is written as a whole number and fits in `T`.
 pub fn integer<T: std::str::FromStr>(raw: &[u8]) -> Option<T> {
     str::from_utf8(raw).ok()?.parse().ok()
 }
 
-/// Text as a JSON string.
+/// Writes text as a JSON string.
 pub fn quote(text: &str) -> String {
     serde_json::Value::from(text).to_string()
 }

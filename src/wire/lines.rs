@@ -2,30 +2,28 @@
 
 use std::collections::VecDeque;
 
-use serde::{Deserialize, Serialize};
+use super::{Frame, FrameCollector};
 
-use super::{Collector, Frame};
-
-/// Room for more frames than this is given back once they have been taken.
+/// Capacity beyond this many frames is freed once the queue is empty.
 const IDLE_FRAMES: usize = 16;
 
-/// All of its state is serialisable, so bytes that were read but not yet used survive an upgrade.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Its whole state can be saved, so bytes that were read but not yet used survive an upgrade.
+#[derive(Clone, Debug)]
 pub struct LineFramer {
-    partial: Collector,
-    ready: VecDeque<Frame>,
+    pub(super) partial: FrameCollector,
+    pub(super) ready: VecDeque<Frame>,
 }
 
 impl LineFramer {
     pub fn new(max_line: usize) -> Self {
-        Self { partial: Collector::new(max_line), ready: VecDeque::new() }
+        Self { partial: FrameCollector::new(max_line), ready: VecDeque::new() }
     }
 
     pub fn set_limit(&mut self, max_line: usize) {
         self.partial.set_limit(max_line);
     }
 
-    /// Whether it holds no line, nor part of one.
+    /// It is empty when it holds neither a line nor part of one.
     pub fn is_empty(&self) -> bool {
         self.ready.is_empty() && self.partial.is_empty()
     }
@@ -52,7 +50,7 @@ impl LineFramer {
         }
     }
 
-    /// The next line that is not blank, without its line break.
+    /// Takes the next line that is not blank, without its line break.
     pub fn pop(&mut self) -> Option<Frame> {
         if self.ready.is_empty() {
             self.ready.shrink_to(IDLE_FRAMES);

@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::era::code;
 use super::field::Parent;
 use super::scan::{Scanner, SyntaxError};
-use super::{Edit, Field, Remains, json};
+use super::{Edit, Field, PartialEnvelope, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -27,20 +27,20 @@ struct Parsed {
     bytes: Bytes,
     kind: Kind,
     spans: Spans,
-    /// Only for a method that is written with escapes.
+    /// This is set only if the method is written with escapes.
     decoded_method: Option<Box<str>>,
 }
 
-/// Why some bytes are no message, and what could still be read of them.
+/// Says why some bytes are not a message, and holds what could still be read of them.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{flaw}")]
-pub struct Malformed {
-    pub flaw: Flaw,
-    pub remains: Remains,
+#[error("{kind}")]
+pub struct WireError {
+    pub kind: WireErrorKind,
+    pub remains: PartialEnvelope,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Flaw {
+pub enum WireErrorKind {
     #[error("it is not UTF-8")]
     Encoding,
     #[error("it is not valid JSON (at byte {0})")]
@@ -51,31 +51,31 @@ pub enum Flaw {
     Envelope(&'static str),
 }
 
-impl Malformed {
-    /// JSON-RPC's code for it: a parse error, or an invalid request.
+impl WireError {
+    /// Gives the JSON-RPC code, which is that of a parse error or of an invalid request.
     pub fn code(&self) -> i64 {
-        match self.flaw {
-            Flaw::Encoding | Flaw::Syntax(_) => code::PARSE_ERROR,
-            Flaw::Ambiguous(_) | Flaw::Envelope(_) => code::INVALID_REQUEST,
+        match self.kind {
+            WireErrorKind::Encoding | WireErrorKind::Syntax(_) => code::PARSE_ERROR,
+            WireErrorKind::Ambiguous(_) | WireErrorKind::Envelope(_) => code::INVALID_REQUEST,
         }
     }
 }
 
-impl From<SyntaxError> for Flaw {
+impl From<SyntaxError> for WireErrorKind {
     fn from(error: SyntaxError) -> Self {
         Self::Syntax(error.0)
     }
 }
 
 impl Message {
-    pub fn parse(bytes: Bytes) -> Result<Self, Malformed> {
+    pub fn parse(bytes: Bytes) -> Result<Self, WireError> {
         match Spans::of(&bytes).and_then(|spans| Ok((spans.kind(&bytes)?, spans))) {
             Ok((kind, spans)) => {
                 let escaped = spans.get(Field::Method, &bytes).filter(|raw| raw.contains(&b'\\'));
                 let decoded_method = escaped.and_then(json::string).map(Box::from);
                 Ok(Self(Arc::new(Parsed { bytes, kind, spans, decoded_method })))
             }
-            Err(flaw) => Err(Malformed { flaw, remains: Remains::of(&bytes) }),
+            Err(kind) => Err(WireError { kind, remains: PartialEnvelope::of(&bytes) }),
         }
     }
 
@@ -91,23 +91,23 @@ impl Message {
         &self.0.bytes
     }
 
-    /// The raw id: a string or a number, or `null` in an error.
+    /// Gives the raw id, which is a string or a number, or may be `null` in an error.
     pub fn id(&self) -> Option<&[u8]> {
         self.get(Field::Id)
     }
 
-    /// Empty for a reply.
+    /// The method of a reply is empty.
     pub fn method(&self) -> &str {
         let plain = || str::from_utf8(self.get(Field::Method)?.strip_prefix(b"\"")?.strip_suffix(b"\"")?).ok();
         self.0.decoded_method.as_deref().or_else(plain).unwrap_or_default()
     }
 
-    /// A field's raw JSON.
+    /// Gives a field's raw JSON.
     pub fn get(&self, field: Field) -> Option<&[u8]> {
         self.0.spans.get(field, self.bytes())
     }
 
-    /// A field's raw JSON, sharing the message's memory.
+    /// Gives a field's raw JSON as bytes that share the message's memory.
     pub fn share(&self, field: Field) -> Option<Bytes> {
         self.span(field).map(|span| self.bytes().slice(span))
     }
@@ -128,7 +128,7 @@ impl Message {
         self.0.spans.span(field)
     }
 
-    /// The field that holds, or would hold, the message's content.
+    /// Names the field that holds, or would hold, the message's content.
     pub(super) fn body(&self) -> Field {
         match self.kind() {
             Kind::Request | Kind::Notification => Field::Params,
@@ -144,34 +144,39 @@ impl fmt::Debug for Message {
     }
 }
 
-/// The elements of a batch. `None` if the bytes are not one JSON array.
+/// Gives the elements of a batch, or `None` if the bytes are not one JSON array.
 pub fn batch(bytes: &Bytes) -> Option<impl Iterator<Item = Bytes>> {
     let mut scanner = Scanner::new(bytes);
     let is_array = scanner.peek() == Some(b'[') && scanner.value().is_ok() && scanner.end().is_ok();
     is_array.then(|| json::elements(bytes).map(|element| bytes.slice_ref(element)))
 }
 
-/// The start and end of each field's value. No value ends at zero, which therefore means that it is absent.
+/// Holds the start and end of each field's value. No value can end at zero, so that marks an absent field.
 struct Spans([(u32, u32); Field::ALL.len()]);
 
 impl Spans {
-    fn of(text: &[u8]) -> Result<Self, Flaw> {
-        u32::try_from(text.len()).map_err(|_| Flaw::Envelope("it is 4 GiB or more"))?;
-        simdutf8::basic::from_utf8(text).map_err(|_| Flaw::Encoding)?;
+    fn of(text: &[u8]) -> Result<Self, WireErrorKind> {
+        u32::try_from(text.len()).map_err(|_| WireErrorKind::Envelope("it is 4 GiB or more"))?;
+        simdutf8::basic::from_utf8(text).map_err(|_| WireErrorKind::Encoding)?;
         let mut spans = Self([(0, 0); _]);
         let mut scanner = Scanner::new(text);
         if scanner.peek() != Some(b'{') {
             scanner.value()?;
             scanner.end()?;
-            return Err(Flaw::Envelope("it is not an object"));
+            return Err(WireErrorKind::Envelope("it is not an object"));
         }
         spans.record_object(&mut scanner, Parent::Envelope, Lookalikes::Refused)?;
         scanner.end()?;
         Ok(spans)
     }
 
-    /// Calls itself only as deep as the table of fields goes, whatever the text holds.
-    fn record_object(&mut self, scanner: &mut Scanner, parent: Parent, lookalikes: Lookalikes) -> Result<(), Flaw> {
+    /// The recursion is only as deep as the table of fields, however deeply the text is nested.
+    fn record_object(
+        &mut self,
+        scanner: &mut Scanner,
+        parent: Parent,
+        lookalikes: Lookalikes,
+    ) -> Result<(), WireErrorKind> {
         scanner.expect(b'{')?;
         if scanner.accept(b'}') {
             return Ok(());
@@ -187,16 +192,21 @@ impl Spans {
         }
     }
 
-    fn record_value(&mut self, scanner: &mut Scanner, field: Field, lookalikes: Lookalikes) -> Result<(), Flaw> {
+    fn record_value(
+        &mut self,
+        scanner: &mut Scanner,
+        field: Field,
+        lookalikes: Lookalikes,
+    ) -> Result<(), WireErrorKind> {
         if self.span(field).is_some() {
-            return Err(Flaw::Ambiguous(field));
+            return Err(WireErrorKind::Ambiguous(field));
         }
         let is_object = scanner.peek() == Some(b'{');
         let start = scanner.position();
         let lookalikes = if matches!(field, Field::Result | Field::Error) { Lookalikes::Ignored } else { lookalikes };
-        match field.children().filter(|_| is_object) {
-            Some(parent) => self.record_object(scanner, parent, lookalikes)?,
-            None => _ = scanner.value()?,
+        match field.children() {
+            Some(parent) if is_object => self.record_object(scanner, parent, lookalikes)?,
+            _ => _ = scanner.value()?,
         }
         self.0[field as usize] = (start as u32, scanner.position() as u32);
         Ok(())
@@ -211,11 +221,11 @@ impl Spans {
         text.get(self.span(field)?)
     }
 
-    fn kind(&self, text: &[u8]) -> Result<Kind, Flaw> {
+    fn kind(&self, text: &[u8]) -> Result<Kind, WireErrorKind> {
         let get = |field| self.get(field, text);
         // Some libraries write the members that do not apply as `null`.
         let given = |field| get(field).filter(|&raw| raw != b"null");
-        let require = |holds: bool, otherwise| holds.then_some(()).ok_or(Flaw::Envelope(otherwise));
+        let require = |holds: bool, otherwise| holds.then_some(()).ok_or(WireErrorKind::Envelope(otherwise));
 
         require(get(Field::Jsonrpc).and_then(json::string).is_some_and(|v| v == "2.0"), "\"jsonrpc\" is not \"2.0\"")?;
         let id = given(Field::Id);
@@ -233,21 +243,21 @@ impl Spans {
             (None, None, _, None) if get(Field::Result).is_some() => {
                 require(id.is_some(), "a result has no \"id\"").map(|()| Kind::Result)
             }
-            _ => Err(Flaw::Envelope("it needs exactly one of \"method\", \"result\" and \"error\"")),
+            _ => Err(WireErrorKind::Envelope("it needs exactly one of \"method\", \"result\" and \"error\"")),
         }
     }
 }
 
-/// What to do with a key that a lenient parser would take for one of our fields. Go's ignores case, and those
-/// in C stop at a NUL, so `{"name": "allowed", "Name": "denied"}` would slip past a tool filter.
+/// Says what to do with a key that a lenient parser would take for one of our fields. Go's parser ignores case, and
+/// those in C stop at a NUL, so `{"name": "allowed", "Name": "denied"}` would slip past a tool filter.
 #[derive(Clone, Copy, PartialEq)]
 enum Lookalikes {
     Refused,
-    /// A result may have members of any name, and nothing is allowed or denied on its word.
+    /// A result may have members of any name, and no access decision depends on them.
     Ignored,
 }
 
-fn identify(quoted: &[u8], parent: Parent, lookalikes: Lookalikes) -> Result<Option<Field>, Flaw> {
+fn identify(quoted: &[u8], parent: Parent, lookalikes: Lookalikes) -> Result<Option<Field>, WireErrorKind> {
     let raw = quoted.get(1..quoted.len() - 1).unwrap_or_default();
     if let Some(field) = parent.find(|key| key.as_bytes() == raw) {
         return Ok(Some(field));
@@ -260,12 +270,12 @@ fn identify(quoted: &[u8], parent: Parent, lookalikes: Lookalikes) -> Result<Opt
     let folded = decoded.chars().take_while(|&c| c != '\0').map(fold_case);
     match parent.find(|key| key.len() <= decoded.len() && key.chars().map(fold_case).eq(folded.clone())) {
         Some(field) if field.key() == decoded => Ok(Some(field)),
-        Some(field) if lookalikes == Lookalikes::Refused => Err(Flaw::Ambiguous(field)),
+        Some(field) if lookalikes == Lookalikes::Refused => Err(WireErrorKind::Ambiguous(field)),
         _ => Ok(None),
     }
 }
 
-/// Every character that Unicode's simple case mappings take to an ASCII letter.
+/// Lowers a letter, and covers every character that Unicode's simple case mappings take to an ASCII letter.
 fn fold_case(character: char) -> char {
     match character {
         '\u{17f}' => 's',

@@ -12,7 +12,7 @@ impl<'a> Object<'a> {
         Self::default()
     }
 
-    /// Empty if `raw` is no object.
+    /// The result is empty if `raw` is not an object.
     pub fn of(raw: &'a [u8]) -> Self {
         json::members(raw).collect()
     }
@@ -75,7 +75,7 @@ pub fn is_object(raw: &[u8]) -> bool {
     raw.starts_with(b"{")
 }
 
-/// The raw value at the end of a chain of keys. `null` counts as absent.
+/// Gives the raw value at the end of a chain of keys. `null` counts as absent.
 pub fn at<'a>(raw: &'a [u8], path: &[impl AsRef<str>]) -> Option<&'a [u8]> {
     path.iter().try_fold(raw, |raw, key| json::member(raw, key.as_ref())).filter(|&raw| raw != b"null")
 }

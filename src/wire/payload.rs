@@ -7,30 +7,16 @@ use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use super::Message;
+use super::saved::SavedBytes;
 
 /// From this size on, sharing a piece costs less than copying it.
 pub(super) const SHARED_PIECE_BYTES: usize = 8 << 10;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(from = "Saved", into = "Saved")]
+#[serde(from = "SavedBytes", into = "SavedBytes")]
 pub struct Payload {
-    /// None of them is empty.
+    /// No piece is empty.
     pieces: SmallVec<[Bytes; 2]>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Saved(#[serde(with = "super::saved_bytes")] Bytes);
-
-impl From<Payload> for Saved {
-    fn from(payload: Payload) -> Self {
-        Self(payload.into_bytes())
-    }
-}
-
-impl From<Saved> for Payload {
-    fn from(Saved(bytes): Saved) -> Self {
-        bytes.into()
-    }
 }
 
 impl Payload {
@@ -60,12 +46,12 @@ impl Payload {
         self.pieces.into_iter()
     }
 
-    /// Copies, unless there is only one piece.
+    /// This copies the message unless it has only one piece.
     pub fn into_bytes(mut self) -> Bytes {
         if self.pieces.len() > 1 { self.pieces.concat().into() } else { self.pieces.pop().unwrap_or_default() }
     }
 
-    /// The same JSON with spaces for its line breaks, which in valid JSON stand only between tokens.
+    /// Replaces line breaks with spaces. That is safe because valid JSON has them only between tokens.
     pub fn one_line(mut self) -> Self {
         for piece in self.pieces.iter_mut().filter(|piece| memchr::memchr2(b'\n', b'\r', piece).is_some()) {
             let mut text = BytesMut::from(std::mem::take(piece));
@@ -75,14 +61,14 @@ impl Payload {
         self
     }
 
-    /// Framed for stdio.
+    /// Frames the message for the stdio transport.
     pub fn into_line(self) -> Self {
         let mut line = self.one_line();
         line.push(Bytes::from_static(b"\n"));
         line
     }
 
-    /// Framed as a server-sent event.
+    /// Frames the message as a server-sent event.
     pub fn into_event(self) -> Self {
         let mut event = Self::from(Bytes::from_static(b"event: message\ndata: "));
         event.append(self.one_line());

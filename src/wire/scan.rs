@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::specials::Specials;
 
-/// The offset of the first byte that breaks the grammar.
+/// Holds the offset of the first byte that breaks the grammar.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct SyntaxError(pub usize);
 
@@ -80,7 +80,7 @@ impl<'a> Scanner<'a> {
     /// Passes one whole value.
     pub fn value(&mut self) -> Scanned<Range<usize>> {
         self.peek();
-        // On a copy that no call can see, with every step inlined, the position stays in a register.
+        // Working on a local copy, with every step inlined, lets the compiler keep the position in a register.
         let mut local = self.clone();
         let mut open = Nesting::default();
         while local.descend(&mut open)? || local.advance_to_sibling(&mut open)? {}
@@ -88,10 +88,10 @@ impl<'a> Scanner<'a> {
         Ok(start..self.at)
     }
 
-    /// Passes the start of a value. True if that opened a container, whose first value is now due.
+    /// Passes the start of a value. Returns true if that opened a container, whose first value comes next.
     #[inline(always)]
     fn descend(&mut self, open: &mut Nesting) -> Scanned<bool> {
-        // The commonest value, which thus skips the jump table below.
+        // Strings are the commonest values, so they skip the jump table below.
         if self.take(|byte| byte == b'"') {
             return self.string_body().map(|()| false);
         }
@@ -111,7 +111,7 @@ impl<'a> Scanner<'a> {
         Ok(true)
     }
 
-    /// Closes containers until another value is due. False when the outermost one has closed.
+    /// Closes containers until another value must follow. Returns false when the outermost one has closed.
     #[inline(always)]
     fn advance_to_sibling(&mut self, open: &mut Nesting) -> Scanned<bool> {
         while let Some(container) = open.innermost() {
@@ -202,7 +202,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Its length. Out of line, so that the common ones need no jump table.
+/// Gives the length of an escape. It is not inlined, so that the common escapes need no jump table.
 #[inline(never)]
 fn rare_escape(text: &[u8]) -> Option<usize> {
     match text.strip_prefix(b"\\")? {
@@ -218,7 +218,7 @@ enum Container {
     Object,
 }
 
-/// The open containers, at one bit each.
+/// Keeps the stack of open containers at one bit each.
 #[derive(Default)]
 struct Nesting {
     depth: usize,

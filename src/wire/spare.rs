@@ -3,22 +3,22 @@
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-/// Up to this size the allocator has memory at hand.
+/// Up to this size the allocator reuses memory well enough by itself.
 pub const SMALL_BYTES: usize = 32 << 10;
 
-pub static SPARE: Spare = Spare(Mutex::new(Vec::new()));
+pub static SPARE_BUFFER: SpareBuffer = SpareBuffer(Mutex::new(Vec::new()));
 
-/// The largest buffer that has come back since the last `release`.
+/// Keeps the largest buffer that has come back since the last `release`.
 #[derive(Default)]
-pub struct Spare(Mutex<Vec<u8>>);
+pub struct SpareBuffer(Mutex<Vec<u8>>);
 
 struct Loan {
     buffer: Vec<u8>,
-    lender: &'static Spare,
+    lender: &'static SpareBuffer,
 }
 
-impl Spare {
-    /// An empty buffer, which has room if there was a spare one.
+impl SpareBuffer {
+    /// Gives an empty buffer, which has capacity if a spare one was at hand.
     pub(super) fn take(&self) -> Vec<u8> {
         std::mem::take(&mut self.0.lock())
     }
@@ -33,7 +33,7 @@ impl Spare {
         Bytes::from_owner(loan)
     }
 
-    /// To be called every few seconds, so that an idle process holds nothing.
+    /// The gateway calls this every few seconds, so that an idle process holds nothing.
     pub fn release(&self) {
         drop(self.take());
     }
@@ -61,7 +61,7 @@ mod tests {
 
     #[test]
     fn a_buffer_is_lent_again_only_when_its_message_is_gone() {
-        let spare: &'static Spare = Box::leak(Box::default());
+        let spare: &'static SpareBuffer = Box::leak(Box::default());
         let message = spare.lend(vec![b'x'; 1000]);
         let (address, part) = (message.as_ptr(), message.slice(..10));
         drop(message);
@@ -74,7 +74,7 @@ mod tests {
 
     #[test]
     fn a_short_message_does_not_hold_a_long_buffer_and_a_release_frees_it() {
-        let spare: &'static Spare = Box::leak(Box::default());
+        let spare: &'static SpareBuffer = Box::leak(Box::default());
         let mut buffer = Vec::with_capacity(1000);
         buffer.extend(b"short");
         let message = spare.lend(buffer);

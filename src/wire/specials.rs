@@ -6,12 +6,12 @@ const BLOCK: usize = 64;
 #[derive(Clone, Copy, Default)]
 pub struct Specials {
     start: usize,
-    /// A bit for each special byte of the block.
+    /// This has a bit set for each special byte of the block.
     marks: u64,
 }
 
 impl Specials {
-    /// The offset of the first special byte from `at` on. `text` must be the same each time.
+    /// Gives the offset of the first special byte from `at` on. `text` must be the same each time.
     #[inline(always)]
     pub fn next(&mut self, text: &[u8], at: usize) -> usize {
         let offset = at.wrapping_sub(self.start);
@@ -32,7 +32,7 @@ impl Specials {
                 marks => return Self { start, marks },
             }
         }
-        // Zeros are special, and at least one is left.
+        // The tail is padded with at least one zero, which is special and so marks the end of the text.
         let mut padded = [0; BLOCK];
         padded[..tail.len()].copy_from_slice(tail);
         Self { start, marks: mark(&padded) }
@@ -48,6 +48,29 @@ fn mark(block: &[u8; BLOCK]) -> u64 {
     for (flag, &byte) in flags.iter_mut().zip(block) {
         *flag = u8::from((byte == b'"') | (byte == b'\\') | (byte < b' '));
     }
-    let words = flags.as_chunks().0.iter().rev();
-    words.fold(0, |marks, &word| marks << 8 | u64::from_le_bytes(word).wrapping_mul(GATHER) >> 56)
+    let words = flags.as_chunks().0.iter().rev().map(|&word| u64::from_le_bytes(word));
+    // Most blocks of a long string hold nothing special, and need no multiplications.
+    if words.clone().fold(0, |any, word| any | word) == 0 {
+        return 0;
+    }
+    words.fold(0, |marks, word| marks << 8 | word.wrapping_mul(GATHER) >> 56)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_is_marked_in_its_own_place_whatever_surrounds_it() {
+        for filler in [b'x', b'"'] {
+            for place in 0..BLOCK {
+                for byte in 0..=u8::MAX {
+                    let mut block = [filler; BLOCK];
+                    block[place] = byte;
+                    let special = (0..BLOCK).filter(|&at| matches!(block[at], b'"' | b'\\' | ..b' '));
+                    assert_eq!(mark(&block), special.map(|at| 1 << at).sum::<u64>(), "{byte} at {place}");
+                }
+            }
+        }
+    }
 }

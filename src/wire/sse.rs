@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{Collector, Frame, json};
+use super::{Frame, FrameCollector, json};
 
 /// A longer field name, event type, id or retry is ignored.
 const MAX_FIELD_BYTES: usize = 4096;
@@ -11,7 +11,7 @@ const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct SseEvent {
-    /// `None` for the default type, `message`.
+    /// This is `None` for the default type, `message`.
     pub name: Option<String>,
     pub data: Frame,
 }
@@ -19,12 +19,12 @@ pub struct SseEvent {
 #[derive(Debug)]
 pub struct SseFramer {
     place: Place,
-    /// The current line, unless it is data, which goes straight into `data`.
+    /// This holds the current line, unless that is data, which goes straight into `data`.
     line: Vec<u8>,
     is_first_line: bool,
     after_carriage_return: bool,
     name: Option<String>,
-    data: Collector,
+    data: FrameCollector,
     has_data: bool,
     id: Option<Vec<u8>>,
     last_event_id: Option<Vec<u8>>,
@@ -48,7 +48,7 @@ impl SseFramer {
             is_first_line: true,
             after_carriage_return: false,
             name: None,
-            data: Collector::new(max_data),
+            data: FrameCollector::new(max_data),
             has_data: false,
             id: None,
             last_event_id: None,
@@ -71,12 +71,12 @@ impl SseFramer {
         }
     }
 
-    /// The next event whose data is not blank.
+    /// Takes the next event whose data is not blank.
     pub fn pop(&mut self) -> Option<SseEvent> {
         self.ready.pop_front()
     }
 
-    /// The id in force at the last complete event. It is empty if the server withdrew it.
+    /// Gives the id that was in force at the last complete event. It is empty if the server withdrew it.
     pub fn last_event_id(&self) -> Option<&[u8]> {
         self.last_event_id.as_deref()
     }

@@ -9,69 +9,72 @@ use futures_util::StreamExt;
 use http::StatusCode;
 use tokio::time::{Interval, MissedTickBehavior};
 
-use super::sessions::Use;
-use super::tape::{Rewound, Tape};
+use super::replay::{ReplayBuffer, RewindResult};
+use super::sessions::SessionGuard;
 use crate::gateway::Shared;
-use crate::gateway::call::{Call, deliverable};
 use crate::gateway::connections::Stage;
-use crate::gateway::problem::Problem;
+use crate::gateway::error::GatewayError;
+use crate::gateway::submission::{ReplyStream, deliverable};
 use crate::relay::{Notifications, Outgoing};
 use crate::wire::Payload;
 
-/// Under the idle timeouts of common proxies and HTTP clients.
+/// This is shorter than the idle timeouts of common proxies and HTTP clients.
 pub const HEARTBEAT: Duration = Duration::from_secs(15);
 
-pub struct Events {
+pub struct EventStream {
     source: Source,
-    /// The event that gives a client an id to resume from, before there is any message.
+    /// This first event gives a client an id to resume from before there is any message.
     priming: Option<Payload>,
     heartbeat: Interval,
 }
 
 enum Source {
-    Call { tape: Arc<Tape>, reader: u64, _cancelling: Option<Cancelling> },
-    Session { notifications: Notifications, shared: Arc<Shared>, _using: Use },
+    Call { buffer: Arc<ReplayBuffer>, reader: u64, _abort_on_drop: Option<AbortOnDrop> },
+    Session { notifications: Notifications, shared: Arc<Shared>, _guard: SessionGuard },
     Ended,
 }
 
-struct Cancelling(tokio::task::AbortHandle);
+struct AbortOnDrop(tokio::task::AbortHandle);
 
-impl Drop for Cancelling {
+impl Drop for AbortOnDrop {
     fn drop(&mut self) {
         self.0.abort();
     }
 }
 
-impl Events {
-    /// The call runs in a task of its own, however slowly the agent reads. `session` keeps it running if the agent
-    /// hangs up, which in the legacy era is no cancellation.
-    pub fn of_call(call: Call, first: Option<Outgoing>, session: Option<Use>) -> Self {
-        let tape = session.as_ref().map_or_else(|| Arc::new(Tape::new(None)), Use::new_tape);
-        let (is_stateless, name) = (session.is_none(), tape.name);
-        let recording = tokio::spawn(record(call, first, tape.clone(), session)).abort_handle();
-        let _cancelling = is_stateless.then(|| Cancelling(recording));
-        let priming = name.map(|name| format!("id: {name:x}-0\nretry: 1000\ndata:\n\n").into());
-        Self { priming, ..Self::new(Source::Call { tape, reader: Tape::FIRST_READER, _cancelling }) }
+impl EventStream {
+    /// Runs the call in a task of its own, so that a slow reader cannot hold it up. A call in a session goes on if the
+    /// agent hangs up, because in the legacy era that is not a cancellation.
+    pub fn of_call(call: ReplyStream, first: Option<Outgoing>, session: Option<SessionGuard>) -> Self {
+        let buffer =
+            session.as_ref().map_or_else(|| Arc::new(ReplayBuffer::new(None)), SessionGuard::new_replay_buffer);
+        let is_stateless = session.is_none();
+        let recording = tokio::spawn(record(call, first, buffer.clone(), session)).abort_handle();
+        let _abort_on_drop = is_stateless.then(|| AbortOnDrop(recording));
+        let priming = buffer.stream_id.map(|stream_id| format!("id: {stream_id:x}-0\nretry: 1000\ndata:\n\n").into());
+        Self { priming, ..Self::new(Source::Call { buffer, reader: ReplayBuffer::FIRST_READER, _abort_on_drop }) }
     }
 
-    /// The rest of the call's stream that this event was in. `None` if there is no more.
-    pub fn after(event_id: &[u8], session: &Use) -> Result<Option<Self>, Problem> {
+    /// Resumes a call's stream after the given event. Returns `None` if the stream had nothing more.
+    pub fn after(event_id: &[u8], session: &SessionGuard) -> Result<Option<Self>, GatewayError> {
         let rewind = || {
-            let (name, position) = str::from_utf8(event_id).ok()?.split_once('-')?;
-            let tape = session.tape(u64::from_str_radix(name, 16).ok()?)?;
-            Some((tape.rewind(position.parse().ok()?), tape))
+            let (stream_id, position) = str::from_utf8(event_id).ok()?.split_once('-')?;
+            let buffer = session.replay_buffer(u64::from_str_radix(stream_id, 16).ok()?)?;
+            Some((buffer.rewind(position.parse().ok()?), buffer))
         };
         match rewind() {
-            Some((Rewound::Reader(reader), tape)) => {
-                Ok(Some(Self::new(Source::Call { tape, reader, _cancelling: None })))
+            Some((RewindResult::Reader(reader), buffer)) => {
+                Ok(Some(Self::new(Source::Call { buffer, reader, _abort_on_drop: None })))
             }
-            Some((Rewound::Exhausted, _)) => Ok(None),
-            _ => Err(Problem::new(StatusCode::BAD_REQUEST, "what came after this Last-Event-ID is no longer kept")),
+            Some((RewindResult::Exhausted, _)) => Ok(None),
+            _ => {
+                Err(GatewayError::new(StatusCode::BAD_REQUEST, "what came after this Last-Event-ID is no longer kept"))
+            }
         }
     }
 
-    pub fn of_session(notifications: Notifications, shared: Arc<Shared>, using: Use) -> Self {
-        Self::new(Source::Session { notifications, shared, _using: using })
+    pub fn of_session(notifications: Notifications, shared: Arc<Shared>, guard: SessionGuard) -> Self {
+        Self::new(Source::Session { notifications, shared, _guard: guard })
     }
 
     fn new(source: Source) -> Self {
@@ -84,11 +87,11 @@ impl Events {
         let text = |text: &'static str| Some(Bytes::from(text).into());
         let event = match &mut self.source {
             _ if self.priming.is_some() => Poll::Ready(self.priming.take()),
-            Source::Call { tape, reader, .. } => tape
+            Source::Call { buffer, reader, .. } => buffer
                 .poll_next(*reader, cx)
-                .map(|next| next.map(|(position, message)| numbered(tape, position, message))),
+                .map(|next| next.map(|(position, message)| numbered(buffer, position, message))),
             Source::Session { notifications, shared, .. } => match notifications.poll_next(cx) {
-                Poll::Pending if shared.connections.stage() >= Stage::Leaving => {
+                Poll::Pending if shared.connections.stage() >= Stage::HandingOver => {
                     self.source = Source::Ended;
                     return Poll::Ready(text("retry: 250\n\n"));
                 }
@@ -103,18 +106,24 @@ impl Events {
     }
 }
 
-fn numbered(tape: &Tape, position: u64, message: Payload) -> Payload {
-    let mut event = Payload::from(tape.name.map(|name| format!("id: {name:x}-{position}\n")).unwrap_or_default());
+fn numbered(buffer: &ReplayBuffer, position: u64, message: Payload) -> Payload {
+    let mut event =
+        Payload::from(buffer.stream_id.map(|stream_id| format!("id: {stream_id:x}-{position}\n")).unwrap_or_default());
     event.append(message.into_event());
     event
 }
 
-async fn record(mut call: Call, first: Option<Outgoing>, tape: Arc<Tape>, session: Option<Use>) {
+async fn record(
+    mut call: ReplyStream,
+    first: Option<Outgoing>,
+    buffer: Arc<ReplayBuffer>,
+    session: Option<SessionGuard>,
+) {
     let mut messages = futures_util::stream::iter(first).chain(&mut call);
     while let Some(outgoing) = messages.next().await {
-        deliverable(outgoing, tape.unread_bytes()).into_iter().for_each(|message| tape.record(message));
+        deliverable(outgoing, buffer.unread_bytes()).into_iter().for_each(|message| buffer.record(message));
     }
-    tape.end();
+    buffer.end();
     drop((call, session));
-    tape.linger().await;
+    buffer.retain().await;
 }

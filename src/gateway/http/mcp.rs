@@ -7,13 +7,13 @@ use futures_util::StreamExt;
 use http::header::ACCEPT;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 
-use super::events::{Events, HEARTBEAT};
+use super::events::{EventStream, HEARTBEAT};
 use super::response::{self, JSON, Response};
-use super::sessions::{Purpose, Use};
-use super::{Client, request};
-use crate::gateway::call::{Call, Submission};
+use super::sessions::{Purpose, SessionGuard};
+use super::{ConnectionContext, request};
 use crate::gateway::connections::Phase;
-use crate::gateway::problem::Problem;
+use crate::gateway::error::GatewayError;
+use crate::gateway::submission::{ReplyStream, Submission};
 use crate::relay::{self, Outgoing, Peer, PeerKind};
 use crate::sys::clock;
 
@@ -21,53 +21,62 @@ pub static SESSION: HeaderName = HeaderName::from_static("mcp-session-id");
 static LAST_EVENT: HeaderName = HeaderName::from_static("last-event-id");
 
 pub async fn post(
-    client: &Client,
+    context: &ConnectionContext,
     server: Option<&str>,
     uri: &Uri,
     headers: HeaderMap,
     submission: Submission,
-) -> Result<Response, Problem> {
+) -> Result<Response, GatewayError> {
     let message = submission.message();
-    let answering = |problem: Problem| problem.answering(submission.request_id());
+    let answering = |error: GatewayError| error.answering(submission.request_id());
     if message.is_some_and(|message| relay::opens_session(message, &headers)) {
-        let peer = client.shared.relay.peer(request::peer_info(server, uri, PeerKind::Session));
+        let peer = context.shared.relay.peer(request::peer_info(server, uri, PeerKind::Session));
         let peer = peer.map_err(|rejection| answering(rejection.into()))?;
-        return open_session(client, server, peer, submission, &headers).await;
+        return open_session(context, server, peer, submission, &headers).await;
     }
-    let (peer, session) = match session_id(&headers).filter(|_| !message.is_some_and(relay::is_modern)) {
-        Some(id) => {
+    // A modern request describes itself, so any session that it names is ignored.
+    let (peer, session) = match session_id(&headers) {
+        Some(id) if !message.is_some_and(relay::is_modern) => {
             let purpose = Purpose::Calls(submission.calls());
-            let (peer, using) = client.shared.sessions.enter(id, server, purpose).map_err(answering)?;
-            let using = using.resumable(peer.takes_priming_events());
-            (peer, Some(using))
+            let (peer, guard) = context.shared.sessions.enter(id, server, purpose).map_err(answering)?;
+            let guard = guard.resumable(peer.takes_priming_events());
+            (peer, Some(guard))
         }
-        None => (stateless_peer(client, server, uri).map_err(answering)?, None),
+        _ => (stateless_peer(context, server, uri).map_err(answering)?, None),
     };
-    let call = submission.submit(&peer, session.as_ref().map_or(0, Use::other_calls), Some(&headers))?;
-    // A session's peer is not kept, so that ending the session cancels its calls.
-    let _stateless = Some(peer).filter(|_| session.is_none());
+    let call = submission.submit(&peer, session.as_ref().map_or(0, SessionGuard::other_calls), Some(&headers))?;
+    // Only a stateless peer is kept alive here. A session's peer must go when the session ends, which cancels its
+    // calls.
+    let _stateless = session.is_none().then_some(peer);
     Ok(match call {
-        Some(call) => answer(client, Running { call: Some(call), session }, headers).await,
+        Some(call) => answer(context, PendingResponse { call: Some(call), session }, headers).await,
         None => response::empty(StatusCode::ACCEPTED),
     })
 }
 
-pub fn listen(client: &Client, server: Option<&str>, headers: &HeaderMap) -> Result<Response, Problem> {
-    let (peer, using) =
-        client.shared.sessions.enter(session_id(headers).unwrap_or_default(), server, Purpose::Stream)?;
-    if client.status.phase() != Phase::Answering || !takes_events(headers) {
-        return Err(Problem::new(StatusCode::NOT_ACCEPTABLE, "GET takes no body, and gives only text/event-stream"));
+pub fn listen(
+    context: &ConnectionContext,
+    server: Option<&str>,
+    headers: &HeaderMap,
+) -> Result<Response, GatewayError> {
+    let (peer, guard) =
+        context.shared.sessions.enter(session_id(headers).unwrap_or_default(), server, Purpose::Stream)?;
+    if context.status.phase() != Phase::Answering || !takes_events(headers) {
+        return Err(GatewayError::new(
+            StatusCode::NOT_ACCEPTABLE,
+            "GET takes no body, and gives only text/event-stream",
+        ));
     }
     if let Some(event_id) = headers.get(&LAST_EVENT) {
-        let rest = Events::after(event_id.as_bytes(), &using)?;
+        let rest = EventStream::after(event_id.as_bytes(), &guard)?;
         return Ok(rest.map_or_else(|| response::empty(StatusCode::NO_CONTENT), response::events));
     }
-    client.status.enter(Phase::Listening);
-    Ok(response::events(Events::of_session(peer.notifications(), client.shared.clone(), using)))
+    context.status.enter(Phase::Listening);
+    Ok(response::events(EventStream::of_session(peer.notifications(), context.shared.clone(), guard)))
 }
 
-pub fn end(client: &Client, server: Option<&str>, headers: &HeaderMap) -> Result<Response, Problem> {
-    client.shared.sessions.end(session_id(headers).unwrap_or_default(), server)?;
+pub fn end(context: &ConnectionContext, server: Option<&str>, headers: &HeaderMap) -> Result<Response, GatewayError> {
+    context.shared.sessions.end(session_id(headers).unwrap_or_default(), server)?;
     Ok(response::empty(StatusCode::OK))
 }
 
@@ -80,24 +89,25 @@ fn takes_events(headers: &HeaderMap) -> bool {
     !headers.contains_key(ACCEPT) || headers.get_all(ACCEPT).iter().any(|accept| accept.to_str().is_ok_and(names_them))
 }
 
-fn stateless_peer(client: &Client, server: Option<&str>, uri: &Uri) -> Result<Peer, Problem> {
-    let mut last = client.stateless.lock();
+fn stateless_peer(context: &ConnectionContext, server: Option<&str>, uri: &Uri) -> Result<Peer, GatewayError> {
+    let mut last = context.stateless.lock();
     if let Some((_, peer)) = last.as_ref().filter(|(known, _)| known == uri) {
         return Ok(peer.clone());
     }
-    let peer = client.shared.relay.peer(request::peer_info(server, uri, PeerKind::Stateless))?;
+    let peer = context.shared.relay.peer(request::peer_info(server, uri, PeerKind::Stateless))?;
     *last = Some((uri.clone(), peer.clone()));
     Ok(peer)
 }
 
-/// Always answered whole, since only the reply tells whether there is a session to name in the headers.
+/// Answers `initialize` without streaming, since only the reply tells whether there is a session to name in the
+/// headers.
 async fn open_session(
-    client: &Client,
+    context: &ConnectionContext,
     server: Option<&str>,
     peer: Peer,
     initialize: Submission,
     headers: &HeaderMap,
-) -> Result<Response, Problem> {
+) -> Result<Response, GatewayError> {
     let request_id = initialize.request_id().map(<[u8]>::to_vec);
     let mut response = response::empty(StatusCode::ACCEPTED);
     if let Some(mut call) = initialize.submit(&peer, 0, Some(headers))? {
@@ -107,32 +117,37 @@ async fn open_session(
             }
         }
     }
-    if peer.version().is_some() {
-        let id = client.shared.sessions.open(peer, server, clock::now());
-        response.headers_mut().insert(&SESSION, id.map_err(|problem| problem.answering(request_id.as_deref()))?);
+    if let Some(version) = peer.version() {
+        log::debug!(
+            "an agent agreed on revision {version}, so it needs a session on /mcp/{}",
+            server.unwrap_or_default()
+        );
+        let id = context.shared.sessions.open(peer, server, clock::now());
+        response.headers_mut().insert(&SESSION, id.map_err(|error| error.answering(request_id.as_deref()))?);
     }
     Ok(response)
 }
 
-/// A call whose response has not begun. If the agent hangs up now, hyper drops this.
-struct Running {
-    call: Option<Call>,
-    session: Option<Use>,
+/// Holds a call whose response has not begun. If the agent hangs up now, hyper drops this, and a call in a session goes
+/// on in the background.
+struct PendingResponse {
+    call: Option<ReplyStream>,
+    session: Option<SessionGuard>,
 }
 
-impl Drop for Running {
+impl Drop for PendingResponse {
     fn drop(&mut self) {
         if let (Some(call), Some(session)) = (self.call.take(), self.session.take()) {
-            drop(Events::of_call(call, None, Some(session)));
+            drop(EventStream::of_call(call, None, Some(session)));
         }
     }
 }
 
-/// One JSON reply if that is the first thing to come, and soon. Otherwise a stream, which heartbeats keep open.
-async fn answer(client: &Client, mut running: Running, headers: HeaderMap) -> Response {
-    let is_overdue = || clock::now() - client.status.activity.lock().since >= HEARTBEAT;
+/// Answers with plain JSON if the reply comes first and soon. Otherwise it opens a stream, which heartbeats keep alive.
+async fn answer(context: &ConnectionContext, mut pending: PendingResponse, headers: HeaderMap) -> Response {
+    let is_overdue = || clock::now() - context.status.activity.lock().since >= HEARTBEAT;
     let first = poll_fn(|cx| {
-        let Some(call) = &mut running.call else { return Poll::Ready(None) };
+        let Some(call) = &mut pending.call else { return Poll::Ready(None) };
         loop {
             match call.poll_next_unpin(cx) {
                 Poll::Ready(Some(Outgoing::Interim(_))) if !takes_events(&headers) => {}
@@ -142,13 +157,13 @@ async fn answer(client: &Client, mut running: Running, headers: HeaderMap) -> Re
         }
     })
     .await;
-    match (first, running.call.take()) {
+    match (first, pending.call.take()) {
         (Some(Outgoing::Reply(reply, status)), _) => response::whole(status, JSON, reply, headers),
         (first, Some(call)) => {
             if call.is_subscription() {
-                client.status.enter(Phase::Listening);
+                context.status.enter(Phase::Listening);
             }
-            response::events(Events::of_call(call, first, running.session.take()))
+            response::events(EventStream::of_call(call, first, pending.session.take()))
         }
         (_, None) => response::empty(StatusCode::ACCEPTED),
     }

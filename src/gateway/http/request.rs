@@ -14,11 +14,11 @@ use http::{StatusCode, Uri};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
-use super::Client;
-use crate::gateway::call::Submission;
+use super::ConnectionContext;
 use crate::gateway::connections::{Phase, Stage};
+use crate::gateway::error::GatewayError;
 use crate::gateway::limits;
-use crate::gateway::problem::Problem;
+use crate::gateway::submission::Submission;
 use crate::model::{AgentName, ServerName};
 use crate::relay::{PeerInfo, PeerKind};
 
@@ -31,11 +31,12 @@ pub fn peer_info(server: Option<&str>, uri: &Uri, kind: PeerKind) -> PeerInfo {
         let mut pairs = url::form_urlencoded::parse(uri.query()?.as_bytes());
         pairs.find(|(name, value)| name == wanted && !value.is_empty()).map(|(_, value)| value.into_owned())
     };
-    let (name, workspace) = (parameter("agent").map(AgentName::new), parameter("workspace").map(Into::into));
+    let name = parameter("agent").map(AgentName::new);
+    let workspace = parameter("workspace").map(Into::into);
     PeerInfo { server: server.map(ServerName::new), name, workspace, folder: None, kind }
 }
 
-/// The bytes held by the bodies that are still arriving.
+/// Counts the bytes held by all the request bodies that are still arriving.
 #[derive(Default)]
 pub struct Uploads(AtomicUsize);
 
@@ -51,20 +52,20 @@ impl Drop for Upload<'_> {
     }
 }
 
-/// A request that was parked before it began a call. It goes back to being text, to be parsed again.
-pub struct Unfinished {
+/// Holds a request that was parked before it began a call. It is turned back into text, to be parsed again later.
+pub struct ParkedRequest {
     text: Vec<u8>,
-    /// If its body was still arriving.
+    /// This is the rest of the body, if that was still arriving.
     rest: Option<Incoming>,
 }
 
-impl Unfinished {
+impl ParkedRequest {
     fn new(head: &Parts, received: &[u8], rest: Option<Incoming>) -> Self {
         let mut text = format!("{} {} {:?}\r\n", head.method, head.uri, head.version).into_bytes();
         // Only a client that has sent no body yet may still be waiting for a 100.
-        let is_spent =
+        let is_obsolete =
             |name| [CONTENT_LENGTH, TRANSFER_ENCODING].contains(name) || name == EXPECT && !received.is_empty();
-        for (name, value) in head.headers.iter().filter(|(name, _)| !is_spent(*name)) {
+        for (name, value) in head.headers.iter().filter(|(name, _)| !is_obsolete(*name)) {
             text.extend([name.as_str().as_bytes(), b":", value.as_bytes(), b"\r\n"].concat());
         }
         let length = received.len() as u64 + rest.as_ref().map_or(0, |rest| rest.size_hint().lower());
@@ -73,7 +74,7 @@ impl Unfinished {
         Self { text, rest }
     }
 
-    /// hyper must have stopped.
+    /// Call this only after hyper has stopped, so that no more of the body can arrive.
     pub fn into_text(mut self) -> Vec<u8> {
         while let Some(Ok(frame)) = self.rest.as_mut().and_then(|rest| rest.frame().now_or_never()?) {
             self.text.extend(frame.into_data().unwrap_or_default());
@@ -81,60 +82,70 @@ impl Unfinished {
         self.text
     }
 
-    /// The connection's task finds it, and drops this future.
-    async fn park<T>(self, client: &Client) -> T {
-        *client.unfinished.lock() = Some(self);
+    /// Never returns. The connection's task finds the parked request and drops this future.
+    async fn park<T>(self, context: &ConnectionContext) -> T {
+        *context.parked_request.lock() = Some(self);
         pending().await
     }
 }
 
-/// Never returns if the request must wait for an upgrade.
-pub async fn read(client: &Client, head: &Parts, body: Incoming, limit: usize) -> Result<Submission, Problem> {
-    let body = read_body(client, head, body, limit).await?;
-    client.status.enter(Phase::Answering);
+/// Reads and parses the body. It never returns if the request must wait for an upgrade.
+pub async fn read(
+    context: &ConnectionContext,
+    head: &Parts,
+    body: Incoming,
+    limit: usize,
+) -> Result<Submission, GatewayError> {
+    let body = read_body(context, head, body, limit).await?;
+    context.status.enter(Phase::Answering);
     let submission = Submission::parse(body.clone())?;
-    if submission.waits_at(client.shared.connections.stage()) && client.may_park_from(Stage::Parked) {
-        return Unfinished::new(head, &body, None).park(client).await;
+    if submission.waits_at(context.shared.connections.stage()) && context.may_park_from(Stage::Parked) {
+        return ParkedRequest::new(head, &body, None).park(context).await;
     }
     Ok(submission)
 }
 
-async fn read_body(client: &Client, head: &Parts, mut body: Incoming, limit: usize) -> Result<Bytes, Problem> {
+async fn read_body(
+    context: &ConnectionContext,
+    head: &Parts,
+    mut body: Incoming,
+    limit: usize,
+) -> Result<Bytes, GatewayError> {
     if body.size_hint().lower() > limit as u64 {
-        return Err(Problem::too_large(limit));
+        return Err(GatewayError::too_large(limit));
     }
-    // Where a chunked body stands is known only to hyper, so a park waits for that one.
+    // Only hyper knows its place in a chunked body, so an upgrade waits until such a body has arrived.
     let can_park = body.size_hint().exact().is_some();
-    let mut upload = Upload { all: &client.shared.uploads, bytes: Vec::new(), counted: 0 };
+    let mut upload = Upload { all: &context.shared.uploads, bytes: Vec::new(), counted: 0 };
     loop {
         let next = poll_fn(|cx| match Pin::new(&mut body).poll_frame(cx) {
-            Poll::Pending if can_park && client.may_park_from(Stage::Leaving) => Poll::Ready(None),
+            Poll::Pending if can_park && context.may_park_from(Stage::HandingOver) => Poll::Ready(None),
             polled => polled.map(Some),
         });
         let Some(next) = next.await else {
-            return Unfinished::new(head, &upload.bytes, Some(body)).park(client).await;
+            return ParkedRequest::new(head, &upload.bytes, Some(body)).park(context).await;
         };
-        let broken = |error| Problem::new(StatusCode::BAD_REQUEST, format!("the body could not be read: {error}"));
+        let broken = |error| GatewayError::new(StatusCode::BAD_REQUEST, format!("the body could not be read: {error}"));
         let Some(frame) = next.transpose().map_err(broken)? else { return Ok(mem::take(&mut upload.bytes).into()) };
         let Ok(piece) = frame.into_data() else { continue };
         if upload.bytes.is_empty() && body.is_end_stream() {
             return Ok(piece);
         }
         upload.extend(&piece, limit)?;
-        client.status.enter(Phase::Receiving);
+        context.status.enter(Phase::Receiving);
     }
 }
 
 impl Upload<'_> {
-    fn extend(&mut self, piece: &[u8], limit: usize) -> Result<(), Problem> {
+    fn extend(&mut self, piece: &[u8], limit: usize) -> Result<(), GatewayError> {
         self.counted += piece.len();
         let of_all = self.all.0.fetch_add(piece.len(), Ordering::Relaxed) + piece.len();
         if self.counted > limit {
-            return Err(Problem::too_large(limit));
+            return Err(GatewayError::too_large(limit));
         }
         if self.counted > SMALL_BODY_BYTES && of_all > limit.saturating_mul(limits::UPLOADS) {
             let why = "too many large requests are arriving at once; try again shortly";
-            return Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, why));
+            return Err(GatewayError::new(StatusCode::SERVICE_UNAVAILABLE, why));
         }
         self.bytes.extend_from_slice(piece);
         Ok(())

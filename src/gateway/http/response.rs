@@ -9,9 +9,9 @@ use http::header::{ALLOW, CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTI
 use http::{HeaderMap, HeaderValue, StatusCode};
 use hyper::body::{Frame, SizeHint};
 
-use super::events::Events;
+use super::events::EventStream;
 use crate::gateway::connections::{Phase, Status};
-use crate::gateway::problem::Problem;
+use crate::gateway::error::GatewayError;
 use crate::wire::Payload;
 
 pub const JSON: &str = "application/json";
@@ -20,17 +20,18 @@ pub type Response = http::Response<Content>;
 
 pub enum Content {
     Whole(Payload),
-    Events(Events),
+    EventStream(EventStream),
 }
 
-/// `headers` is the request's map, whose room is used again.
+/// `headers` is the request's map, which is cleared and reused to save an allocation.
 pub fn whole(status: StatusCode, content_type: &'static str, payload: Payload, mut headers: HeaderMap) -> Response {
     headers.clear();
     if !payload.is_empty() {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     }
     let mut response = Response::new(Content::Whole(payload));
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     response
 }
 
@@ -38,8 +39,8 @@ pub fn empty(status: StatusCode) -> Response {
     whole(status, JSON, Payload::default(), HeaderMap::new())
 }
 
-pub fn events(events: Events) -> Response {
-    let mut response = Response::new(Content::Events(events));
+pub fn events(events: EventStream) -> Response {
+    let mut response = Response::new(Content::EventStream(events));
     let headers = response.headers_mut();
     headers.insert(CONTENT_TYPE, HeaderValue::from_static("text/event-stream"));
     headers.insert(CACHE_CONTROL, HeaderValue::from_static("no-cache"));
@@ -47,31 +48,31 @@ pub fn events(events: Events) -> Response {
     response
 }
 
-pub fn refusal(problem: Problem) -> Response {
-    let advice = match problem.status {
+pub fn refusal(error: GatewayError) -> Response {
+    let advice = match error.status {
         StatusCode::UNAUTHORIZED => Some((WWW_AUTHENTICATE, "Bearer")),
         StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some((RETRY_AFTER, "1")),
         _ => None,
     };
-    let mut response = whole(problem.status, JSON, problem.into(), HeaderMap::new());
+    let mut response = whole(error.status, JSON, error.into(), HeaderMap::new());
     response.headers_mut().extend(advice.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
 
 pub fn wrong_method(allowed: &'static str, why: &str) -> Response {
-    let mut response = refusal(Problem::new(StatusCode::METHOD_NOT_ALLOWED, why));
+    let mut response = refusal(GatewayError::new(StatusCode::METHOD_NOT_ALLOWED, why));
     response.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
     response
 }
 
-/// The whole text of a refusal, for a connection that hyper never gets.
+/// Writes a whole 503 response, for a connection that is refused before hyper gets it.
 pub fn unavailable(why: String) -> String {
-    let body = Problem::new(StatusCode::SERVICE_UNAVAILABLE, why).to_json();
+    let body = GatewayError::new(StatusCode::SERVICE_UNAVAILABLE, why).to_json();
     let head = "HTTP/1.1 503 Service Unavailable\r\nconnection: close\r\nretry-after: 1";
     format!("{head}\r\ncontent-type: {JSON}\r\ncontent-length: {}\r\n\r\n{body}", body.len())
 }
 
-/// A response's content on its way out. hyper drops it when it has taken the last byte.
+/// Carries a response's content to the client. hyper drops it once it has taken the last byte.
 pub struct Body {
     pub content: Content,
     pub status: Arc<Status>,
@@ -80,7 +81,7 @@ pub struct Body {
 impl Drop for Body {
     fn drop(&mut self) {
         let phase = &mut self.status.activity.lock().phase;
-        // With part of its request unread, a connection never becomes idle: it closes.
+        // A connection whose request is partly unread must close, so it never becomes idle.
         if *phase != Phase::Receiving {
             *phase = Phase::Flushing;
         }
@@ -94,7 +95,7 @@ impl hyper::body::Body for Body {
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Result<Frame<Payload>, Infallible>>> {
         let next = match &mut self.content {
             Content::Whole(payload) => Poll::Ready(Some(std::mem::take(payload)).filter(|payload| !payload.is_empty())),
-            Content::Events(events) => events.poll_next(cx),
+            Content::EventStream(events) => events.poll_next(cx),
         };
         next.map(|payload| payload.map(|payload| Ok(Frame::data(payload))))
     }
@@ -106,7 +107,7 @@ impl hyper::body::Body for Body {
     fn size_hint(&self) -> SizeHint {
         match &self.content {
             Content::Whole(payload) => SizeHint::with_exact(payload.len() as u64),
-            Content::Events(_) => SizeHint::default(),
+            Content::EventStream(_) => SizeHint::default(),
         }
     }
 }

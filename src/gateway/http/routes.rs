@@ -1,4 +1,4 @@
-//! From a request to the code that answers it.
+//! Takes each request to the code that answers it.
 
 use std::sync::Arc;
 
@@ -7,14 +7,14 @@ use http::{HeaderValue, Method, Request, StatusCode};
 use hyper::body::{Body as _, Incoming};
 
 use super::response::{self, Body, Response};
-use super::{Client, guard, mcp, request};
+use super::{ConnectionContext, access, mcp, request};
 use crate::gateway::connections::Phase;
-use crate::gateway::problem::Problem;
+use crate::gateway::error::GatewayError;
 use crate::observe;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Route<'a> {
-    /// One server, or the whole fleet.
+    /// This names one server, or none for the whole fleet.
     Mcp(Option<&'a str>),
     Metrics,
     Health,
@@ -31,40 +31,48 @@ impl<'a> Route<'a> {
     }
 }
 
-/// The phase changes at once, and not when the future is first polled, so that no park can come between.
-pub fn respond(client: Arc<Client>, request: Request<Incoming>) -> impl Future<Output = http::Response<Body>> {
-    client.status.enter(if request.body().is_end_stream() { Phase::Answering } else { Phase::Receiving });
+/// The phase changes before the future is first polled, so that the connection cannot be parked in between.
+pub fn respond(
+    context: Arc<ConnectionContext>,
+    request: Request<Incoming>,
+) -> impl Future<Output = http::Response<Body>> {
+    context.status.enter(if request.body().is_end_stream() { Phase::Answering } else { Phase::Receiving });
     async move {
-        let mut response = route(&client, request).await.unwrap_or_else(response::refusal);
-        if client.status.phase() == Phase::Receiving {
+        let mut response = route(&context, request).await.unwrap_or_else(|error| {
+            log::debug!("refused an HTTP request with {}: {}", error.status, error.message);
+            response::refusal(error)
+        });
+        if context.status.phase() == Phase::Receiving {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
-        response.map(|content| Body { content, status: client.status.clone() })
+        response.map(|content| Body { content, status: context.status.clone() })
     }
 }
 
-async fn route(client: &Client, request: Request<Incoming>) -> Result<Response, Problem> {
+async fn route(context: &ConnectionContext, request: Request<Incoming>) -> Result<Response, GatewayError> {
     let (head, body) = request.into_parts();
-    let (route, headers, shared) = (Route::of(head.uri.path()), &head.headers, &client.shared);
-    guard::check_source(headers, client.exposed)?;
+    let route = Route::of(head.uri.path());
+    let headers = &head.headers;
+    let shared = &context.shared;
+    access::check_source(headers, context.exposed)?;
     let max_message = {
         let config = shared.supervisor.config();
         if route != Some(Route::Health) {
-            guard::check_token(headers, config.gateway.token.as_deref(), client.exposed)?;
+            access::check_token(headers, config.gateway.token.as_deref(), context.exposed)?;
         }
         config.gateway.max_message
     };
-    let unknown = || Problem::new(StatusCode::NOT_FOUND, "the routes are /mcp, /mcp/NAME, /metrics and /healthz");
+    let unknown = || GatewayError::new(StatusCode::NOT_FOUND, "the routes are /mcp, /mcp/NAME, /metrics and /healthz");
     match (route.ok_or_else(unknown)?, head.method.clone()) {
         (Route::Mcp(server), Method::POST) => {
-            let submission = request::read(client, &head, body, max_message).await?;
-            mcp::post(client, server, &head.uri, head.headers, submission).await
+            let submission = request::read(context, &head, body, max_message).await?;
+            mcp::post(context, server, &head.uri, head.headers, submission).await
         }
         (Route::Mcp(server), Method::GET) if headers.contains_key(&mcp::SESSION) => {
-            mcp::listen(client, server, headers)
+            mcp::listen(context, server, headers)
         }
         (Route::Mcp(server), Method::DELETE) if headers.contains_key(&mcp::SESSION) => {
-            mcp::end(client, server, headers)
+            mcp::end(context, server, headers)
         }
         (Route::Mcp(_), _) => Ok(response::wrong_method("POST", "POST a message; GET and DELETE need a session")),
         (Route::Metrics, Method::GET | Method::HEAD) => {

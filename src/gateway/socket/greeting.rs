@@ -1,4 +1,4 @@
-//! Who may use the agents' socket, and as which peer.
+//! Decides who may use the agents' socket, and reads their hello.
 
 use tokio::net::unix::UCred;
 
@@ -14,12 +14,12 @@ pub async fn authorise(caller: UCred, users: Option<String>) -> Result<(), Strin
     if is_owner(caller) || caller.uid() == 0 {
         return Ok(());
     }
-    let judge = move || match users {
+    let check_group = move || match users {
         Some(group) if paths::in_group(caller.uid(), caller.gid(), &group) => Ok(()),
         Some(group) => Err(format!("{} may not connect: join the group {group}", paths::account(caller.uid()))),
         None => Err("this supervisor serves only its own account; its owner can set [gateway] users".into()),
     };
-    tokio::task::spawn_blocking(judge).await.map_err(|error| error.to_string())?
+    tokio::task::spawn_blocking(check_group).await.map_err(|error| error.to_string())?
 }
 
 fn is_owner(caller: UCred) -> bool {
@@ -41,9 +41,10 @@ pub fn greet(frame: Frame, caller: UCred, shared: &Shared) -> Result<Peer, Welco
         server: hello.server.map(ServerName::new),
         name: hello.name,
         workspace: hello.workspace,
-        // Servers run as us, so another account does not get to choose where.
-        folder: hello.folder.filter(|_| is_owner(caller)),
+        // Servers run under our account, so another account may not choose their working folder.
+        folder: if is_owner(caller) { hello.folder } else { None },
         kind: PeerKind::Connect,
     };
+    log::debug!("uid {} connects as agent {:?} to server {:?}", caller.uid(), info.name, info.server);
     shared.relay.peer(info).map_err(|rejection| Welcome { misuse: true, ..Welcome::refusing(rejection.message) })
 }

@@ -1,4 +1,4 @@
-//! One `connect` process: a hello, and then a message a line in each direction.
+//! Serves one `connect` process, which sends a hello and then exchanges one message on each line.
 
 mod greeting;
 mod outbox;
@@ -12,20 +12,20 @@ use std::task::{Context, Poll, ready};
 
 use futures_util::StreamExt;
 use futures_util::stream::SelectAll;
-use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio::net::UnixStream;
 
 use self::outbox::Outbox;
-use super::call::{Call, Submission, deliverable};
 use super::connections::{Phase, Stage, Status};
+use super::error::GatewayError;
 use super::hello::Welcome;
-use super::problem::Problem;
+use super::saved::SavedSocketConnection;
+use super::submission::{ReplyStream, Submission, deliverable};
 use super::{Shared, limits};
-use crate::relay::{Notifications, Peer, Relay, SavedPeer};
-use crate::sys::descriptors::{Descriptors, Slot};
+use crate::relay::{Notifications, Peer, Relay};
+use crate::sys::descriptors::Descriptors;
 use crate::sys::pace::Pace;
-use crate::wire::{Field, Frame, LineFramer, json, saved_bytes};
+use crate::wire::{Field, Frame, LineFramer, json};
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -33,30 +33,21 @@ pub struct Connection {
     stream: UnixStream,
     reading: Pace,
     lines: LineFramer,
-    /// Requests that came while parked. We read on past them for the answers and cancellations that let calls end.
+    /// These requests came during an upgrade and wait for its end. We read on past them, to find the answers and
+    /// cancellations that let calls end.
     held: VecDeque<Frame>,
     outbox: Outbox,
-    /// `None` until its hello.
+    /// There is no agent until its hello has come.
     agent: Option<Agent>,
 }
 
 struct Agent {
     peer: Peer,
     notifications: Notifications,
-    calls: SelectAll<Call>,
+    calls: SelectAll<ReplyStream>,
 }
 
-#[derive(Serialize, Deserialize)]
-pub struct SavedConnection {
-    socket: Slot,
-    lines: LineFramer,
-    held: VecDeque<Frame>,
-    #[serde(with = "saved_bytes")]
-    unsent: Vec<u8>,
-    peer: Option<SavedPeer>,
-}
-
-/// Why a connection's task ends.
+/// Says why a connection's task ends.
 enum End {
     Closed,
     Refused(Welcome),
@@ -72,11 +63,17 @@ impl From<io::Error> for End {
 impl Connection {
     pub fn new(stream: UnixStream) -> Box<Self> {
         let lines = LineFramer::new(limits::HEADER_BYTES);
-        let (reading, held, outbox) = Default::default();
-        Box::new(Self { stream, reading, lines, held, outbox, agent: None })
+        Box::new(Self {
+            stream,
+            reading: Pace::default(),
+            lines,
+            held: VecDeque::new(),
+            outbox: Outbox::default(),
+            agent: None,
+        })
     }
 
-    /// Gives itself back if it was parked.
+    /// Serves the connection until it closes, or returns it if it was parked.
     pub(super) async fn run(mut self: Box<Self>, shared: &Shared, status: &Status) -> Option<Box<Self>> {
         let authorised = match self.agent {
             Some(_) => Ok(()),
@@ -91,7 +88,10 @@ impl Connection {
         };
         match end {
             End::Parked => return Some(self),
-            End::Refused(refusal) => self.stream.write_all(refusal.to_line().as_bytes()).await.ok()?,
+            End::Refused(refusal) => {
+                log::debug!("refused a `connect`: {}", refusal.refused.as_deref().unwrap_or_default());
+                self.stream.write_all(refusal.to_line().as_bytes()).await.ok()?;
+            }
             End::Closed => {}
         }
         None
@@ -99,13 +99,14 @@ impl Connection {
 
     /// Does all that can be done without waiting.
     fn advance(&mut self, cx: &mut Context, shared: &Shared, status: &Status) -> Result<(), End> {
-        status.wake_me(cx);
+        status.register_waker(cx);
         let stage = shared.connections.stage();
         loop {
             self.take_lines(cx, shared, stage)?;
             let was_congested = self.outbox.is_congested();
             let _ = self.outbox.poll_flush(&mut self.stream, cx)?;
             if was_congested && self.is_overrun(shared) {
+                log::debug!("closed a `connect` that left {} bytes unread", self.outbox.len());
                 return Err(End::Closed);
             }
             let relieved = was_congested && !self.outbox.is_congested();
@@ -117,7 +118,7 @@ impl Connection {
             status.enter(if self.in_flight() > 0 { Phase::Answering } else { Phase::Listening });
         }
         match stage {
-            Stage::Leaving if self.in_flight() == 0 => Err(End::Parked),
+            Stage::HandingOver if self.in_flight() == 0 => Err(End::Parked),
             Stage::Stopping if self.in_flight() == 0 && self.outbox.len() == 0 => Err(End::Closed),
             _ => Ok(()),
         }
@@ -158,7 +159,7 @@ impl Connection {
             if self.outbox.is_congested() {
                 return Ok(());
             }
-            let released = self.held.pop_front_if(|_| stage == Stage::Open);
+            let released = if stage == Stage::Open { self.held.pop_front() } else { None };
             let Some(frame) = released.or_else(|| self.lines.pop()) else { return Ok(()) };
             let Some(agent) = &mut self.agent else {
                 let peer = greeting::greet(frame, self.stream.peer_cred()?, shared).map_err(End::Refused)?;
@@ -171,42 +172,50 @@ impl Connection {
                     self.held.push_back(frame);
                 }
                 parsed => {
-                    parsed.and_then(|it| agent.submit(it)).unwrap_or_else(|problem| self.outbox.push_line(problem))
+                    if let Err(error) = parsed.and_then(|submission| agent.submit(submission)) {
+                        log::debug!("refused a message from a `connect`: {}", error.message);
+                        self.outbox.push_line(error);
+                    }
                 }
             }
         }
     }
 
-    pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<SavedConnection> {
-        Ok(SavedConnection {
+    pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<SavedSocketConnection> {
+        Ok(SavedSocketConnection {
             socket: descriptors.keep(&self.stream)?,
-            lines: self.lines.clone(),
-            held: self.held.clone(),
-            unsent: self.outbox.to_vec(),
+            lines: (&self.lines).into(),
+            held: self.held.iter().map(Into::into).collect(),
+            unsent: self.outbox.to_vec().into(),
             peer: self.agent.as_ref().map(|agent| agent.peer.save()),
         })
     }
 
-    pub fn restore(saved: SavedConnection, descriptors: &mut Descriptors, relay: &Relay) -> io::Result<Box<Self>> {
+    pub fn restore(
+        saved: SavedSocketConnection,
+        descriptors: &mut Descriptors,
+        relay: &Relay,
+    ) -> io::Result<Box<Self>> {
         let mut connection = Self::new(UnixStream::from_std(descriptors.take(saved.socket)?.into())?);
-        (connection.lines, connection.held) = (saved.lines, saved.held);
+        connection.lines = saved.lines.into();
+        connection.held = saved.held.into_iter().map(Into::into).collect();
         connection.outbox.push(saved.unsent.into());
         connection.agent = saved.peer.map(|peer| Agent::new(relay.restore_peer(peer)));
         Ok(connection)
     }
 }
 
-fn parse(frame: &Frame, shared: &Shared) -> Result<Submission, Problem> {
+fn parse(frame: &Frame, shared: &Shared) -> Result<Submission, GatewayError> {
     match frame {
         Frame::Whole(line) => Submission::parse(line.clone()),
-        Frame::Oversized(remains) => {
-            let id = remains.id.as_ref().filter(|_| remains.has_method).map(String::as_bytes);
-            Err(Problem::too_large(shared.supervisor.config().gateway.max_message).answering(id))
+        Frame::Oversized(envelope) => {
+            let id = envelope.request_id().map(str::as_bytes);
+            Err(GatewayError::too_large(shared.supervisor.config().gateway.max_message).answering(id))
         }
     }
 }
 
-/// While parked: a request waits, and so does the cancellation of one that waits.
+/// During an upgrade a request must wait, and so must the cancellation of a request that is waiting.
 fn must_wait(submission: &Submission, stage: Stage, held: &VecDeque<Frame>) -> bool {
     let is_held = |id: &[u8]| {
         let has_id = |line| json::member(line, "id") == Some(id);
@@ -221,14 +230,14 @@ impl Agent {
         Self { notifications: peer.notifications(), peer, calls: SelectAll::new() }
     }
 
-    fn submit(&mut self, submission: Submission) -> Result<(), Problem> {
+    fn submit(&mut self, submission: Submission) -> Result<(), GatewayError> {
         let call = submission.submit(&self.peer, self.calls.len(), None)?;
         self.calls.extend(call);
         Ok(())
     }
 
     fn deliver(&mut self, cx: &mut Context, outbox: &mut Outbox) {
-        // These wait in the relay's own bounded queue while the agent lags.
+        // Notifications wait in the relay's own bounded queue while the agent lags.
         while !outbox.is_congested()
             && let Poll::Ready(Some(notification)) = self.notifications.poll_next(cx)
         {

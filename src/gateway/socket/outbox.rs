@@ -11,7 +11,7 @@ use crate::gateway::limits;
 use crate::sys::pace::Pace;
 use crate::wire::Payload;
 
-/// Room for more pieces than this is given back once all are written.
+/// Capacity beyond this many pieces is freed once all are written.
 const IDLE_PIECES: usize = 64;
 
 #[derive(Default)]

@@ -10,31 +10,29 @@ use anyhow::{Context, ensure};
 use rmcp::transport::auth::{
     AuthorizationMetadata, CredentialStore, InMemoryCredentialStore, OAuthClientConfig, StoredCredentials,
 };
-use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::saved::{SavedGrant, VERSION};
 use super::{Client, manager};
 use crate::sys::disk;
 
-pub const FORMAT: u32 = 1;
 const MAX_WANTED_SCOPES: usize = 64;
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Grant {
-    pub version: u32,
-    /// The server that it was made for, and the only one that is shown its token.
+    /// The token is sent only to this server, for which it was made.
     pub server: Url,
-    /// The name under which the issuer knows that server.
+    /// The issuer knows the server by this name.
     pub resource: String,
-    /// Kept, so that a server which later names another issuer cannot have our refresh token sent there.
+    /// The issuer is kept so that a server which later names another one cannot have our refresh token sent there.
     pub issuer: AuthorizationMetadata,
     pub client: Client,
     pub tokens: StoredCredentials,
-    /// Scopes that the server has asked for since, to be requested at the next login.
+    /// The server has asked for these scopes since the login, and the next login requests them.
     pub wanted_scopes: Vec<String>,
 }
 
-/// A server's URL as OAuth sees it: over HTTP, and without the parts that may hold other secrets.
+/// Gives a server's URL as OAuth sees it, with an HTTP scheme and without the parts that may hold other secrets.
 pub fn canonical(url: &Url) -> Url {
     let mut url = url.clone();
     let scheme = if matches!(url.scheme(), "https" | "wss") { "https" } else { "http" };
@@ -63,7 +61,7 @@ impl Grant {
         self.field(name)?.as_str().map(str::to_owned)
     }
 
-    /// By its name in RFC 6749, since rmcp does not export the trait that reads its token type.
+    /// Reads a field by its name in RFC 6749, since rmcp does not export the trait that reads its token type.
     fn field(&self, name: &str) -> Option<serde_json::Value> {
         serde_json::to_value(&self.tokens.token_response).ok()?.get(name).cloned()
     }
@@ -103,7 +101,7 @@ impl GrantFile {
         self.0.file_stem().unwrap_or_default().display()
     }
 
-    /// The grant, unless there is none or the server's URL has changed since.
+    /// Reads the grant, unless there is none or the server's URL has changed since the login.
     pub fn read_for(&self, url: &Url) -> anyhow::Result<Option<Grant>> {
         let unreadable = || format!("the login in {} cannot be read", self.0.display());
         let text = match fs::read(&self.0) {
@@ -111,18 +109,23 @@ impl GrantFile {
             text => text.with_context(unreadable)?,
         };
         // The parser's own message could quote a token.
-        let grant: Grant = serde_json::from_slice(&text).ok().with_context(unreadable)?;
-        ensure!(grant.version <= FORMAT, "the login in {} is from a newer mcpwarden", self.0.display());
-        Ok(Some(grant).filter(|grant| grant.server == canonical(url)))
+        let saved: SavedGrant = serde_json::from_slice(&text).ok().with_context(unreadable)?;
+        ensure!(saved.version <= VERSION, "the login in {} is from a newer mcpwarden", self.0.display());
+        if saved.server != canonical(url) {
+            log::debug!("the login of {} is not used, since it was made for another URL", self.server());
+            return Ok(None);
+        }
+        saved.restore().ok().with_context(unreadable).map(Some)
     }
 
-    /// A grant with another access token than the refused one. An issuer may allow one use of a refresh token, so
-    /// the instances and processes that share this file take turns, and only the first of them asks.
+    /// Tries to get a grant whose access token is not the refused one. An issuer may allow only one use of a refresh
+    /// token, so the instances and processes that share this file lock it, and only the first of them asks.
     pub fn refresh(&self, url: &Url, refused: Option<&str>) -> anyhow::Result<Option<Grant>> {
         self.update(url, |grant| {
             let is_spent = grant.access_token().as_deref() == refused || grant.has_expired();
             let is_due = is_spent && grant.token("refresh_token").is_some();
             if is_due {
+                log::debug!("refreshing the login of {}, whose token was refused or has expired", self.server());
                 let refreshed = tokio::runtime::Handle::current().block_on(grant.refreshed());
                 grant.tokens = refreshed.context("its login could not be refreshed")?;
             }
@@ -160,7 +163,9 @@ impl GrantFile {
         let Some(mut grant) = self.read_for(url)? else { return Ok(None) };
         if change(&mut grant)? {
             // On a full disk the new token still serves until it expires. Only then is a login needed.
-            let _ = self.write(&grant);
+            if let Err(error) = self.write(&grant) {
+                log::debug!("{error:#}");
+            }
         }
         Ok(Some(grant))
     }
@@ -171,7 +176,8 @@ impl GrantFile {
     }
 
     fn write(&self, grant: &Grant) -> anyhow::Result<()> {
-        disk::replace(&self.0, &serde_json::to_string_pretty(grant)?, disk::PRIVATE).with_context(|| self.unwritable())
+        let text = serde_json::to_string_pretty(&SavedGrant::of(grant)?)?;
+        disk::replace(&self.0, &text, disk::PRIVATE).with_context(|| self.unwritable())
     }
 
     fn unwritable(&self) -> String {

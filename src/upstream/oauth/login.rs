@@ -9,22 +9,21 @@ use rmcp::transport::auth::{
     AuthorizationCallback, AuthorizationManager, AuthorizationMetadata, AuthorizationMetadataResolution,
     CredentialStore, InMemoryCredentialStore,
 };
-use serde::{Deserialize, Serialize};
 use serde_json::json;
 use url::Url;
 
-use super::grant::{FORMAT, canonical};
+use super::grant::canonical;
 use super::{Grant, GrantFile, manager};
 use crate::sys::http_client;
 
 const CHALLENGE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// Who we are to an issuer.
-#[derive(Clone, Serialize, Deserialize)]
+/// Identifies us to an issuer.
+#[derive(Clone)]
 pub struct Client {
     pub id: String,
     pub secret: Option<String>,
-    /// The redirect that was registered along with it, if that was done by hand.
+    /// A client that was registered by hand must always use this redirect.
     pub fixed_redirect: Option<Url>,
 }
 
@@ -32,13 +31,13 @@ pub struct LoginOptions {
     pub url: Url,
     pub file: PathBuf,
     pub redirect_uri: Url,
-    /// Registered by hand. Without one, the last login's is used again, or else we register ourselves.
+    /// This is a client that was registered by hand. Without one, we reuse the last such client or register ourselves.
     pub client: Option<Client>,
-    /// Asked for beside those of the last login and those that the server names.
+    /// These are requested beside the scopes of the last login and those that the server names.
     pub scopes: Vec<String>,
 }
 
-/// A login that waits for its user to visit `authorization_url`.
+/// Holds a login that waits for its user to visit `authorization_url`.
 pub struct Login {
     pub authorization_url: Url,
     manager: AuthorizationManager,
@@ -50,18 +49,20 @@ pub struct Login {
 }
 
 impl Login {
-    /// The redirect of the last login, if its client was registered by hand.
+    /// Gives the redirect of the last login, if its client was registered by hand.
     pub fn remembered_redirect(url: &Url, file: PathBuf) -> Option<Url> {
         GrantFile::at(file).read_for(url).ok()??.client.fixed_redirect
     }
 
     pub async fn begin(options: LoginOptions) -> anyhow::Result<Self> {
-        let (server, file, store) =
-            (canonical(&options.url), GrantFile::at(options.file), InMemoryCredentialStore::new());
+        let server = canonical(&options.url);
+        let file = GrantFile::at(options.file);
+        let store = InMemoryCredentialStore::new();
         let mut manager = manager::for_server(&server).await?;
         let challenge = challenge(&server).await?;
         let discovered = manager.resolve_metadata_from_challenge(challenge.as_deref()).await;
-        let issuer = vet(discovered.context("cannot find the server's authorization server")?, challenge.is_some())?;
+        let issuer =
+            check_issuer(discovered.context("cannot find the server's authorization server")?, challenge.is_some())?;
         manager.set_metadata(issuer.clone());
         manager.set_credential_store(store.clone());
 
@@ -88,7 +89,7 @@ impl Login {
         Ok(Self { authorization_url, manager, store, server, issuer, client, file })
     }
 
-    /// Whether a URL is the issuer's answer to this login, be it a consent or a refusal.
+    /// Tells whether a URL is the issuer's answer to this login, which may be a consent or a refusal.
     pub fn is_answered_by(&self, redirect: &Url) -> bool {
         parameter(redirect, "state").is_some_and(|state| Some(state) == parameter(&self.authorization_url, "state"))
     }
@@ -104,7 +105,6 @@ impl Login {
             .exchange_code_for_token_with_issuer(&answer.code, &answer.csrf_token, answer.issuer.as_deref())
             .await?;
         self.file.replace(&Grant {
-            version: FORMAT,
             resource: parameter(&self.authorization_url, "resource").unwrap_or_else(|| self.server.to_string()),
             server: self.server,
             issuer: self.issuer,
@@ -119,7 +119,7 @@ fn parameter(url: &Url, name: &str) -> Option<String> {
     url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned())
 }
 
-/// How the server refuses a stranger, which may say where its metadata is and which scopes it wants.
+/// Makes a request with no credential. The server's challenge may say where its metadata is and which scopes it wants.
 async fn challenge(server: &Url) -> anyhow::Result<Option<String>> {
     let request = http_client::for_url(server)?.post(server.clone()).timeout(CHALLENGE_TIMEOUT);
     let request = request.header(ACCEPT, "application/json, text/event-stream");
@@ -129,7 +129,7 @@ async fn challenge(server: &Url) -> anyhow::Result<Option<String>> {
     Ok((response.status() == http::StatusCode::UNAUTHORIZED).then(|| header.unwrap_or_default().to_owned()))
 }
 
-fn vet(found: AuthorizationMetadataResolution, challenged: bool) -> anyhow::Result<AuthorizationMetadata> {
+fn check_issuer(found: AuthorizationMetadataResolution, challenged: bool) -> anyhow::Result<AuthorizationMetadata> {
     let issuer = found.metadata;
     if found.source.is_discovered() {
         let has_pkce = issuer.code_challenge_methods_supported.iter().flatten().any(|method| method == "S256");
@@ -151,6 +151,7 @@ fn vet(found: AuthorizationMetadataResolution, challenged: bool) -> anyhow::Resu
 }
 
 async fn register(manager: &mut AuthorizationManager, redirect_uri: &str, scopes: &[&str]) -> anyhow::Result<Client> {
+    log::debug!("registering with the issuer, since no client was registered by hand");
     let registered = manager.register_client(env!("CARGO_PKG_NAME"), redirect_uri, scopes).await;
     let config = registered.context("cannot register with the issuer; register by hand, then pass --client-id")?;
     Ok(Client { id: config.client_id, secret: config.client_secret, fixed_redirect: None })

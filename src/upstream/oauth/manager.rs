@@ -30,7 +30,8 @@ impl OAuthHttpClient for LoopbackAware {
             *request.timeout_mut() = Some(REQUEST_TIMEOUT);
             let mut response = http_client::for_url(request.url())?.execute(request).await?;
             let mut whole = http::Response::new(Vec::new());
-            (*whole.status_mut(), *whole.headers_mut()) = (response.status(), response.headers().clone());
+            *whole.status_mut() = response.status();
+            *whole.headers_mut() = response.headers().clone();
             while let Some(chunk) = response.chunk().await? {
                 whole.body_mut().extend_from_slice(&chunk);
                 if whole.body().len() > MAX_RESPONSE_BYTES {

@@ -4,6 +4,7 @@ mod grant;
 mod login;
 mod manager;
 mod redirect;
+mod saved;
 
 use std::path::{Path, PathBuf};
 
@@ -11,7 +12,7 @@ pub(super) use grant::{Grant, GrantFile};
 pub use login::{Client, Login, LoginOptions};
 pub use redirect::RedirectListener;
 
-/// Where a server's tokens are kept.
+/// Gives the file in which a server's tokens are kept.
 pub fn oauth_file(credentials_folder: &Path, server: &str) -> PathBuf {
     credentials_folder.join(format!("{server}.json"))
 }

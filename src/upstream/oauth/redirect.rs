@@ -19,17 +19,17 @@ use super::Login;
 use crate::sys::http_client;
 
 /// Browsers open connections that they never use, so several are served at once, each only briefly.
-const MAX_VISITS: usize = 16;
-const VISIT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 16;
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct RedirectListener {
     pub uri: Url,
-    /// `None` for a redirect to somewhere else, which can only be pasted.
+    /// There is no listener for a redirect to another host, whose URL the user must paste.
     listener: Option<TcpListener>,
 }
 
 impl RedirectListener {
-    /// On any free loopback port, unless a redirect has been registered.
+    /// Listens at the registered redirect, or else on any free loopback port.
     pub async fn bind(registered: Option<Url>) -> anyhow::Result<Self> {
         let Some(uri) = registered else {
             let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
@@ -44,14 +44,14 @@ impl RedirectListener {
         Ok(Self { uri, listener: Some(listener) })
     }
 
-    /// The first visit that answers this login. Any other, from a stray page or program, changes nothing.
+    /// Waits for the first request that answers this login. One from any other page or program changes nothing.
     pub async fn catch(&self, login: &Login) -> std::io::Result<Url> {
         let Some(listener) = &self.listener else { return std::future::pending().await };
-        let mut visits = FuturesUnordered::new();
+        let mut connections = FuturesUnordered::new();
         loop {
             tokio::select! {
-                accepted = listener.accept(), if visits.len() < MAX_VISITS => visits.push(self.serve(accepted?.0, login)),
-                Some(visit) = visits.next() => if let Some(answer) = visit {
+                accepted = listener.accept(), if connections.len() < MAX_CONNECTIONS => connections.push(self.serve(accepted?.0, login)),
+                Some(served) = connections.next() => if let Some(answer) = served {
                     return Ok(answer);
                 },
             }
@@ -73,7 +73,7 @@ impl RedirectListener {
             std::future::ready(Ok::<_, Infallible>(response))
         });
         let connection = http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), respond);
-        let _ = tokio::time::timeout(VISIT_TIMEOUT, connection).await;
+        let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
         answer.into_inner()
     }
 }

@@ -13,49 +13,49 @@ use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use url::{Origin, Url};
 
-use super::refusal;
+use super::errors;
 use super::session::{SESSION_ID, SessionId};
 use crate::sys::http_client;
 use crate::upstream::channel::Channel;
-use crate::upstream::credentials::Presented;
-use crate::upstream::{Credentials, Fault, LinkError, LinkEvent};
+use crate::upstream::credentials::CredentialHeaders;
+use crate::upstream::{Credentials, LinkError, LinkErrorKind, LinkEvent};
 use crate::wire::Payload;
 
 const MAX_REDIRECTS: usize = 5;
-/// Notifications and answers being posted at once. Further ones are dropped.
-const MAX_NOTICES_IN_FLIGHT: usize = 256;
-const NOTICE_TIMEOUT: Duration = Duration::from_secs(30);
-const SHORTEST_REST: Duration = Duration::from_millis(250);
+/// This many notifications and answers may be posted at once. Further ones are dropped.
+const MAX_ONE_WAY_POSTS: usize = 256;
+const ONE_WAY_TIMEOUT: Duration = Duration::from_secs(30);
+const MIN_RATE_LIMIT_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Endpoint {
-    /// With an HTTP scheme, and without a user or password.
+    /// This URL has an HTTP scheme, and no user or password.
     pub url: Url,
     origin: Origin,
-    /// From the user and password in the configured URL.
+    /// This is made from the user and password in the configured URL.
     basic_auth: HeaderMap,
     credentials: Credentials,
     pool: Mutex<Arc<Pool>>,
-    resting_until: Mutex<Option<Instant>>,
-    notices: Arc<Semaphore>,
+    rate_limited_until: Mutex<Option<Instant>>,
+    one_way_posts: Arc<Semaphore>,
 }
 
 struct Pool {
     client: Client,
-    /// Requests have overlapped, so it may hold more than one connection.
+    /// This is set once requests have overlapped, since the pool may then hold more than one connection.
     has_spares: AtomicBool,
 }
 
-pub struct Query {
+pub struct HttpRequest {
     pub method: Method,
     pub url: Url,
     pub headers: HeaderMap,
     pub body: Payload,
     pub session: Option<SessionId>,
-    /// The call that this request delivers.
+    /// This names the call that the request delivers, if any.
     pub call: Option<u64>,
 }
 
-impl Query {
+impl HttpRequest {
     pub fn new(method: Method, url: &Url) -> Self {
         Self {
             method,
@@ -89,7 +89,7 @@ impl Query {
         }
     }
 
-    /// From the moment that it may be written until the server is known to have refused it.
+    /// A call counts as delivered from the moment when it may be written until the server is known to have refused it.
     pub fn mark_delivered(&self, channel: &Channel, delivered: bool) {
         if let Some(id) = self.call {
             channel.state.lock().calls.mark_delivered(id, delivered);
@@ -99,7 +99,7 @@ impl Query {
 
 impl Endpoint {
     pub async fn new(mut url: Url, credentials: Credentials) -> Result<Arc<Self>, LinkError> {
-        let unusable = |reason: String| Fault::Rejected.before_delivery(reason);
+        let unusable = |reason: String| LinkErrorKind::Rejected.before_delivery(reason);
         let scheme = if matches!(url.scheme(), "https" | "wss") { "https" } else { "http" };
         url.set_scheme(scheme).map_err(|()| unusable("its url must be http, https, ws or wss".into()))?;
         http_client::prepare_for(&url).await;
@@ -113,90 +113,108 @@ impl Endpoint {
             basic_auth: template.headers().clone(),
             credentials,
             pool: Mutex::new(pool),
-            resting_until: Mutex::default(),
-            notices: Arc::new(Semaphore::new(MAX_NOTICES_IN_FLIGHT)),
+            rate_limited_until: Mutex::default(),
+            one_way_posts: Arc::new(Semaphore::new(MAX_ONE_WAY_POSTS)),
         }))
     }
 
-    /// Any response but a redirect, a refused credential or a rate limit. The request is repeated only when the
-    /// server has said that it did not act on it.
-    pub async fn fetch(&self, channel: &Channel, query: &Query) -> Result<Response, LinkError> {
-        let mut presented = self.credentials.current();
+    /// Sends a request, and deals with redirects, refused credentials and rate limits itself. The request is repeated
+    /// only when the server has said that it did not act on it.
+    pub async fn fetch(&self, channel: &Channel, http_request: &HttpRequest) -> Result<Response, LinkError> {
+        let mut current = self.credentials.current();
         let mut may_renew = true;
         loop {
-            if let Some(left) = self.rest_left() {
-                return Err(refusal::rate_limited(left));
+            if let Some(left) = self.rate_limit_left() {
+                return Err(errors::rate_limited(left));
             }
-            query.mark_delivered(channel, true);
-            let response = self.follow(query, &presented).await?;
+            http_request.mark_delivered(channel, true);
+            let response = self.follow(http_request, &current).await?;
             if response.status() == StatusCode::TOO_MANY_REQUESTS {
-                return Err(refusal::rate_limited(self.rest_for(refusal::retry_after(&response))));
+                let pause = self.rate_limit_for(errors::retry_after(&response));
+                log::debug!("link {}: after HTTP 429, nothing is sent for {pause:?}", channel.id);
+                return Err(errors::rate_limited(pause));
             }
-            let Some(complaint) = refusal::complaint(&response) else { return Ok(response) };
-            query.mark_delivered(channel, false);
-            let refused = presented.clone();
+            let Some(auth_challenge) = errors::auth_challenge(&response) else { return Ok(response) };
+            http_request.mark_delivered(channel, false);
+            let refused = current.clone();
             if std::mem::take(&mut may_renew) {
-                presented = self.credentials.renew(&self.url, &refused, complaint.clone()).await;
+                current = self.credentials.renew(&self.url, &refused, auth_challenge.clone()).await;
             }
-            if presented.headers == refused.headers {
-                return Err(refusal::needs_auth(&complaint, presented.trouble.as_deref(), &self.credentials.remedy()));
+            if current.headers == refused.headers {
+                log::debug!(
+                    "link {}: after HTTP {}, there is no other credential to try",
+                    channel.id,
+                    response.status()
+                );
+                return Err(errors::needs_auth(
+                    &auth_challenge,
+                    current.renewal_error.as_deref(),
+                    &self.credentials.remedy(),
+                ));
             }
-            if self.credentials.is_news(&presented) {
+            if self.credentials.should_announce(&current) {
+                log::debug!("link {}: after HTTP {}, a new credential is tried", channel.id, response.status());
                 channel.emit(LinkEvent::CredentialChanged);
             }
         }
     }
 
-    /// For when the link has ended, and nothing is worth a second try.
-    pub async fn fetch_once(&self, query: &Query) -> Result<Response, LinkError> {
-        self.follow(query, &self.credentials.current()).await
+    /// Sends a request with no renewal and no regard for a rate limit. This is for a link that has ended.
+    pub async fn fetch_once(&self, http_request: &HttpRequest) -> Result<Response, LinkError> {
+        self.follow(http_request, &self.credentials.current()).await
     }
 
-    async fn follow(&self, query: &Query, presented: &Presented) -> Result<Response, LinkError> {
-        let mut url = query.url.clone();
+    async fn follow(&self, http_request: &HttpRequest, current: &CredentialHeaders) -> Result<Response, LinkError> {
+        let mut url = http_request.url.clone();
         for _ in 0..=MAX_REDIRECTS {
-            let response = self.send(query, url, presented).await?;
-            match redirection(&query.method, &response)? {
+            let response = self.send(http_request, url, current).await?;
+            match redirection(&http_request.method, &response)? {
                 Some(target) => url = target,
                 None => return Ok(response),
             }
         }
-        Err(Fault::Rejected.before_delivery(format!("the server redirected more than {MAX_REDIRECTS} times")))
+        Err(LinkErrorKind::Rejected.before_delivery(format!("the server redirected more than {MAX_REDIRECTS} times")))
     }
 
     /// Credentials go only to the configured origin, and a session's id only to the origin that gave it.
-    async fn send(&self, query: &Query, url: Url, presented: &Presented) -> Result<Response, LinkError> {
+    async fn send(
+        &self,
+        http_request: &HttpRequest,
+        url: Url,
+        current: &CredentialHeaders,
+    ) -> Result<Response, LinkError> {
         let origin = url.origin();
-        let mut request = reqwest::Request::new(query.method.clone(), url);
+        let mut outgoing = reqwest::Request::new(http_request.method.clone(), url);
         if origin == self.origin {
-            request.headers_mut().extend(self.basic_auth.clone());
-            request.headers_mut().extend(presented.headers.clone());
+            outgoing.headers_mut().extend(self.basic_auth.clone());
+            outgoing.headers_mut().extend(current.headers.clone());
         }
-        request.headers_mut().extend(query.headers.clone());
-        if let Some(session) = query.session.as_ref().filter(|session| session.origin == origin) {
-            request.headers_mut().insert(SESSION_ID, session.value.clone());
+        outgoing.headers_mut().extend(http_request.headers.clone());
+        if let Some(session) = http_request.session.as_ref().filter(|session| session.origin == origin) {
+            outgoing.headers_mut().insert(SESSION_ID, session.value.clone());
         }
-        *request.body_mut() = query.body();
+        *outgoing.body_mut() = http_request.body();
         let pool = self.pool.lock().clone();
         pool.has_spares.fetch_or(Arc::strong_count(&pool) > 2, Ordering::Relaxed);
-        let mut response = pool.client.execute(request).await.map_err(|error| refusal::transport(&origin, &error))?;
-        // So that it counts as overlapping for as long as its body is being read.
+        let mut response =
+            pool.client.execute(outgoing).await.map_err(|error| errors::from_transport(&origin, &error))?;
+        // The response holds the pool, so that the request counts as overlapping while its body is being read.
         response.extensions_mut().insert(pool);
         Ok(response)
     }
 
-    fn rest_left(&self) -> Option<Duration> {
-        self.resting_until.lock().map(|until| until - Instant::now()).filter(|left| !left.is_zero())
+    fn rate_limit_left(&self) -> Option<Duration> {
+        self.rate_limited_until.lock().map(|until| until - Instant::now()).filter(|left| !left.is_zero())
     }
 
-    fn rest_for(&self, rest: Duration) -> Duration {
-        let rest = rest.max(self.rest_left().unwrap_or_default());
-        *self.resting_until.lock() = Some(Instant::now() + rest);
-        rest
+    fn rate_limit_for(&self, pause: Duration) -> Duration {
+        let pause = pause.max(self.rate_limit_left().unwrap_or_default());
+        *self.rate_limited_until.lock() = Some(Instant::now() + pause);
+        pause
     }
 
-    pub fn end_rest(&self) {
-        *self.resting_until.lock() = None;
+    pub fn clear_rate_limit(&self) {
+        *self.rate_limited_until.lock() = None;
     }
 
     /// Requests in flight keep their connections, which close when they are done.
@@ -206,34 +224,38 @@ impl Endpoint {
         }
     }
 
-    /// Probes keep one connection warm. The spares of a burst could be forgotten by a NAT, and swallow a later call.
-    pub fn shed_spare_connections(&self) {
+    /// Probes keep only one connection alive. A NAT could forget the spare ones from a burst, and a later call would be
+    /// lost.
+    pub fn drop_spare_connections(&self) {
         if self.pool.lock().has_spares.load(Ordering::Relaxed) {
             self.replace_connections();
         }
     }
 
-    pub fn in_background(&self, channel: &Arc<Channel>, notice: Payload) {
-        if let Ok(permit) = self.notices.clone().try_acquire_owned() {
-            let owner = channel.clone();
+    pub fn post_in_background(&self, channel: &Arc<Channel>, message: Payload) {
+        if let Ok(permit) = self.one_way_posts.clone().try_acquire_owned() {
+            let task_channel = channel.clone();
             channel.spawn(async move {
-                let sent = outlasting_rests(|| owner.clone().send_in_order(notice.clone()));
-                let _ = tokio::time::timeout(NOTICE_TIMEOUT, sent).await;
+                let sent = retry_after_rate_limits(|| task_channel.clone().send_in_order(message.clone()));
+                let _ = tokio::time::timeout(ONE_WAY_TIMEOUT, sent).await;
                 drop(permit);
             });
         }
     }
 }
 
-/// For what a call that was delivered still needs, such as an answer: to refuse that would lose the call.
-pub async fn outlasting_rests<T, F>(attempt: impl Fn() -> F) -> Result<T, LinkError>
+/// Waits out rate limits for something that a delivered call still needs, such as an answer. Giving up would lose the
+/// call.
+pub async fn retry_after_rate_limits<T, F>(attempt: impl Fn() -> F) -> Result<T, LinkError>
 where
     F: Future<Output = Result<T, LinkError>>,
 {
     loop {
         match attempt().await {
-            Err(LinkError { fault: Fault::RateLimited(rest), .. }) => tokio::time::sleep(rest.max(SHORTEST_REST)).await,
-            outcome => return outcome,
+            Err(LinkError { fault: LinkErrorKind::RateLimited(pause), .. }) => {
+                tokio::time::sleep(pause.max(MIN_RATE_LIMIT_PAUSE)).await
+            }
+            result => return result,
         }
     }
 }
@@ -245,33 +267,37 @@ impl Pool {
 }
 
 fn redirection(method: &Method, response: &Response) -> Result<Option<Url>, LinkError> {
-    let (status, from) = (response.status(), response.url());
-    let location = response.headers().get(LOCATION).filter(|_| status.is_redirection());
+    let status = response.status();
+    if !status.is_redirection() {
+        return Ok(None);
+    }
+    let from = response.url();
+    let location = response.headers().get(LOCATION);
     let Some(target) = location.and_then(|location| from.join(location.to_str().ok()?).ok()) else { return Ok(None) };
     let keeps_body = matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-    if (keeps_body || method == Method::GET) && may_lead(from, &target) {
+    if (keeps_body || method == Method::GET) && may_redirect(from, &target) {
         return Ok(Some(target));
     }
     let place = format!("{}{}", target.origin().ascii_serialization(), target.path());
     let detail = format!("the server redirected to {place} (HTTP {status}); make that its url if you trust it");
     // Any other redirect of a POST may be the answer to a request that was carried out.
     let delivered = !keeps_body && status != StatusCode::MOVED_PERMANENTLY;
-    Err(LinkError { fault: Fault::Rejected, delivered, detail })
+    Err(LinkError { fault: LinkErrorKind::Rejected, delivered, detail })
 }
 
 /// A server may not send us from TLS to plain text, nor from another host to this one.
-fn may_lead(from: &Url, to: &Url) -> bool {
+fn may_redirect(from: &Url, to: &Url) -> bool {
     let keeps_tls = to.scheme() == "https" || (to.scheme(), from.scheme()) == ("http", "http");
     keeps_tls && (http_client::is_loopback(from) || !http_client::is_loopback(to))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::may_lead;
+    use super::may_redirect;
 
     #[test]
     fn a_redirect_may_not_drop_tls_nor_turn_to_this_host() {
-        let leads = |from: &str, to: &str| may_lead(&from.parse().unwrap(), &to.parse().unwrap());
+        let leads = |from: &str, to: &str| may_redirect(&from.parse().unwrap(), &to.parse().unwrap());
         assert!(leads("http://a.example", "https://b.example") && leads("http://localhost", "http://[::1]:8"));
         assert!(!leads("https://a.example", "http://a.example") && !leads("http://a.example", "file:///etc"));
         for here in ["localhost", "a.localhost.", "127.0.0.2", "0.0.0.0", "[::ffff:127.0.0.1]"] {

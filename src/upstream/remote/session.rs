@@ -7,17 +7,17 @@ use std::time::Duration;
 use http::{HeaderName, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use reqwest::Response;
-use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
-use url::{Origin, Url};
+use url::Origin;
 
 use super::Streamable;
-use super::endpoint::Query;
-use super::refusal::Refusal;
+use super::endpoint::HttpRequest;
+use super::errors::ErrorResponse;
 use crate::upstream::channel::Channel;
 use crate::upstream::inbound::call_number;
-use crate::upstream::{Fault, LinkEvent, handshake};
+use crate::upstream::saved::SavedSession;
+use crate::upstream::{LinkErrorKind, LinkEvent, handshake};
 use crate::wire::{Era, Field, Handshake};
 
 pub const SESSION_ID: HeaderName = HeaderName::from_static("mcp-session-id");
@@ -32,27 +32,18 @@ pub struct SessionId {
 
 impl SessionId {
     pub fn of(response: &Response) -> Option<Self> {
-        // Copied, or it would keep the connection's whole read buffer alive.
+        // The value is copied, or it would keep the connection's whole read buffer alive.
         let value = HeaderValue::from_bytes(response.headers().get(SESSION_ID)?.as_bytes()).ok()?;
         Some(Self { value, origin: response.url().origin() })
     }
 }
 
-/// A session outlives its connections, so after an upgrade the server still has our state.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct SavedSession {
-    id: String,
-    origin: Url,
-    next_id: u64,
-    handshake: Arc<Handshake>,
-}
-
 #[derive(Default)]
 pub struct Session {
     id: Mutex<Option<SessionId>>,
-    /// Counts renewals. It is locked during one, which holds back new calls.
+    /// The epoch counts renewals. It is locked during one, which holds back new calls.
     epoch: Arc<tokio::sync::Mutex<u64>>,
-    leaving: Mutex<Option<JoinHandle<()>>>,
+    deletion: Mutex<Option<JoinHandle<()>>>,
 }
 
 impl Session {
@@ -65,12 +56,15 @@ impl Session {
     }
 
     pub fn save(&self, channel: &Channel) -> Option<SavedSession> {
-        let SessionId { value, origin } = self.id().filter(|_| !channel.ended.is_cancelled())?;
+        if channel.ended.is_cancelled() {
+            return None;
+        }
+        let SessionId { value, origin } = self.id()?;
         Some(SavedSession {
             id: value.to_str().ok()?.to_owned(),
             origin: origin.ascii_serialization().parse().ok()?,
             next_id: channel.next_id.load(Ordering::Relaxed),
-            handshake: channel.handshake(),
+            handshake: channel.handshake().as_ref().into(),
         })
     }
 
@@ -78,18 +72,19 @@ impl Session {
     pub fn restore(&self, channel: &Channel, saved: SavedSession) {
         self.begin(saved.id.parse().ok().map(|value| SessionId { value, origin: saved.origin.origin() }));
         channel.next_id.store(saved.next_id, Ordering::Relaxed);
-        channel.state.lock().handshake = saved.handshake;
+        channel.state.lock().handshake = Arc::new(saved.handshake.into());
     }
 
     /// Waits out any renewal, and gives the epoch.
-    pub async fn settled(&self) -> u64 {
+    pub async fn wait_for_renewal(&self) -> u64 {
         *self.epoch.lock().await
     }
 }
 
-impl Refusal {
-    /// The specification says 404, and many servers say 400. But they use both for errors about the request too.
-    pub fn disowns_session(&self, id: u64) -> bool {
+impl ErrorResponse {
+    /// The specification answers a lost session with 404, and many servers use 400. They use both for errors in the
+    /// request too, which their JSON-RPC codes tell apart.
+    pub fn means_session_is_lost(&self, id: u64) -> bool {
         let answer = self.answer().filter(|answer| answer.id().and_then(call_number) == Some(id));
         match (self.status, answer.and_then(|answer| answer.integer(Field::Code))) {
             (StatusCode::NOT_FOUND, Some(-32601)) | (StatusCode::BAD_REQUEST, Some(-32603..=-32601)) => false,
@@ -107,46 +102,49 @@ impl Streamable {
             return;
         }
         *epoch += 1;
-        let (http, owner) = (self.clone(), channel.clone());
+        log::debug!("link {}: the server has forgotten our session, so a new one is opened", channel.id);
+        let http = self.clone();
+        let task_channel = channel.clone();
         channel.spawn(Box::pin(async move {
-            let forgotten = http.farewell(&owner.handshake());
-            let silence = || Fault::Lost.before_delivery("the server forgot our session, and opened no other");
-            let renewal = tokio::time::timeout(RENEWAL_TIMEOUT, handshake::shake(&owner, Era::Legacy));
+            let forgotten = http.delete_request(&task_channel.handshake());
+            let silence = || LinkErrorKind::Lost.before_delivery("the server forgot our session, and opened no other");
+            let renewal = tokio::time::timeout(RENEWAL_TIMEOUT, handshake::shake_hands(&task_channel, Era::Legacy));
             if let Err(error) = renewal.await.unwrap_or_else(|_| Err(silence())) {
-                return owner.broke(error);
+                return task_channel.end_with_error(error);
             }
             drop(epoch);
-            http.listen(&owner);
-            owner.emit(LinkEvent::Renewed);
+            http.listen(&task_channel);
+            task_channel.emit(LinkEvent::Renewed);
             // A 400 may have had another cause, and then the old session lives on.
-            if let Some(query) = forgotten.filter(|old| {
-                old.session.as_ref().map(|id| &id.value) != http.session.id().as_ref().map(|id| &id.value)
-            }) {
-                http.delete(query).await;
+            let current = http.session.id().map(|id| id.value);
+            if let Some(http_request) = forgotten
+                && http_request.session.as_ref().map(|id| &id.value) != current.as_ref()
+            {
+                http.delete(http_request).await;
             }
         }));
     }
 
-    fn farewell(&self, handshake: &Handshake) -> Option<Query> {
-        let mut query = Query::new(Method::DELETE, &self.endpoint.url);
-        self.address(&mut query, handshake);
-        query.session.is_some().then_some(query)
+    fn delete_request(&self, handshake: &Handshake) -> Option<HttpRequest> {
+        let mut http_request = HttpRequest::new(Method::DELETE, &self.endpoint.url);
+        self.add_session_headers(&mut http_request, handshake);
+        http_request.session.is_some().then_some(http_request)
     }
 
-    async fn delete(&self, query: Query) {
-        let _ = tokio::time::timeout(DELETE_TIMEOUT, self.endpoint.fetch_once(&query)).await;
+    async fn delete(&self, http_request: HttpRequest) {
+        let _ = tokio::time::timeout(DELETE_TIMEOUT, self.endpoint.fetch_once(&http_request)).await;
     }
 
-    pub fn leave(self: &Arc<Self>, runtime: &Handle, handshake: &Handshake) {
+    pub fn end_session(self: &Arc<Self>, runtime: &Handle, handshake: &Handshake) {
         let http = self.clone();
-        let delete = |query| runtime.spawn(async move { http.delete(query).await });
-        *self.session.leaving.lock() = self.farewell(handshake).map(delete);
+        let delete = |http_request| runtime.spawn(async move { http.delete(http_request).await });
+        *self.session.deletion.lock() = self.delete_request(handshake).map(delete);
     }
 
-    pub async fn left(&self) {
-        let leaving = self.session.leaving.lock().take();
-        if let Some(leaving) = leaving {
-            let _ = leaving.await;
+    pub async fn session_ended(&self) {
+        let deletion = self.session.deletion.lock().take();
+        if let Some(deletion) = deletion {
+            let _ = deletion.await;
         }
     }
 }

@@ -8,24 +8,26 @@ use parking_lot::Mutex;
 use reqwest::Response;
 use tokio::task::AbortHandle;
 
-use super::endpoint::{Endpoint, Query, outlasting_rests};
-use super::events::{Bookmark, Events, is_event_stream};
-use super::refusal::{self, Refusal};
+use super::endpoint::{Endpoint, HttpRequest, retry_after_rate_limits};
+use super::errors::{self, ErrorResponse};
+use super::event_reader::{EventReader, ResumePoint, is_event_stream};
 use super::session::{Session, SessionId};
 use crate::upstream::calls::Purpose;
 use crate::upstream::channel::Channel;
-use crate::upstream::{Fault, LinkError, Request};
+use crate::upstream::{LinkError, LinkErrorKind, Request};
 use crate::wire::era::headers::{METHOD, VERSION};
-use crate::wire::{Collector, Era, Frame, Handshake, Payload};
+use crate::wire::{Era, Frame, FrameCollector, Handshake, Payload};
 
 const LAST_EVENT_ID: HeaderName = HeaderName::from_static("last-event-id");
 
-/// The pause before resuming a call's stream, unless the server asks for more. It doubles while nothing comes.
-const RESUME_PAUSE: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(2));
-/// The same for the stream of what belongs to no call.
-const LISTEN_PAUSE: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(30));
-/// How long the end of a stream is awaited after its reply, for the sake of reusing its connection.
-const STREAM_END_PATIENCE: Duration = Duration::from_secs(1);
+/// We pause before resuming a call's stream, for longer if the server asks. The pause doubles while nothing comes.
+const MIN_RESUME_PAUSE: Duration = Duration::from_millis(50);
+const MAX_RESUME_PAUSE: Duration = Duration::from_secs(2);
+/// We pause in the same way before reopening the stream of notifications.
+const MIN_LISTEN_PAUSE: Duration = Duration::from_millis(500);
+const MAX_LISTEN_PAUSE: Duration = Duration::from_secs(30);
+/// We wait this long for a stream to end after its reply, so that its connection can be reused.
+const STREAM_END_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Streamable {
     pub endpoint: Arc<Endpoint>,
@@ -39,26 +41,29 @@ impl Streamable {
     }
 
     pub fn start_call(self: &Arc<Self>, channel: &Arc<Channel>, request: Request, purpose: Purpose) -> AbortHandle {
-        let (http, owner, id) = (self.clone(), channel.clone(), request.id);
+        let http = self.clone();
+        let task_channel = channel.clone();
+        let id = request.id;
         let method = HeaderValue::from_str(request.method).ok();
-        let query = Query { call: Some(id), ..Query::post(&self.endpoint.url, request.payload, request.headers) };
+        let http_request =
+            HttpRequest { call: Some(id), ..HttpRequest::post(&self.endpoint.url, request.payload, request.headers) };
         channel.spawn(Box::pin(async move {
-            let outcome = match purpose {
+            let result = match purpose {
                 Purpose::Handshake if method.as_ref().is_some_and(|method| method == "initialize") => {
-                    http.initialize(&owner, query, id).await
+                    http.initialize(&task_channel, http_request, id).await
                 }
-                _ => http.exchange(&owner, query, id, method).await,
+                _ => http.exchange(&task_channel, http_request, id, method).await,
             };
-            if let Err(error) = outcome {
-                owner.fail(id, error);
+            if let Err(error) = result {
+                task_channel.fail(id, error);
             }
         }))
     }
 
-    async fn initialize(&self, channel: &Arc<Channel>, query: Query, id: u64) -> Result<(), LinkError> {
-        let response = self.endpoint.fetch(channel, &query).await?;
+    async fn initialize(&self, channel: &Arc<Channel>, http_request: HttpRequest, id: u64) -> Result<(), LinkError> {
+        let response = self.endpoint.fetch(channel, &http_request).await?;
         if !response.status().is_success() {
-            return conclude_refused(channel, id, Refusal::read(response).await);
+            return conclude_refused(channel, id, ErrorResponse::read(response).await);
         }
         let session = SessionId::of(&response);
         self.session.begin(session.clone());
@@ -68,44 +73,48 @@ impl Streamable {
     async fn exchange(
         self: &Arc<Self>,
         channel: &Arc<Channel>,
-        mut query: Query,
+        mut http_request: HttpRequest,
         id: u64,
         method: Option<HeaderValue>,
     ) -> Result<(), LinkError> {
-        query.headers.extend(method.filter(|_| channel.era() == Era::Modern).map(|method| (METHOD, method)));
+        if channel.era() == Era::Modern
+            && let Some(method) = method
+        {
+            http_request.headers.insert(METHOD, method);
+        }
         let mut may_renew = true;
         loop {
-            let epoch = self.session.settled().await;
-            self.address(&mut query, &channel.handshake());
-            let response = self.endpoint.fetch(channel, &query).await?;
+            let epoch = self.session.wait_for_renewal().await;
+            self.add_session_headers(&mut http_request, &channel.handshake());
+            let response = self.endpoint.fetch(channel, &http_request).await?;
             if response.status().is_success() {
-                let session = query.session.take();
-                drop(query);
+                let session = http_request.session.take();
+                drop(http_request);
                 return self.read_reply(channel, id, response, session).await;
             }
-            let refusal = Refusal::read(response).await;
-            if query.session.is_none() || !refusal.disowns_session(id) {
-                return conclude_refused(channel, id, refusal);
+            let rejection = ErrorResponse::read(response).await;
+            if http_request.session.is_none() || !rejection.means_session_is_lost(id) {
+                return conclude_refused(channel, id, rejection);
             }
-            query.mark_delivered(channel, false);
+            http_request.mark_delivered(channel, false);
             if !std::mem::take(&mut may_renew) {
-                return Err(refusal.into_error());
+                return Err(rejection.into_error());
             }
             self.renew_session(channel, epoch).await;
         }
     }
 
     pub async fn notify(&self, channel: &Channel, payload: Payload) -> Result<(), LinkError> {
-        let mut query = Query::post(&self.endpoint.url, payload, HeaderMap::new());
-        self.address(&mut query, &channel.handshake());
-        let response = self.endpoint.fetch(channel, &query).await?;
-        if response.status().is_success() { Ok(()) } else { Err(Refusal::read(response).await.into_error()) }
+        let mut http_request = HttpRequest::post(&self.endpoint.url, payload, HeaderMap::new());
+        self.add_session_headers(&mut http_request, &channel.handshake());
+        let response = self.endpoint.fetch(channel, &http_request).await?;
+        if response.status().is_success() { Ok(()) } else { Err(ErrorResponse::read(response).await.into_error()) }
     }
 
-    pub(super) fn address(&self, query: &mut Query, handshake: &Handshake) {
-        query.session = self.session.id();
+    pub(super) fn add_session_headers(&self, http_request: &mut HttpRequest, handshake: &Handshake) {
+        http_request.session = self.session.id();
         if let Ok(version) = HeaderValue::from_str(&handshake.version) {
-            query.headers.insert(VERSION, version);
+            http_request.headers.insert(VERSION, version);
         }
     }
 
@@ -120,42 +129,45 @@ impl Streamable {
         if !is_event_stream(&response) {
             return read_whole_reply(channel, id, response).await;
         }
-        let (mut bookmark, mut pause) = (Bookmark::default(), RESUME_PAUSE.0);
+        let mut resume_point = ResumePoint::default();
+        let mut pause = MIN_RESUME_PAUSE;
         loop {
-            let mut events = Events::new(response, &channel.max_message);
+            let mut events = EventReader::new(response, &channel.max_message);
             let Err(cause) = read_until_reply(channel, id, &mut events).await else { return Ok(()) };
-            pause = if events.update(&mut bookmark) { RESUME_PAUSE.0 } else { RESUME_PAUSE.1.min(pause * 2) };
+            pause = if events.update(&mut resume_point) { MIN_RESUME_PAUSE } else { MAX_RESUME_PAUSE.min(pause * 2) };
             drop(events);
-            if bookmark.id.is_none() || cause.fault != Fault::Lost || channel.era() == Era::Modern {
+            if resume_point.id.is_none() || cause.fault != LinkErrorKind::Lost || channel.era() == Era::Modern {
                 return Err(cause);
             }
-            tokio::time::sleep(pause.max(bookmark.retry.unwrap_or_default())).await;
-            let query = Query { session: session.clone(), ..self.stream_query(channel, &bookmark) };
-            response = outlasting_rests(|| self.open_stream(channel, &query)).await.map_err(|refusal| {
-                Fault::Lost.after_delivery(format!("{cause}, and it could not be resumed: {refusal}"))
-            })?;
+            log::debug!("link {}: the stream of request {id} ended early, and is resumed", channel.id);
+            tokio::time::sleep(pause.max(resume_point.retry.unwrap_or_default())).await;
+            let http_request = HttpRequest { session: session.clone(), ..self.stream_request(channel, &resume_point) };
+            response =
+                retry_after_rate_limits(|| self.open_stream(channel, &http_request)).await.map_err(|rejection| {
+                    LinkErrorKind::Lost.after_delivery(format!("{cause}, and it could not be resumed: {rejection}"))
+                })?;
         }
     }
 
-    fn stream_query(&self, channel: &Channel, bookmark: &Bookmark) -> Query {
-        let mut query = Query::event_stream(&self.endpoint.url);
-        self.address(&mut query, &channel.handshake());
-        query.headers.extend(bookmark.id.clone().map(|id| (LAST_EVENT_ID, id)));
-        query
+    fn stream_request(&self, channel: &Channel, resume_point: &ResumePoint) -> HttpRequest {
+        let mut http_request = HttpRequest::event_stream(&self.endpoint.url);
+        self.add_session_headers(&mut http_request, &channel.handshake());
+        http_request.headers.extend(resume_point.id.clone().map(|id| (LAST_EVENT_ID, id)));
+        http_request
     }
 
-    async fn open_stream(&self, channel: &Channel, query: &Query) -> Result<Response, LinkError> {
-        let response = self.endpoint.fetch(channel, query).await?;
+    async fn open_stream(&self, channel: &Channel, http_request: &HttpRequest) -> Result<Response, LinkError> {
+        let response = self.endpoint.fetch(channel, http_request).await?;
         if is_event_stream(&response) {
             return Ok(response);
         }
         // The server has not yet noticed that our last stream is gone.
         let is_conflict = response.status() == http::StatusCode::CONFLICT;
-        let error = Refusal::read(response).await.into_error();
-        Err(if is_conflict { LinkError { fault: Fault::Busy, ..error } } else { error })
+        let error = ErrorResponse::read(response).await.into_error();
+        Err(if is_conflict { LinkError { fault: LinkErrorKind::Busy, ..error } } else { error })
     }
 
-    /// Opens, or opens afresh, the stream on which a legacy server speaks unasked.
+    /// Opens the stream on which a legacy server sends what belongs to no call, replacing any earlier one.
     pub fn listen(self: &Arc<Self>, channel: &Arc<Channel>) {
         if channel.era() == Era::Legacy {
             let listener = channel.spawn(Box::pin(self.clone().keep_listening(channel.clone())));
@@ -166,52 +178,58 @@ impl Streamable {
     }
 
     async fn keep_listening(self: Arc<Self>, channel: Arc<Channel>) {
-        let (mut bookmark, mut pause, mut is_offered) = (Bookmark::default(), LISTEN_PAUSE.0, false);
+        let mut resume_point = ResumePoint::default();
+        let mut pause = MIN_LISTEN_PAUSE;
+        let mut is_offered = false;
         loop {
             let began = tokio::time::Instant::now();
             let mut moved_on = false;
-            match self.open_stream(&channel, &self.stream_query(&channel, &bookmark)).await {
+            match self.open_stream(&channel, &self.stream_request(&channel, &resume_point)).await {
                 Ok(response) => {
                     is_offered = true;
-                    let mut events = Events::new(response, &channel.max_message);
+                    let mut events = EventReader::new(response, &channel.max_message);
                     while let Ok(event) = events.next().await {
                         if event.name.is_none() {
                             moved_on = true;
                             channel.receive(event.data, None).await;
                         }
                     }
-                    moved_on |= events.update(&mut bookmark) || began.elapsed() > pause;
+                    moved_on |= events.update(&mut resume_point) || began.elapsed() > pause;
                 }
-                Err(error) if error.fault == Fault::Rejected && !is_offered => return,
-                // The bookmark may be to blame.
-                Err(error) if error.fault == Fault::Rejected => bookmark.id = None,
+                Err(error) if error.fault == LinkErrorKind::Rejected && !is_offered => {
+                    log::debug!("link {}: the server offers no stream of notifications", channel.id);
+                    return;
+                }
+                // The server may have rejected the event id, so the next attempt has none.
+                Err(error) if error.fault == LinkErrorKind::Rejected => resume_point.id = None,
                 Err(_) => {}
             }
-            pause = if moved_on { LISTEN_PAUSE.0 } else { LISTEN_PAUSE.1.min(pause * 2) };
-            tokio::time::sleep(pause.max(bookmark.retry.unwrap_or_default())).await;
+            pause = if moved_on { MIN_LISTEN_PAUSE } else { MAX_LISTEN_PAUSE.min(pause * 2) };
+            tokio::time::sleep(pause.max(resume_point.retry.unwrap_or_default())).await;
         }
     }
 
-    /// Streams that only wait for news are as likely to be dead as the pool is, and nothing else would show it.
+    /// Streams that only wait for notifications are replaced too. They are as likely to be dead as the pool is, and
+    /// nothing else would show it.
     pub fn replace_idle_connections(self: &Arc<Self>, channel: &Arc<Channel>) {
         self.endpoint.replace_connections();
         self.listen(channel);
-        let cause = Fault::Lost.after_delivery("the connection went silent");
+        let cause = LinkErrorKind::Lost.after_delivery("the connection went silent");
         channel.state.lock().calls.fail_all(&cause, |purpose| purpose == Purpose::Listen);
     }
 }
 
-fn conclude_refused(channel: &Channel, id: u64, refusal: Refusal) -> Result<(), LinkError> {
-    if let Some(answer) = refusal.answer() {
+fn conclude_refused(channel: &Channel, id: u64, rejection: ErrorResponse) -> Result<(), LinkError> {
+    if let Some(answer) = rejection.answer() {
         channel.settle(answer, Some(id));
     }
-    Err(refusal.into_error())
+    Err(rejection.into_error())
 }
 
 async fn read_whole_reply(channel: &Arc<Channel>, id: u64, mut response: Response) -> Result<(), LinkError> {
-    let mut body = Collector::new(channel.max_message.get());
+    let mut body = FrameCollector::new(channel.max_message.get());
     let origin = response.url().origin();
-    while let Some(chunk) = response.chunk().await.map_err(|error| refusal::transport(&origin, &error))? {
+    while let Some(chunk) = response.chunk().await.map_err(|error| errors::from_transport(&origin, &error))? {
         body.push(&chunk);
         if body.is_oversized() {
             return Err(channel.too_large());
@@ -219,22 +237,23 @@ async fn read_whole_reply(channel: &Arc<Channel>, id: u64, mut response: Respons
     }
     let status = response.status();
     if body.is_empty() {
-        return Err(Fault::Lost.after_delivery(format!("the server sent HTTP {status} and no reply")));
+        return Err(LinkErrorKind::Lost.after_delivery(format!("the server sent HTTP {status} and no reply")));
     }
     channel.receive(body.take(), Some(id)).await;
     if !channel.is_waiting(id) {
         return Ok(());
     }
-    Err(Fault::Unparsable.after_delivery(format!("the server's response (HTTP {status}) is not a JSON-RPC reply")))
+    Err(LinkErrorKind::Unparsable
+        .after_delivery(format!("the server's response (HTTP {status}) is not a JSON-RPC reply")))
 }
 
-async fn read_until_reply(channel: &Arc<Channel>, id: u64, events: &mut Events) -> Result<(), LinkError> {
+async fn read_until_reply(channel: &Arc<Channel>, id: u64, events: &mut EventReader) -> Result<(), LinkError> {
     while channel.is_waiting(id) {
         let event = events.next().await?;
         match (event.name.as_deref(), event.data) {
-            (None, Frame::Oversized(remains)) if !remains.has_method => return Err(channel.too_large()),
+            (None, Frame::Oversized(envelope)) if !envelope.has_method => return Err(channel.too_large()),
             (None, data) => channel.receive(data, Some(id)).await,
-            (Some("endpoint"), _) => return Err(Fault::Rejected.before_delivery("the server speaks HTTP+SSE")),
+            (Some("endpoint"), _) => return Err(LinkErrorKind::Rejected.before_delivery("the server speaks HTTP+SSE")),
             (Some(_), _) => {}
         }
     }
@@ -245,6 +264,6 @@ async fn read_until_reply(channel: &Arc<Channel>, id: u64, events: &mut Events) 
             }
         }
     };
-    let _ = tokio::time::timeout(STREAM_END_PATIENCE, rest).await;
+    let _ = tokio::time::timeout(STREAM_END_TIMEOUT, rest).await;
     Ok(())
 }

@@ -20,11 +20,11 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message as Packet};
 
-use super::endpoint::{Endpoint, Query};
-use super::refusal::{self, Refusal};
+use super::endpoint::{Endpoint, HttpRequest};
+use super::errors::{self, ErrorResponse};
 use crate::upstream::channel::Channel;
-use crate::upstream::{Fault, LinkError};
-use crate::wire::{Frame, Remains};
+use crate::upstream::{LinkError, LinkErrorKind};
+use crate::wire::{Frame, PartialEnvelope};
 
 /// A message must be read whole before its id is known. One that passes `max_message` by up to this much fails only
 /// its own call; a larger one ends the link.
@@ -50,8 +50,8 @@ impl WebSocket {
         tokio::spawn(async move {
             let (mut writer, mut reader) = socket.split();
             tokio::select! {
-                cause = self.read_all(&channel, &mut reader) => channel.broke(cause),
-                Err(error) = self.write_all(&channel, &mut writer) => channel.broke(lost(&error)),
+                cause = self.read_all(&channel, &mut reader) => channel.end_with_error(cause),
+                Err(error) = self.write_all(&channel, &mut writer) => channel.end_with_error(lost(&error)),
                 () = channel.ended.cancelled() => {}
             }
             let _ = tokio::time::timeout(CLOSE_TIMEOUT, writer.close()).await;
@@ -74,7 +74,7 @@ impl WebSocket {
             let data = match reader.next().await {
                 Some(Ok(packet @ (Packet::Text(_) | Packet::Binary(_)))) => packet.into_data(),
                 Some(Ok(Packet::Close(_))) | None => {
-                    return Fault::Lost.before_delivery("the server closed the WebSocket");
+                    return LinkErrorKind::Lost.before_delivery("the server closed the WebSocket");
                 }
                 Some(Ok(Packet::Pong(_))) => {
                     self.awaits_pong.store(false, Ordering::Relaxed);
@@ -85,7 +85,9 @@ impl WebSocket {
                 Some(Err(error)) => return lost(&error),
             };
             let fits = data.len() <= channel.max_message.get();
-            channel.receive(if fits { Frame::Whole(data) } else { Frame::Oversized(Remains::of(&data)) }, None).await;
+            channel
+                .receive(if fits { Frame::Whole(data) } else { Frame::Oversized(PartialEnvelope::of(&data)) }, None)
+                .await;
         }
     }
 
@@ -115,7 +117,7 @@ fn take_next(channel: &Channel) -> Option<Bytes> {
 
 async fn upgrade(channel: &Channel, endpoint: &Endpoint) -> Result<Upgraded, LinkError> {
     let key = generate_key();
-    let mut query = Query::new(Method::GET, &endpoint.url);
+    let mut http_request = HttpRequest::new(Method::GET, &endpoint.url);
     let headers = [
         (CONNECTION, "Upgrade"),
         (UPGRADE, "websocket"),
@@ -123,21 +125,21 @@ async fn upgrade(channel: &Channel, endpoint: &Endpoint) -> Result<Upgraded, Lin
         (SEC_WEBSOCKET_PROTOCOL, "mcp"),
         (SEC_WEBSOCKET_KEY, &key),
     ];
-    query
+    http_request
         .headers
         .extend(headers.into_iter().filter_map(|(name, value)| Some((name, HeaderValue::from_str(value).ok()?))));
-    let response = endpoint.fetch(channel, &query).await?;
+    let response = endpoint.fetch(channel, &http_request).await?;
     if response.status() != StatusCode::SWITCHING_PROTOCOLS {
-        let error = Refusal::read(response).await.into_error();
+        let error = ErrorResponse::read(response).await.into_error();
         return Err(error.fault.before_delivery(format!("the server did not open a WebSocket: {error}")));
     }
     if response.headers().get(SEC_WEBSOCKET_ACCEPT).is_none_or(|accept| *accept != derive_accept_key(key.as_bytes())) {
-        return Err(Fault::Rejected.before_delivery("the server's WebSocket handshake is wrong"));
+        return Err(LinkErrorKind::Rejected.before_delivery("the server's WebSocket handshake is wrong"));
     }
     let origin = response.url().origin();
-    response.upgrade().await.map_err(|error| refusal::transport(&origin, &error))
+    response.upgrade().await.map_err(|error| errors::from_transport(&origin, &error))
 }
 
 fn lost(error: &Error) -> LinkError {
-    Fault::Lost.before_delivery(format!("the WebSocket was lost: {error}"))
+    LinkErrorKind::Lost.before_delivery(format!("the WebSocket was lost: {error}"))
 }

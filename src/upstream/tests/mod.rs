@@ -1,7 +1,7 @@
 //! Links against servers that the tests play by hand, over real pipes and loopback sockets.
 
 mod http;
-mod stage;
+mod http_server;
 mod stdio;
 mod streams;
 
@@ -11,12 +11,12 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use super::{Fault, Link, LinkError, LinkEvent, Options, Replies, Request, Sink};
+use super::{Link, LinkError, LinkErrorKind, LinkEvent, Options, Replies, Request, Sink};
 use crate::config::{Protocol, Transport};
 use crate::wire::{Field, Message};
 
 /// Only a failing test waits this long.
-const PATIENCE: Duration = Duration::from_secs(40);
+const TEST_TIMEOUT: Duration = Duration::from_secs(40);
 const MAX_MESSAGE: usize = 100_000;
 
 type Events = mpsc::UnboundedReceiver<LinkEvent>;
@@ -37,7 +37,7 @@ fn sink() -> (Sink, Events) {
 }
 
 async fn soon<T>(work: impl Future<Output = T>) -> T {
-    tokio::time::timeout(PATIENCE, work).await.expect("waited in vain")
+    tokio::time::timeout(TEST_TIMEOUT, work).await.expect("waited in vain")
 }
 
 fn request(link: &Link, method: &str, params: Value) -> Replies {
@@ -75,7 +75,7 @@ async fn result(replies: Replies) -> Value {
     serde_json::from_slice(soon(replies.reply()).await.unwrap().get(Field::Result).unwrap()).unwrap()
 }
 
-async fn failure(replies: Replies) -> (Fault, bool) {
+async fn failure(replies: Replies) -> (LinkErrorKind, bool) {
     let LinkError { fault, delivered, .. } = soon(replies.reply()).await.unwrap_err();
     (fault, delivered)
 }

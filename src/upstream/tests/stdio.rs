@@ -9,8 +9,8 @@ use crate::config::ProbeMethod;
 use crate::sys::descriptors::Descriptors;
 use crate::upstream::Target;
 use crate::upstream::calls::MAX_INTERIM_MESSAGES;
-use crate::upstream::inbound::MAX_STRAYS_A_SECOND;
-use crate::upstream::outbox::{MAX_OUTBOX_BYTES, MAX_OUTBOX_NOTICES};
+use crate::upstream::inbound::MAX_NOISE_LINES_PER_SECOND;
+use crate::upstream::outbox::{MAX_ONE_WAY_MESSAGES, MAX_OUTBOX_BYTES};
 use crate::wire::Era;
 
 struct Server {
@@ -77,7 +77,7 @@ async fn a_server_that_refuses_initialize_is_discovered_and_probed_as_modern() {
     });
     let link = link.unwrap();
     let (probed, probe) =
-        tokio::join!(link.probe(ProbeMethod::Auto, PATIENCE), server.answer("server/discover", json!({})));
+        tokio::join!(link.probe(ProbeMethod::Auto, TEST_TIMEOUT), server.answer("server/discover", json!({})));
     assert_eq!((link.era(), probed), (Era::Modern, Ok(())));
     assert_eq!(probe["params"]["_meta"][Field::ProtocolVersion.key()], "2026-07-28");
 }
@@ -112,12 +112,15 @@ async fn an_oversized_or_broken_reply_fails_only_its_own_call() {
     server.say(format!(r#"{{"jsonrpc":"2.0","id":{},"result":NaN}}"#, broken["id"])).await;
     server.answer("tools/call", json!(3)).await;
     let [large, broken, sound] = calls;
-    assert_eq!((failure(large).await, failure(broken).await), ((Fault::TooLarge, true), (Fault::Unparsable, true)));
+    assert_eq!(
+        (failure(large).await, failure(broken).await),
+        ((LinkErrorKind::TooLarge, true), (LinkErrorKind::Unparsable, true))
+    );
     assert_eq!(result(sound).await, 3);
 }
 
 #[tokio::test]
-async fn pings_are_answered_and_strays_are_reported() {
+async fn pings_are_answered_and_stray_output_is_reported() {
     let (_link, mut server, mut events) = linked().await;
     let unsolicited = reply_to(&json!({"id": 999}), json!({}));
     server.say(format!("Ready!\n{unsolicited}\n{unsolicited}")).await;
@@ -149,9 +152,12 @@ async fn a_closed_stdout_fails_each_call_as_delivered_or_not() {
     soon(server.stdin.get_mut().fill_buf()).await.unwrap();
     server.stdout.write_all(br#"{"jsonrpc":"2.0","id":2,"result":{"#).await.unwrap();
     drop(server.stdout);
-    assert_eq!((failure(begun).await, failure(queued).await), ((Fault::Lost, true), (Fault::Lost, false)));
+    assert_eq!(
+        (failure(begun).await, failure(queued).await),
+        ((LinkErrorKind::Lost, true), (LinkErrorKind::Lost, false))
+    );
     assert!(matches!(events.try_recv(), Ok(LinkEvent::Closed(_))));
-    assert_eq!(failure(call(&link)).await, (Fault::Lost, false));
+    assert_eq!(failure(call(&link)).await, (LinkErrorKind::Lost, false));
 }
 
 #[tokio::test]
@@ -170,15 +176,15 @@ async fn a_server_that_does_not_read_is_sent_only_so_much() {
     let large = link.call(Request { id: link.next_id(), payload, method: "m", headers: Default::default() });
     let mut refused = call(&link);
     let error = futures_util::FutureExt::now_or_never(refused.next()).unwrap().unwrap_err();
-    assert_eq!((error.fault, error.delivered, large.delivered()), (Fault::Busy, false, false));
+    assert_eq!((error.fault, error.delivered, large.delivered()), (LinkErrorKind::Busy, false, false));
 }
 
 #[tokio::test]
-async fn notices_for_a_server_that_does_not_read_are_bounded() {
+async fn notifications_for_a_server_that_does_not_read_are_bounded() {
     let (link, mut server, _events) = linked().await;
-    (0..2 * MAX_OUTBOX_NOTICES).for_each(|_| link.send(notification("n", json!({})).to_string().into()));
+    (0..2 * MAX_ONE_WAY_MESSAGES).for_each(|_| link.send(notification("n", json!({})).to_string().into()));
     let _last = call(&link);
-    for _ in 0..MAX_OUTBOX_NOTICES {
+    for _ in 0..MAX_ONE_WAY_MESSAGES {
         server.expect("n").await;
     }
     server.expect("tools/call").await;
@@ -191,7 +197,7 @@ async fn floods_of_progress_and_noise_are_cut_and_the_reply_still_comes() {
     let request = server.read().await;
     let progress = notification("notifications/progress", json!({"progressToken": request["id"]}));
     server.say(format!("{progress}\n").repeat(3 * MAX_INTERIM_MESSAGES)).await;
-    let noise = 50 * MAX_STRAYS_A_SECOND;
+    let noise = 50 * MAX_NOISE_LINES_PER_SECOND;
     server
         .say(format!("{}{}\n{}", "y\n".repeat(noise), reply_to(&request, json!(1)), notification("end", json!({}))))
         .await;
@@ -217,13 +223,13 @@ async fn a_server_that_ignores_ping_passes_its_first_probe_and_is_not_pinged_aga
     });
     let (second, _) = tokio::join!(probe(), server.answer("tools/list", json!({})));
     assert_eq!((first, second), (Ok(()), Ok(())));
-    assert_eq!(tokio::join!(probe(), skip(1001)).0.unwrap_err().fault, Fault::Lost);
+    assert_eq!(tokio::join!(probe(), skip(1001)).0.unwrap_err().fault, LinkErrorKind::Lost);
 }
 
 #[tokio::test]
 async fn an_error_answers_a_probe() {
     let (link, mut server, _events) = linked().await;
-    let (probed, ()) = tokio::join!(link.probe(ProbeMethod::Auto, PATIENCE), async {
+    let (probed, ()) = tokio::join!(link.probe(ProbeMethod::Auto, TEST_TIMEOUT), async {
         let ping = server.expect("ping").await;
         server.say(error_to(&ping, -32603)).await;
     });

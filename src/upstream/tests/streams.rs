@@ -6,45 +6,45 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message as Packet;
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
 
-use super::stage::{Stage, Stream, target};
+use super::http_server::{HttpServer, Stream, target};
 use super::*;
 use crate::config::ProbeMethod;
 
-async fn offer_event_source(stage: &mut Stage, endpoint: &str) -> Stream {
-    stage.expect("server/discover").await.respond(405, &[], "");
-    stage.expect("initialize").await.respond(405, &[], "");
-    let stream = stage.expect("GET").await.stream();
+async fn offer_event_source(server: &mut HttpServer, endpoint: &str) -> Stream {
+    server.expect("server/discover").await.respond(405, &[], "");
+    server.expect("initialize").await.respond(405, &[], "");
+    let stream = server.expect("GET").await.stream();
     stream.write(format!("event: endpoint\ndata: {endpoint}\n\n"));
     stream
 }
 
 #[tokio::test]
 async fn http_with_sse_is_detected_and_ends_with_its_stream() {
-    let (mut stage, (sink, mut events)) = (Stage::new().await, sink());
-    let (link, stream) = tokio::join!(Link::open(target(&stage.url, || None), options(Protocol::Auto), sink), async {
-        let stream = offer_event_source(&mut stage, "/messages?session=1").await;
-        let initialize = stage.expect("initialize").await;
+    let (mut server, (sink, mut events)) = (HttpServer::new().await, sink());
+    let (link, stream) = tokio::join!(Link::open(target(&server.url, || None), options(Protocol::Auto), sink), async {
+        let stream = offer_event_source(&mut server, "/messages?session=1").await;
+        let initialize = server.expect("initialize").await;
         stream.say(notification("early", json!({})));
         stream.say(reply_to(&initialize.body, initialized()));
         initialize.respond(202, &[], "Accepted");
-        stage.expect("notifications/initialized").await.respond(202, &[], "");
+        server.expect("notifications/initialized").await.respond(202, &[], "");
         stream
     });
     let link = link.unwrap();
     assert_eq!((link.transport(), next_message(&mut events).await.method()), ("sse", "early"));
     let replies = call(&link);
-    stage.expect("tools/call").await.respond(202, &[], "");
+    server.expect("tools/call").await.respond(202, &[], "");
     drop(stream);
-    assert_eq!(failure(replies).await, (Fault::Lost, true));
+    assert_eq!(failure(replies).await, (LinkErrorKind::Lost, true));
     assert!(matches!(events.try_recv(), Ok(LinkEvent::Closed(_))));
 }
 
 #[tokio::test]
 async fn an_endpoint_event_cannot_send_us_to_another_origin() {
-    let (mut stage, abroad) = (Stage::new().await, Stage::new().await);
-    let opening = Link::open(target(&stage.url, || None), options(Protocol::Auto), sink().0);
-    let (link, _stream) = tokio::join!(soon(opening), offer_event_source(&mut stage, abroad.url.as_str()));
-    assert_eq!(link.unwrap_err().fault, Fault::Rejected);
+    let (mut server, other_origin) = (HttpServer::new().await, HttpServer::new().await);
+    let opening = Link::open(target(&server.url, || None), options(Protocol::Auto), sink().0);
+    let (link, _stream) = tokio::join!(soon(opening), offer_event_source(&mut server, other_origin.url.as_str()));
+    assert_eq!(link.unwrap_err().fault, LinkErrorKind::Rejected);
 }
 
 struct Socket(WebSocketStream<TcpStream>);
@@ -96,7 +96,7 @@ async fn an_oversized_websocket_message_fails_only_its_own_call() {
     let (large, small) = (call(&link), call(&link));
     socket.answer("x".repeat(MAX_MESSAGE).into()).await;
     socket.answer(json!(1)).await;
-    assert_eq!((failure(large).await, result(small).await), ((Fault::TooLarge, true), json!(1)));
+    assert_eq!((failure(large).await, result(small).await), ((LinkErrorKind::TooLarge, true), json!(1)));
 }
 
 #[tokio::test]

@@ -7,12 +7,12 @@ use super::ListKind;
 
 pub const TASKS_EXTENSION: &str = "io.modelcontextprotocol/tasks";
 
-/// The raw value of something that a server declared in its handshake.
+/// Gives the raw value of a capability that a server declared in its handshake.
 pub fn declared<'a>(handshake: &'a Handshake, path: &[&str]) -> Option<&'a [u8]> {
     at(at(&handshake.result, &["capabilities"])?, path).filter(|&raw| raw != b"false")
 }
 
-/// One server's capabilities, as they hold for an agent.
+/// Gives one server's capabilities as an agent of this era should see them.
 pub fn of_server(handshake: &Handshake, agent: Era) -> Vec<u8> {
     let own = Object::of(at(&handshake.result, &["capabilities"]).unwrap_or_default());
     // We announce what a restart or a reload does to a list, even for a server that announces nothing.
@@ -22,7 +22,7 @@ pub fn of_server(handshake: &Handshake, agent: Era) -> Vec<u8> {
     if handshake.era == agent { announcing } else { without_tasks(announcing) }.finish()
 }
 
-/// Servers join the fleet after an agent has shaken hands, so it has all that any of them might.
+/// Servers can join the fleet after an agent's handshake, so the fleet declares all that any server might offer.
 pub fn of_fleet(agent: Era) -> Vec<u8> {
     let common = Object::of(
         br#"{"tools":{"listChanged":true},"prompts":{"listChanged":true},
@@ -34,10 +34,10 @@ pub fn of_fleet(agent: Era) -> Vec<u8> {
     }
 }
 
-/// For a server that has never been reached.
+/// We declare this for a server that has never been reached.
 pub const OF_UNSEEN_SERVER: &str = r#"{"tools":{"listChanged":true}}"#;
 
-/// For a legacy server whose callers may differ in what they can do.
+/// Gives what we declare to a legacy server, whose future callers may differ in what they can do.
 pub fn of_unknown_agent(is_private: bool) -> serde_json::Value {
     let mut capabilities = serde_json::json!({"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}});
     // On a shared server, one agent's roots would move what the others see.
@@ -47,7 +47,7 @@ pub fn of_unknown_agent(is_private: bool) -> serde_json::Value {
     capabilities
 }
 
-/// The eras' tasks do not mix, and we carry none that an agent hosts.
+/// Tasks cannot be translated between the eras, and we never relay a task that an agent would host.
 pub fn without_tasks(capabilities: Object) -> Object {
     capabilities.without(&["tasks"]).within("extensions", |extensions| extensions.without(&[TASKS_EXTENSION]))
 }
@@ -61,7 +61,7 @@ pub fn has_tasks_extension(capabilities: &[u8]) -> bool {
     at(capabilities, &["extensions", TASKS_EXTENSION]).is_some()
 }
 
-/// What an agent would have had to declare to be asked this, as a capabilities object. `None` if it may be asked.
+/// Gives the capabilities that an agent lacks for this request, or `None` if it may be asked.
 pub fn lacking(capabilities: &[u8], method: &str, params: &[u8]) -> Option<&'static str> {
     let has = |path: &[&str]| at(capabilities, path).is_some();
     let (met, needed) = match method {
@@ -83,7 +83,7 @@ pub fn lacking(capabilities: &[u8], method: &str, params: &[u8]) -> Option<&'sta
     (!met).then_some(needed)
 }
 
-/// Whether a modern result has a place for this request of a server's.
+/// Tells whether a server's request can be carried inside a modern `input_required` result.
 pub fn is_input_request(method: &str) -> bool {
     matches!(method, "elicitation/create" | "sampling/createMessage" | "roots/list")
 }

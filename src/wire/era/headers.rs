@@ -40,22 +40,23 @@ fn encoded_part(text: &str) -> Option<&str> {
     text.strip_prefix("=?base64?")?.strip_suffix("?=")
 }
 
-/// A header that is sent twice has no value, since two readers could each take another.
-fn sole<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
+/// A header that is sent twice counts as absent, since two readers could each take a different value.
+fn only_value<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     let mut values = headers.get_all(name).iter();
-    values.next().filter(|_| values.next().is_none())?.to_str().ok()
+    let first = values.next()?;
+    if values.next().is_some() { None } else { first.to_str().ok() }
 }
 
 pub fn check(headers: &HeaderMap, name: HeaderName, body: &str) -> Result<(), Mismatch> {
-    if sole(headers, &name) == Some(body) { Ok(()) } else { Err(Mismatch(name)) }
+    if only_value(headers, &name) == Some(body) { Ok(()) } else { Err(Mismatch(name)) }
 }
 
 pub fn check_subject(headers: &HeaderMap, request: &Message, method: Method) -> Result<(), Mismatch> {
     let Some(subject) = method.subject().and_then(|field| request.text(field)) else { return Ok(()) };
-    if sole(headers, &NAME).and_then(decode) == Some(subject) { Ok(()) } else { Err(Mismatch(NAME)) }
+    if only_value(headers, &NAME).and_then(decode) == Some(subject) { Ok(()) } else { Err(Mismatch(NAME)) }
 }
 
-/// Only the `Mcp-Param-*` headers: nothing else of an agent's goes upstream.
+/// Copies the `Mcp-Param-*` headers. No other header of an agent's reaches a server.
 pub fn params(headers: &HeaderMap) -> HeaderMap {
     let mut params = HeaderMap::new();
     for (name, value) in headers.iter().filter(|(name, _)| name.as_str().starts_with(PARAM_PREFIX)) {
@@ -64,15 +65,15 @@ pub fn params(headers: &HeaderMap) -> HeaderMap {
     params
 }
 
-/// An argument that a tool's schema wants repeated in a header.
+/// Describes an argument that a tool's schema marks with `x-mcp-header`, to be repeated in a header.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mark {
+pub struct HeaderMark {
     pub header: HeaderName,
     path: Vec<String>,
 }
 
-impl Mark {
-    /// The marks of an input schema, or why they are invalid.
+impl HeaderMark {
+    /// Finds the marks in an input schema, or says why they are invalid.
     pub fn all_in(schema: &[u8]) -> Result<Vec<Self>, &'static str> {
         let mut marks = Vec::new();
         if memchr::memmem::find(schema, MARK.as_bytes()).is_some() {
@@ -89,7 +90,7 @@ impl Mark {
     }
 
     pub fn check(&self, headers: &HeaderMap, arguments: &[u8]) -> Result<(), Mismatch> {
-        let sent = sole(headers, &self.header).and_then(decode);
+        let sent = only_value(headers, &self.header).and_then(decode);
         let is_number = at(arguments, &self.path).is_some_and(|raw| matches!(raw, [b'-' | b'0'..=b'9', ..]));
         let agrees = match (self.text(arguments), sent) {
             (Some(body), Some(sent)) => body == sent || is_number && body == whole_number(&sent),
@@ -108,14 +109,14 @@ impl Mark {
     }
 }
 
-/// `42.0` and `4.2e1` are both `42`.
+/// Writes a whole number in its plain form, so that `42.0` and `4.2e1` both become `42`.
 fn whole_number(text: &str) -> Cow<'_, str> {
     let number = text.contains(['.', 'e', 'E']).then(|| text.parse::<f64>().ok()).flatten();
     number.filter(|number| number.fract() == 0.0).map_or(text.into(), |number| number.to_string().into())
 }
 
-/// `path` is known for as long as every step from the root was into `properties`.
-fn collect(schema: &Value, path: Option<&[String]>, marks: &mut Vec<Mark>) -> Result<(), &'static str> {
+/// Walks a schema for marks. `path` is `None` once any step from the root was not into `properties`.
+fn collect(schema: &Value, path: Option<&[String]>, marks: &mut Vec<HeaderMark>) -> Result<(), &'static str> {
     if let Some(alternatives) = schema.as_array() {
         return alternatives.iter().try_for_each(|alternative| collect(alternative, None, marks));
     }
@@ -137,7 +138,12 @@ fn collect(schema: &Value, path: Option<&[String]>, marks: &mut Vec<Mark>) -> Re
     Ok(())
 }
 
-fn mark(property: &Value, name: &Value, path: Option<&[String]>, others: &[Mark]) -> Result<Mark, &'static str> {
+fn mark(
+    property: &Value,
+    name: &Value,
+    path: Option<&[String]>,
+    others: &[HeaderMark],
+) -> Result<HeaderMark, &'static str> {
     let path = path.filter(|path| !path.is_empty()).ok_or("a header mark is not on a plain property")?;
     let name = name.as_str().filter(|name| !name.is_empty());
     let header = name.and_then(|name| HeaderName::try_from(format!("{PARAM_PREFIX}{name}")).ok());
@@ -149,7 +155,7 @@ fn mark(property: &Value, name: &Value, path: Option<&[String]>, others: &[Mark]
     if others.iter().any(|other| other.header == header) {
         return Err("two header marks have the same name");
     }
-    Ok(Mark { header, path: path.to_vec() })
+    Ok(HeaderMark { header, path: path.to_vec() })
 }
 
 #[cfg(test)]
@@ -158,8 +164,8 @@ mod tests {
 
     use super::*;
 
-    fn marks(properties: Value) -> Result<Vec<Mark>, &'static str> {
-        Mark::all_in(json!({"type": "object", "properties": properties}).to_string().as_bytes())
+    fn marks(properties: Value) -> Result<Vec<HeaderMark>, &'static str> {
+        HeaderMark::all_in(json!({"type": "object", "properties": properties}).to_string().as_bytes())
     }
 
     #[test]

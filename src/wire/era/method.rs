@@ -54,7 +54,7 @@ const METHODS: [(&str, Method, Option<Era>); 20] = [
 ];
 
 impl Method {
-    /// `None` for a method that only the other era has.
+    /// Returns `None` for a method that only the other era has.
     pub fn named(name: &str, era: Era) -> Option<Self> {
         match METHODS.iter().find(|(known, ..)| *known == name) {
             Some(&(_, method, only)) => only.is_none_or(|only| only == era).then_some(method),
@@ -62,12 +62,12 @@ impl Method {
         }
     }
 
-    /// Empty for an unknown one.
+    /// The name of an unknown method is empty.
     pub fn name(self) -> &'static str {
         METHODS.iter().find(|(_, method, _)| *method == self).map_or("", |(name, ..)| name)
     }
 
-    /// The field that says what the request is about, which modern HTTP repeats as `Mcp-Name`.
+    /// Gives the field that says what the request is about, which modern HTTP repeats as `Mcp-Name`.
     pub fn subject(self) -> Option<Field> {
         match self {
             Self::CallTool | Self::GetPrompt => Some(Field::Name),
@@ -80,7 +80,7 @@ impl Method {
         matches!(self, Self::GetTask | Self::CancelTask | Self::UpdateTask | Self::TaskResult)
     }
 
-    /// Whether a modern reply may be `input_required`.
+    /// Tells whether a modern server may reply with `input_required`.
     pub fn may_ask(self) -> bool {
         matches!(self, Self::CallTool | Self::GetPrompt | Self::ReadResource)
     }
@@ -97,19 +97,19 @@ pub enum ListKind {
 
 impl ListKind {
     pub const ALL: [Self; 4] = [Self::Tools, Self::Prompts, Self::Resources, Self::Templates];
-    /// Those that have a notification of their own. That of resources covers templates too.
+    /// These lists have a change notification of their own. The one for resources covers templates too.
     pub const ANNOUNCED: [Self; 3] = [Self::Tools, Self::Prompts, Self::Resources];
 
     pub fn method(self) -> &'static str {
         Method::List(self).name()
     }
 
-    /// The member of a result that holds the items.
+    /// Names the member of a result that holds the items.
     pub fn member(self) -> &'static str {
         ["tools", "prompts", "resources", "resourceTemplates"][self as usize]
     }
 
-    /// The member that identifies an item.
+    /// Names the member that identifies an item.
     pub fn key(self) -> &'static str {
         ["name", "name", "uri", "uriTemplate"][self as usize]
     }
@@ -118,7 +118,7 @@ impl ListKind {
         ["tools", "prompts", "resources", "resources"][self as usize]
     }
 
-    /// The member of a modern subscription's filter that asks for its changes.
+    /// Names the member of a modern subscription's filter that asks for changes to this list.
     pub fn filter(self) -> &'static str {
         ["toolsListChanged", "promptsListChanged", "resourcesListChanged", "resourcesListChanged"][self as usize]
     }
@@ -131,7 +131,7 @@ impl ListKind {
         }
     }
 
-    /// Whether its items go by a name, and not by a URI.
+    /// Tells whether the items are identified by a name rather than by a URI.
     pub fn is_named(self) -> bool {
         matches!(self, Self::Tools | Self::Prompts)
     }

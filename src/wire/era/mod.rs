@@ -14,7 +14,7 @@ use super::{Era, Field, Message, json};
 
 pub const MODERN_VERSION: &str = "2026-07-28";
 pub const LATEST_LEGACY_VERSION: &str = "2025-11-25";
-/// The only revision that has batches.
+/// This is the only revision that has batches.
 pub const BATCHING_VERSION: &str = "2025-03-26";
 pub const LEGACY_VERSIONS: [&str; 4] = [LATEST_LEGACY_VERSION, "2025-06-18", BATCHING_VERSION, "2024-11-05"];
 
@@ -24,9 +24,9 @@ pub mod code {
     pub const METHOD_NOT_FOUND: i64 = -32601;
     pub const INVALID_PARAMS: i64 = -32602;
     pub const INTERNAL_ERROR: i64 = -32603;
-    /// Legacy only.
+    /// Only the legacy revisions define this code.
     pub const RESOURCE_NOT_FOUND: i64 = -32002;
-    /// Legacy only.
+    /// Only the legacy revisions define this code.
     pub const URL_ELICITATION_REQUIRED: i64 = -32042;
     pub const HEADER_MISMATCH: i64 = -32020;
     pub const MISSING_CAPABILITY: i64 = -32021;
@@ -37,12 +37,13 @@ pub fn legacy_version(name: &str) -> Option<&'static str> {
     LEGACY_VERSIONS.into_iter().find(|&version| version == name)
 }
 
-/// Whether a message names its own version, as each modern request does.
+/// A message is modern if it names its own protocol version, as each modern request does.
 pub fn is_modern(message: &Message) -> bool {
     message.get(Field::ProtocolVersion).is_some()
 }
 
-/// The HTTP status that goes with a JSON-RPC error. To a legacy agent a 404 would mean a lost session.
+/// Gives the HTTP status for a JSON-RPC error. A legacy agent would take a 404 for a lost session, so it always gets
+/// 200.
 pub fn status_of(code: i64, agent: Era) -> StatusCode {
     match (agent, code) {
         (Era::Modern, code::METHOD_NOT_FOUND) => StatusCode::NOT_FOUND,
@@ -60,10 +61,10 @@ pub fn resource_not_found(agent: Era) -> i64 {
     }
 }
 
-/// What a modern result says of itself.
+/// Mirrors the `resultType` of a modern result.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ResultType {
-    /// Also one that does not say, or says what we do not know.
+    /// A result whose type is missing or unknown also counts as complete.
     Complete,
     InputRequired,
     Task,
@@ -79,7 +80,7 @@ impl ResultType {
     }
 }
 
-/// The severity of a log message, least first.
+/// Orders log messages from the least severe to the most. Its JSON form is the one that MCP defines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Level {
@@ -98,7 +99,7 @@ impl Level {
         serde_json::from_slice(raw).ok()
     }
 
-    /// The `level` in a message's parameters.
+    /// Reads the `level` in a message's parameters.
     pub fn of(message: &Message) -> Option<Self> {
         Self::parse(json::member(message.get(Field::Params)?, "level")?)
     }

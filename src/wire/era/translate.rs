@@ -7,7 +7,7 @@ use crate::wire::{Edit, Era, Field, Kind, Message, Payload, json};
 const OWN_INFO: &str = concat!(r#"{"name":"mcpwarden","version":""#, env!("CARGO_PKG_VERSION"), r#""}"#);
 const QUOTED_MODERN_VERSION: &str = r#""2026-07-28""#;
 
-/// What a legacy agent says once for its session, and a modern one in each request.
+/// Describes a client. A legacy agent says this once for its session, and a modern one in each request.
 #[derive(Clone, Copy)]
 pub struct Client<'a> {
     pub info: Option<&'a [u8]>,
@@ -16,7 +16,7 @@ pub struct Client<'a> {
 }
 
 impl Client<'static> {
-    /// For what we ask on nobody's behalf.
+    /// This describes us in the requests that we make for no agent.
     pub const OURSELVES: Self = Self { info: Some(OWN_INFO.as_bytes()), capabilities: b"{}", level: None };
 }
 
@@ -24,7 +24,7 @@ pub fn own_info() -> &'static [u8] {
     OWN_INFO.as_bytes()
 }
 
-/// A request that we make ourselves, in a server's era.
+/// Builds a request of our own in the server's era.
 pub fn request(server: Era, id: u64, method: &str, params: Object, client: Client) -> Payload {
     let meta = (server == Era::Modern).then(|| {
         Object::new()
@@ -42,7 +42,7 @@ pub fn notification(method: &str, params: Object) -> Payload {
     envelope.with_some("params", (!params.is_empty()).then(|| params.finish())).finish().into()
 }
 
-/// A reply around a raw `result` or `error`, which is not copied.
+/// Builds a reply around a raw `result` or `error` without copying it.
 pub fn reply(id: &[u8], member: Field, value: impl Into<Payload>) -> Payload {
     let head = [br#"{"jsonrpc":"2.0","id":"#, id, b",\"", member.key().as_bytes(), b"\":"].concat();
     let mut payload = Payload::from(head);
@@ -73,7 +73,7 @@ pub fn request_to_modern(edit: &mut Edit, client: Client, method: Method) {
     }
 }
 
-/// A server of both eras would take these fields as a change of era.
+/// Removes the modern fields, which a server that speaks both eras would take as a change of era.
 pub fn request_to_legacy(edit: &mut Edit, method: Method) {
     for field in [Field::ProtocolVersion, Field::ClientCapabilities, Field::ClientInfo, Field::LogLevel] {
         edit.remove(field);
@@ -122,7 +122,7 @@ pub fn reply_to_legacy(edit: &mut Edit, reply: &Message, method: Method) {
     }
 }
 
-/// A tool as the other era must see it, if that differs.
+/// Rewrites a tool for agents of the other era, or returns `None` if they can take it as it is.
 pub fn tool(raw: &[u8], server: Era) -> Option<Vec<u8>> {
     let unfit = match server {
         Era::Legacy => at(raw, &["execution"]).map(|_| "execution"),
@@ -135,7 +135,8 @@ pub fn is_object_schema(schema: &[u8]) -> bool {
     text_at(schema, &["type"]).as_deref() == Some("object")
 }
 
-/// A question's parameters for an agent of the other era. Only a legacy visit to a URL has an id.
+/// Adapts the parameters of a server's request for an agent of the other era. Only the legacy era gives a URL
+/// elicitation an id.
 pub fn question<'a>(params: Object<'a>, agent: Era, id: u64) -> Object<'a> {
     let is_visit = params.get("mode").and_then(json::string).as_deref() == Some("url");
     match agent {

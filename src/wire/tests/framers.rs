@@ -3,6 +3,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 use super::{for_seeds, message, pick, split};
+use crate::wire::saved::SavedLineFramer;
 use crate::wire::{Frame, LineFramer, SseFramer};
 
 const LIMIT: usize = 300;
@@ -12,13 +13,17 @@ fn assert_frames(frames: &[Frame], messages: &[String]) {
     for (frame, text) in frames.iter().zip(messages) {
         match frame {
             Frame::Whole(bytes) => assert!(bytes == text && text.len() <= LIMIT, "{text}"),
-            Frame::Oversized(remains) => {
+            Frame::Oversized(envelope) => {
                 assert!(text.len() >= LIMIT, "{text}");
-                assert_eq!(remains.id.as_deref(), Some("41"), "{text}");
-                assert_eq!(remains.is_reply(), !text.contains("tools/call"), "{text}");
+                assert_eq!(envelope.id.as_deref(), Some("41"), "{text}");
+                assert_eq!(envelope.is_reply(), !text.contains("tools/call"), "{text}");
             }
         }
     }
+}
+
+fn saved(framer: &LineFramer) -> String {
+    serde_json::to_string(&SavedLineFramer::from(framer)).unwrap()
 }
 
 fn messages(rng: &mut Rng, unwanted: &[char]) -> Vec<String> {
@@ -34,7 +39,7 @@ fn lines_survive_any_split_and_a_handover_at_any_point() {
         for chunk in split(rng, stream.as_bytes()) {
             framer.push(chunk);
             if rng.usize(..20) == 0 {
-                framer = serde_json::from_str(&serde_json::to_string(&framer).unwrap()).unwrap();
+                framer = serde_json::from_str::<SavedLineFramer>(&saved(&framer)).unwrap().into();
             }
             frames.extend(std::iter::from_fn(|| framer.pop()));
         }
@@ -48,7 +53,7 @@ fn an_endless_line_is_not_held() {
     let mut framer = LineFramer::new(LIMIT);
     framer.push(b"{\"");
     (0..1000).for_each(|_| framer.push(&[b'x'; 1000]));
-    assert!(serde_json::to_string(&framer).unwrap().len() < 2000);
+    assert!(saved(&framer).len() < 2000);
 }
 
 #[test]
@@ -73,7 +78,7 @@ fn events_survive_any_split_and_any_line_ending() {
 }
 
 #[test]
-fn an_event_without_data_only_moves_the_bookmark_and_an_unfinished_one_does_nothing() {
+fn an_event_without_data_only_sets_the_last_id_and_an_unfinished_one_does_nothing() {
     let mut framer = SseFramer::new(LIMIT);
     framer.push(b"id: 1\nretry: 250\ndata:\n\nid: 2\ndata: {}\n");
     assert_eq!(framer.pop(), None);

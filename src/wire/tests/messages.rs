@@ -3,15 +3,15 @@ use serde_json::value::RawValue;
 
 use super::{for_seeds, message, parse, path, pick, value};
 use crate::wire::scan::Scanner;
-use crate::wire::{Field, Flaw, Kind, batch, json};
+use crate::wire::{Field, Kind, WireErrorKind, batch, json};
 
 fn is_valid(text: &[u8]) -> bool {
     let mut scanner = Scanner::new(text);
     scanner.value().is_ok() && scanner.end().is_ok() && str::from_utf8(text).is_ok()
 }
 
-fn flaw(text: &str) -> Flaw {
-    parse(text).unwrap_err().flaw
+fn error_kind(text: &str) -> WireErrorKind {
+    parse(text).unwrap_err().kind
 }
 
 #[test]
@@ -96,10 +96,13 @@ fn what_typed_parsers_refuse_or_round_is_kept_exactly() {
 fn a_key_that_parsers_would_disagree_on_is_refused() {
     let call = |params: &str| format!(r#"{{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{params}}}"#);
     for twin in ["name", r"n\u0061me", "Name", r"name\u0000x"] {
-        assert_eq!(flaw(&call(&format!(r#"{{"name":"read","{twin}":"delete"}}"#))), Flaw::Ambiguous(Field::Name));
+        assert_eq!(
+            error_kind(&call(&format!(r#"{{"name":"read","{twin}":"delete"}}"#))),
+            WireErrorKind::Ambiguous(Field::Name)
+        );
     }
-    assert_eq!(flaw(&call(r#"{},"paramſ":{}"#)), Flaw::Ambiguous(Field::Params));
-    assert_eq!(flaw(&call(r#"{},"id":2"#)), Flaw::Ambiguous(Field::Id));
+    assert_eq!(error_kind(&call(r#"{},"paramſ":{}"#)), WireErrorKind::Ambiguous(Field::Params));
+    assert_eq!(error_kind(&call(r#"{},"id":2"#)), WireErrorKind::Ambiguous(Field::Id));
     assert!(parse(call(r#"{"arguments":{"name":1,"name":2,"Name":3}}"#)).is_ok());
     assert!(parse(r#"{"jsonrpc":"2.0","id":1,"result":{"Status":1,"status":2}}"#).is_ok());
 }

@@ -6,9 +6,9 @@ mod messages;
 
 use fastrand::Rng;
 
-use super::{Field, Malformed, Message};
+use super::{Field, Message, WireError};
 
-fn parse(text: impl AsRef<[u8]>) -> Result<Message, Malformed> {
+fn parse(text: impl AsRef<[u8]>) -> Result<Message, WireError> {
     Message::parse(text.as_ref().to_vec().into())
 }
 
@@ -57,7 +57,7 @@ fn some_members(rng: &mut Rng, keys: &[&'static str], depth: usize) -> Vec<(&'st
     chosen.into_iter().map(|&key| (key, value(rng, depth))).collect()
 }
 
-/// In any order, with any spacing, and with some keys written as escapes.
+/// Writes an object in a random order, with random spacing, and with some keys as escapes.
 fn object(rng: &mut Rng, mut members: Vec<(&str, String)>) -> String {
     rng.shuffle(&mut members);
     let written = members.iter().map(|(key, value)| {
@@ -68,7 +68,7 @@ fn object(rng: &mut Rng, mut members: Vec<(&str, String)>) -> String {
     format!("{{{}{}}}", written.collect::<Vec<_>>().join(","), space(rng))
 }
 
-/// A valid request or result, whose id is 41.
+/// Writes a valid request or result whose id is 41.
 fn message(rng: &mut Rng) -> String {
     let mut body = some_members(rng, &["name", "arguments", "isError", "progressToken", "other"], 3);
     if rng.bool() {
@@ -86,7 +86,7 @@ fn message(rng: &mut Rng) -> String {
     format!("{}{}{}", space(rng), object(rng, envelope), space(rng))
 }
 
-/// Where serde_json finds a field.
+/// Gives the keys that lead to a field in a `serde_json` tree.
 fn path(message: &Message, field: Field) -> Vec<&'static str> {
     match field.parent() {
         super::field::Parent::Envelope => vec![field.key()],

@@ -1,4 +1,4 @@
-//! What an agent sent, be it one message or a batch, and the stream of what it gets back.
+//! What an agent sent, which is one message or a batch, and the stream of what it gets back.
 
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -9,10 +9,10 @@ use futures_util::{Stream, StreamExt};
 use http::{HeaderMap, StatusCode};
 
 use super::connections::Stage;
+use super::error::GatewayError;
 use super::limits;
-use super::problem::Problem;
 use crate::relay::{self, Exchange, Outgoing, Peer};
-use crate::wire::{self, Kind, Message, Payload, Remains};
+use crate::wire::{self, Kind, Message, PartialEnvelope, Payload};
 
 pub enum Submission {
     One(Message),
@@ -20,7 +20,7 @@ pub enum Submission {
 }
 
 impl Submission {
-    pub fn parse(bytes: Bytes) -> Result<Self, Problem> {
+    pub fn parse(bytes: Bytes) -> Result<Self, GatewayError> {
         match wire::batch(&bytes) {
             Some(elements) => Ok(Self::Batch(elements.take(limits::CALLS + 1).collect())),
             None => Ok(Self::One(Message::parse(bytes.clone())?)),
@@ -34,7 +34,7 @@ impl Submission {
         }
     }
 
-    /// At most how many calls it begins.
+    /// Gives the largest number of calls that this can begin.
     pub fn calls(&self) -> usize {
         match self {
             Self::One(message) => usize::from(message.kind() == Kind::Request),
@@ -42,7 +42,8 @@ impl Submission {
         }
     }
 
-    /// Whether it waits for an upgrade. Answers and cancellations do not, since they let calls end.
+    /// Tells whether this must wait until an upgrade is over. Answers and cancellations need not, since they let calls
+    /// end.
     pub fn waits_at(&self, stage: Stage) -> bool {
         let is_answer = || stage == Stage::Parked && self.message().is_some_and(relay::continues_a_call);
         stage != Stage::Open && self.calls() > 0 && !is_answer()
@@ -52,36 +53,41 @@ impl Submission {
         self.message().filter(|message| !message.is_reply()).and_then(Message::id)
     }
 
-    /// Hands it to an agent's peer, which has `in_flight` calls already. `None` if no reply is due.
-    pub fn submit(self, peer: &Peer, in_flight: usize, headers: Option<&HeaderMap>) -> Result<Option<Call>, Problem> {
-        let invalid = |message| Err(Problem::new(StatusCode::BAD_REQUEST, message));
+    /// Hands this to an agent's peer, which already has `in_flight` calls. Returns `None` if no reply is due.
+    pub fn submit(
+        self,
+        peer: &Peer,
+        in_flight: usize,
+        headers: Option<&HeaderMap>,
+    ) -> Result<Option<ReplyStream>, GatewayError> {
+        let invalid = |message| Err(GatewayError::new(StatusCode::BAD_REQUEST, message));
         if self.calls() > limits::CALLS.saturating_sub(in_flight) {
-            return Err(Problem::too_many_calls().answering(self.request_id()));
+            return Err(GatewayError::too_many_calls().answering(self.request_id()));
         }
         match self {
-            Self::One(message) => Ok(peer.receive(message, headers).map(Call::One)),
+            Self::One(message) => Ok(peer.receive(message, headers).map(ReplyStream::One)),
             Self::Batch(_) if !peer.takes_batches() => {
                 invalid("only revision 2025-03-26 has batches; send one message")
             }
             Self::Batch(elements) if elements.is_empty() => invalid("the batch is empty"),
-            Self::Batch(elements) => Ok(Batch::begin(elements, peer, headers).map(Box::new).map(Call::Batch)),
+            Self::Batch(elements) => Ok(Batch::begin(elements, peer, headers).map(Box::new).map(ReplyStream::Batch)),
         }
     }
 }
 
-/// Interim messages, then a reply unless the agent cancelled. Dropping it cancels.
-pub enum Call {
+/// Yields interim messages, and then a reply unless the agent cancelled. Dropping it cancels its calls.
+pub enum ReplyStream {
     One(Exchange),
     Batch(Box<Batch>),
 }
 
-impl Call {
+impl ReplyStream {
     pub fn is_subscription(&self) -> bool {
         matches!(self, Self::One(exchange) if exchange.is_subscription())
     }
 }
 
-impl Stream for Call {
+impl Stream for ReplyStream {
     type Item = Outgoing;
 
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context) -> Poll<Option<Outgoing>> {
@@ -95,7 +101,7 @@ impl Stream for Call {
 /// Passes interim messages on as they come, and gathers the replies into one array.
 #[derive(Default)]
 pub struct Batch {
-    calls: SelectAll<Call>,
+    streams: SelectAll<ReplyStream>,
     replies: Payload,
 }
 
@@ -105,14 +111,14 @@ impl Batch {
         for element in elements {
             match Message::parse(element) {
                 Ok(message) if message.method() == "initialize" => {
-                    let problem = Problem::new(StatusCode::BAD_REQUEST, "initialize may not be part of a batch");
-                    batch.gather(problem.answering(message.id()).into());
+                    let error = GatewayError::new(StatusCode::BAD_REQUEST, "initialize may not be part of a batch");
+                    batch.gather(error.answering(message.id()).into());
                 }
-                Ok(message) => batch.calls.extend(peer.receive(message, headers).map(Call::One)),
-                Err(malformed) => batch.gather(Problem::from(malformed).into()),
+                Ok(message) => batch.streams.extend(peer.receive(message, headers).map(ReplyStream::One)),
+                Err(malformed) => batch.gather(GatewayError::from(malformed).into()),
             }
         }
-        (!batch.calls.is_empty() || !batch.replies.is_empty()).then_some(batch)
+        (!batch.streams.is_empty() || !batch.replies.is_empty()).then_some(batch)
     }
 
     fn gather(&mut self, reply: Payload) {
@@ -122,7 +128,7 @@ impl Batch {
 
     fn poll_next(&mut self, cx: &mut Context) -> Poll<Option<Outgoing>> {
         loop {
-            match ready!(self.calls.poll_next_unpin(cx)) {
+            match ready!(self.streams.poll_next_unpin(cx)) {
                 Some(Outgoing::Reply(reply, _)) => self.gather(reply),
                 Some(interim) => return Poll::Ready(Some(interim)),
                 None if self.replies.is_empty() => return Poll::Ready(None),
@@ -135,13 +141,14 @@ impl Batch {
     }
 }
 
-/// What to send an agent that has `backlog` bytes still to read. One that lags loses notifications, and never a
-/// question or a reply. Its calls go on meanwhile: if they waited, they would time out and count against the server.
+/// Decides whether to send a message to an agent that has `backlog` bytes still to read. An agent that lags loses
+/// notifications, but never a question or a reply. Its calls go on meanwhile, since otherwise they would time out and
+/// count against the server.
 pub fn deliverable(outgoing: Outgoing, backlog: usize) -> Option<Payload> {
     match outgoing {
         Outgoing::Interim(payload) if backlog > limits::BACKLOG_BYTES => {
             let bytes = payload.into_bytes();
-            Remains::of(&bytes).id.map(|_| bytes.into())
+            PartialEnvelope::of(&bytes).id.map(|_| bytes.into())
         }
         Outgoing::Interim(payload) | Outgoing::Reply(payload, _) => Some(payload),
     }

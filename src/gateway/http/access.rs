@@ -1,4 +1,4 @@
-//! Keeps out web pages, and whoever lacks the token.
+//! Keeps out web pages and clients that lack the token.
 
 use std::net::IpAddr;
 
@@ -6,12 +6,13 @@ use http::header::{AUTHORIZATION, HOST, ORIGIN};
 use http::{HeaderMap, HeaderValue, StatusCode};
 use subtle::ConstantTimeEq;
 
-use crate::gateway::problem::Problem;
+use crate::gateway::error::GatewayError;
 
-/// Off loopback we cannot know all our names. There the token, which a rebound page lacks, does the `Host` check's job.
-pub fn check_source(headers: &HeaderMap, exposed: bool) -> Result<(), Problem> {
-    let forbidden = |why| Err(Problem::new(StatusCode::FORBIDDEN, why));
-    // A health check may send none, and a browser never does that.
+/// Checks `Host` and `Origin` against DNS rebinding. On an exposed address we cannot know all our names, so there the
+/// token, which a web page lacks, takes the place of the `Host` check.
+pub fn check_source(headers: &HeaderMap, exposed: bool) -> Result<(), GatewayError> {
+    let forbidden = |why| Err(GatewayError::new(StatusCode::FORBIDDEN, why));
+    // A missing `Host` is allowed, since a health check may send none and a browser always sends one.
     if !exposed && !headers.get_all(HOST).iter().map(text).all(is_loopback) {
         return forbidden("the Host header is foreign; reach this gateway as localhost or by its loopback address");
     }
@@ -26,7 +27,7 @@ pub fn check_source(headers: &HeaderMap, exposed: bool) -> Result<(), Problem> {
     Ok(())
 }
 
-pub fn check_token(headers: &HeaderMap, token: Option<&str>, exposed: bool) -> Result<(), Problem> {
+pub fn check_token(headers: &HeaderMap, token: Option<&str>, exposed: bool) -> Result<(), GatewayError> {
     let offered = || headers.get(AUTHORIZATION).map(HeaderValue::as_bytes).and_then(|value| value.split_at_checked(7));
     let accepted = match token {
         Some(token) => offered().is_some_and(|(scheme, offered)| {
@@ -36,14 +37,14 @@ pub fn check_token(headers: &HeaderMap, token: Option<&str>, exposed: bool) -> R
         None => !exposed,
     };
     let why = "the token is missing or wrong; send `Authorization: Bearer TOKEN` with the [gateway] token";
-    if accepted { Ok(()) } else { Err(Problem::new(StatusCode::UNAUTHORIZED, why)) }
+    if accepted { Ok(()) } else { Err(GatewayError::new(StatusCode::UNAUTHORIZED, why)) }
 }
 
 fn text(value: &HeaderValue) -> &str {
     value.to_str().unwrap_or_default()
 }
 
-/// On any port, since a tunnel changes it.
+/// Any port is accepted, since a tunnel changes it.
 fn is_loopback(authority: &str) -> bool {
     let without_port = authority.trim_end_matches(|c: char| c.is_ascii_digit()).strip_suffix(':');
     let host = without_port.unwrap_or(authority);

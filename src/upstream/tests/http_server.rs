@@ -18,16 +18,16 @@ use crate::upstream::{Credentials, Target};
 
 type Body = UnsyncBoxBody<Bytes, Infallible>;
 
-pub struct Stage {
+pub struct HttpServer {
     pub url: Url,
-    visits: mpsc::UnboundedReceiver<Visit>,
+    requests: mpsc::UnboundedReceiver<Received>,
 }
 
-pub struct Visit {
+pub struct Received {
     pub method: Method,
     pub headers: HeaderMap,
     pub body: Value,
-    /// Tells connections apart.
+    /// The client's port tells connections apart.
     pub port: u16,
     response: oneshot::Sender<Response<Body>>,
 }
@@ -35,11 +35,11 @@ pub struct Visit {
 /// Dropping it ends the stream.
 pub struct Stream(pub mpsc::UnboundedSender<String>);
 
-impl Stage {
+impl HttpServer {
     pub async fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}/mcp", listener.local_addr().unwrap()).parse().unwrap();
-        let (sender, visits) = mpsc::unbounded_channel();
+        let (sender, requests) = mpsc::unbounded_channel();
         tokio::spawn(async move {
             while let Ok((stream, peer)) = listener.accept().await {
                 let sender = sender.clone();
@@ -49,17 +49,17 @@ impl Stage {
                 );
             }
         });
-        Self { url, visits }
+        Self { url, requests }
     }
 
-    pub async fn next(&mut self) -> Visit {
-        soon(self.visits.recv()).await.unwrap()
+    pub async fn next(&mut self) -> Received {
+        soon(self.requests.recv()).await.unwrap()
     }
 
-    pub async fn expect(&mut self, method: &str) -> Visit {
-        let visit = self.next().await;
-        assert_eq!(visit.body["method"].as_str().unwrap_or(visit.method.as_str()), method);
-        visit
+    pub async fn expect(&mut self, method: &str) -> Received {
+        let received = self.next().await;
+        assert_eq!(received.body["method"].as_str().unwrap_or(received.method.as_str()), method);
+        received
     }
 
     /// Fails if anything but this call has been, or is now, sent.
@@ -81,16 +81,16 @@ impl Stage {
 async fn hand_over(
     request: ::http::Request<Incoming>,
     port: u16,
-    visits: mpsc::UnboundedSender<Visit>,
+    requests: mpsc::UnboundedSender<Received>,
 ) -> Result<Response<Body>, oneshot::error::RecvError> {
     let (parts, body) = request.into_parts();
     let body = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap_or_default();
     let (response, responded) = oneshot::channel();
-    let _ = visits.send(Visit { method: parts.method, headers: parts.headers, body, port, response });
+    let _ = requests.send(Received { method: parts.method, headers: parts.headers, body, port, response });
     responded.await
 }
 
-impl Visit {
+impl Received {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }

@@ -1,46 +1,52 @@
 //! Finds the id of a message that is too large to hold or too broken to parse, so that only its own call fails.
 
-use serde::{Deserialize, Serialize};
-
 use super::json;
 use super::scan::Scanner;
 
 /// A longer key or id of the envelope is not recognised.
 const MAX_TOKEN_BYTES: usize = 256;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Remains {
-    /// Raw JSON: a string or a number.
+/// Holds what could be read of the envelope of a message that cannot be used.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PartialEnvelope {
+    /// The id is raw JSON, and is a string or a number.
     pub id: Option<String>,
     pub has_method: bool,
     pub has_version: bool,
 }
 
-impl Remains {
+impl PartialEnvelope {
     pub fn of(text: &[u8]) -> Self {
-        let mut salvage = Salvage::default();
-        salvage.feed(text);
-        salvage.finish()
+        let mut scanner = EnvelopeScanner::default();
+        scanner.feed(text);
+        scanner.finish()
     }
 
-    /// Whether it was meant as a reply, and is not a request or a line of some log.
+    /// Tells whether the message was meant as a reply, rather than as a request or a line of some log.
     pub fn is_reply(&self) -> bool {
         self.has_version && !self.has_method
     }
+
+    /// Gives the id only if the message was a request. The id of an answer was chosen by us, so an error that
+    /// carried it could be mistaken for the reply to one of the sender's own requests.
+    pub fn request_id(&self) -> Option<&str> {
+        if self.has_method { self.id.as_deref() } else { None }
+    }
 }
 
-/// Follows only strings and brackets, and keeps only the outermost object's current token.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Salvage {
-    remains: Remains,
-    place: Place,
-    depth: usize,
-    token: Vec<u8>,
-    token_is_id: bool,
+/// Scans a message in pieces with bounded memory. It follows only strings and brackets, and keeps only the current
+/// token of the outermost object.
+#[derive(Clone, Debug, Default)]
+pub struct EnvelopeScanner {
+    pub(super) envelope: PartialEnvelope,
+    pub(super) place: Place,
+    pub(super) depth: usize,
+    pub(super) token: Vec<u8>,
+    pub(super) token_is_id: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-enum Place {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Place {
     #[default]
     Start,
     Structure,
@@ -49,7 +55,7 @@ enum Place {
     Done,
 }
 
-impl Salvage {
+impl EnvelopeScanner {
     pub fn feed(&mut self, mut text: &[u8]) {
         while self.place != Place::Done {
             if self.place == Place::String {
@@ -62,8 +68,8 @@ impl Salvage {
         }
     }
 
-    pub fn finish(self) -> Remains {
-        self.remains
+    pub fn finish(self) -> PartialEnvelope {
+        self.envelope
     }
 
     fn step(&mut self, byte: u8) -> Place {
@@ -96,15 +102,15 @@ impl Salvage {
     fn end_key(&mut self) {
         let key = json::string(self.token.trim_ascii()).unwrap_or_default();
         self.token_is_id = key == "id";
-        self.remains.has_method |= key == "method";
-        self.remains.has_version |= key == "jsonrpc";
+        self.envelope.has_method |= key == "method";
+        self.envelope.has_version |= key == "jsonrpc";
         self.token.clear();
     }
 
     fn end_value(&mut self) {
         let value = self.token.trim_ascii();
         if std::mem::take(&mut self.token_is_id) && self.token.len() <= MAX_TOKEN_BYTES && is_id(value) {
-            self.remains.id = String::from_utf8(value.to_vec()).ok();
+            self.envelope.id = String::from_utf8(value.to_vec()).ok();
         }
         self.token.clear();
     }

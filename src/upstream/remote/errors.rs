@@ -10,29 +10,29 @@ use reqwest::Response;
 use rmcp::transport::auth::WWWAuthenticateParams;
 use url::Origin;
 
-use crate::upstream::credentials::Complaint;
-use crate::upstream::{Fault, LinkError};
+use crate::upstream::credentials::AuthChallenge;
+use crate::upstream::{LinkError, LinkErrorKind};
 use crate::wire::{Field, Kind, Message};
 
-/// For a 429 that does not say.
-const DEFAULT_REST: Duration = Duration::from_secs(5);
-const MAX_REST: Duration = Duration::from_secs(3600);
-const MAX_REFUSAL_BYTES: usize = 256 << 10;
-const REFUSAL_BODY_TIMEOUT: Duration = Duration::from_secs(2);
-/// A longer body is a page, not a reason.
+/// We wait this long after a 429 that gives no time.
+const DEFAULT_RETRY_AFTER: Duration = Duration::from_secs(5);
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(3600);
+const MAX_BODY_BYTES: usize = 256 << 10;
+const BODY_TIMEOUT: Duration = Duration::from_secs(2);
+/// A longer body is probably a web page, and is not quoted.
 const MAX_QUOTED_BYTES: usize = 300;
 
-/// A response that is not a success.
-pub struct Refusal {
+/// Holds the status and the beginning of the body of a response that is not a success.
+pub struct ErrorResponse {
     pub status: StatusCode,
     body: Bytes,
 }
 
-impl Refusal {
+impl ErrorResponse {
     pub async fn read(mut response: Response) -> Self {
         let mut body = Vec::new();
-        let _ = tokio::time::timeout(REFUSAL_BODY_TIMEOUT, async {
-            while body.len() < MAX_REFUSAL_BYTES
+        let _ = tokio::time::timeout(BODY_TIMEOUT, async {
+            while body.len() < MAX_BODY_BYTES
                 && let Ok(Some(chunk)) = response.chunk().await
             {
                 body.extend_from_slice(&chunk);
@@ -42,10 +42,10 @@ impl Refusal {
         Self { status: response.status(), body: body.into() }
     }
 
-    /// The JSON-RPC error that it carries, if that can stand as the server's answer.
+    /// Gives the JSON-RPC error in the body, if that can stand as the server's answer to the call.
     pub fn answer(&self) -> Option<Message> {
         let is_answer = self.status.is_client_error() && !matches!(self.status.as_u16(), 403 | 413);
-        self.error().filter(|_| is_answer)
+        if is_answer { self.error() } else { None }
     }
 
     fn error(&self) -> Option<Message> {
@@ -61,20 +61,21 @@ impl Refusal {
             _ => format!("HTTP {}", self.status),
         };
         match self.status {
-            StatusCode::PAYLOAD_TOO_LARGE => Fault::TooLarge.before_delivery(detail),
-            status if status.is_client_error() => Fault::Rejected.before_delivery(detail),
-            status if status.is_server_error() => Fault::ServerError.after_delivery(detail),
-            _ => Fault::Rejected.after_delivery(detail),
+            StatusCode::PAYLOAD_TOO_LARGE => LinkErrorKind::TooLarge.before_delivery(detail),
+            status if status.is_client_error() => LinkErrorKind::Rejected.before_delivery(detail),
+            status if status.is_server_error() => LinkErrorKind::ServerError.after_delivery(detail),
+            _ => LinkErrorKind::Rejected.after_delivery(detail),
         }
     }
 }
 
-pub fn transport(origin: &Origin, error: &reqwest::Error) -> LinkError {
-    let (origin, cause) = (origin.ascii_serialization(), root_cause(error));
+pub fn from_transport(origin: &Origin, error: &reqwest::Error) -> LinkError {
+    let origin = origin.ascii_serialization();
+    let cause = root_cause(error);
     if error.is_connect() {
-        Fault::Unreachable.before_delivery(format!("cannot connect to {origin}: {cause}"))
+        LinkErrorKind::Unreachable.before_delivery(format!("cannot connect to {origin}: {cause}"))
     } else {
-        Fault::Lost.after_delivery(format!("the connection to {origin} was lost: {cause}"))
+        LinkErrorKind::Lost.after_delivery(format!("the connection to {origin} was lost: {cause}"))
     }
 }
 
@@ -83,13 +84,13 @@ fn root_cause(error: &reqwest::Error) -> String {
     causes.last().map_or_else(|| "the request failed".to_owned(), ToString::to_string)
 }
 
-pub fn complaint(response: &Response) -> Option<Complaint> {
+pub fn auth_challenge(response: &Response) -> Option<AuthChallenge> {
     match response.status() {
-        StatusCode::UNAUTHORIZED => Some(Complaint::Invalid),
+        StatusCode::UNAUTHORIZED => Some(AuthChallenge::Invalid),
         StatusCode::FORBIDDEN => {
             let challenges = response.headers().get_all(WWW_AUTHENTICATE).iter().flat_map(|value| value.to_str());
             let mut parsed = challenges.map(|challenge| WWWAuthenticateParams::parse(challenge, response.url()));
-            Some(Complaint::Scopes(
+            Some(AuthChallenge::Scopes(
                 parsed.find(WWWAuthenticateParams::is_insufficient_scope)?.scope.unwrap_or_default(),
             ))
         }
@@ -97,13 +98,13 @@ pub fn complaint(response: &Response) -> Option<Complaint> {
     }
 }
 
-pub fn needs_auth(complaint: &Complaint, trouble: Option<&str>, remedy: &str) -> LinkError {
-    let cause = match complaint {
-        Complaint::Invalid => "the server wants a valid credential (HTTP 401)".to_owned(),
-        Complaint::Scopes(scopes) => format!("the server wants more scopes: {scopes:?} (HTTP 403)"),
+pub fn needs_auth(auth_challenge: &AuthChallenge, renewal_error: Option<&str>, remedy: &str) -> LinkError {
+    let cause = match auth_challenge {
+        AuthChallenge::Invalid => "the server wants a valid credential (HTTP 401)".to_owned(),
+        AuthChallenge::Scopes(scopes) => format!("the server wants more scopes: {scopes:?} (HTTP 403)"),
     };
-    let trouble = trouble.map(|trouble| format!(", and {trouble}")).unwrap_or_default();
-    Fault::NeedsAuth.before_delivery(format!("{cause}{trouble}; {remedy}"))
+    let renewal_error = renewal_error.map(|renewal_error| format!(", and {renewal_error}")).unwrap_or_default();
+    LinkErrorKind::NeedsAuth.before_delivery(format!("{cause}{renewal_error}; {remedy}"))
 }
 
 pub fn retry_after(response: &Response) -> Duration {
@@ -111,10 +112,10 @@ pub fn retry_after(response: &Response) -> Duration {
         |date: &str| Some(httpdate::parse_http_date(date).ok()?.duration_since(SystemTime::now()).unwrap_or_default());
     let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
     let seconds = |text: &str| Duration::try_from_secs_f64(text.parse().ok()?).ok();
-    header.and_then(|text| seconds(text).or_else(|| until(text))).unwrap_or(DEFAULT_REST).min(MAX_REST)
+    header.and_then(|text| seconds(text).or_else(|| until(text))).unwrap_or(DEFAULT_RETRY_AFTER).min(MAX_RETRY_AFTER)
 }
 
 pub fn rate_limited(left: Duration) -> LinkError {
     let seconds = left.as_secs_f64().ceil();
-    Fault::RateLimited(left).before_delivery(format!("the server asked for a rest of {seconds}s (HTTP 429)"))
+    LinkErrorKind::RateLimited(left).before_delivery(format!("the server asked for a rest of {seconds}s (HTTP 429)"))
 }

@@ -6,18 +6,18 @@ use super::limits;
 use crate::model::units;
 use crate::relay::Rejection;
 use crate::wire::era::code::INVALID_REQUEST;
-use crate::wire::{Malformed, Payload, json};
+use crate::wire::{Payload, WireError, json};
 
 #[derive(Debug)]
-pub struct Problem {
+pub struct GatewayError {
     pub status: StatusCode,
     pub message: String,
     code: i64,
-    /// Raw JSON.
+    /// This is the raw JSON of the id of the refused request, if that is known.
     id: Option<String>,
 }
 
-impl Problem {
+impl GatewayError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
         Self { status, message: message.into(), code: INVALID_REQUEST, id: None }
     }
@@ -37,29 +37,30 @@ impl Problem {
         Self { id: id.map(|raw| String::from_utf8_lossy(raw).into_owned()), ..self }
     }
 
-    /// As a JSON-RPC error.
+    /// Writes this as a JSON-RPC error reply.
     pub fn to_json(&self) -> String {
-        let (id, code, message) = (self.id.as_deref().unwrap_or("null"), self.code, json::quote(&self.message));
+        let id = self.id.as_deref().unwrap_or("null");
+        let code = self.code;
+        let message = json::quote(&self.message);
         format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{{"code":{code},"message":{message}}}}}"#)
     }
 }
 
-impl From<Problem> for Payload {
-    fn from(problem: Problem) -> Self {
-        problem.to_json().into()
+impl From<GatewayError> for Payload {
+    fn from(error: GatewayError) -> Self {
+        error.to_json().into()
     }
 }
 
-impl From<Malformed> for Problem {
-    fn from(malformed: Malformed) -> Self {
-        let problem = Self::new(StatusCode::BAD_REQUEST, format!("the message was refused, as {malformed}"));
-        // A broken answer's id is one of ours, and could be mistaken for one of the agent's.
-        let id = malformed.remains.id.clone().filter(|_| malformed.remains.has_method);
-        Self { code: malformed.code(), id, ..problem }
+impl From<WireError> for GatewayError {
+    fn from(malformed: WireError) -> Self {
+        let error = Self::new(StatusCode::BAD_REQUEST, format!("the message was refused, as {malformed}"));
+        let id = malformed.remains.request_id().map(str::to_owned);
+        Self { code: malformed.code(), id, ..error }
     }
 }
 
-impl From<Rejection> for Problem {
+impl From<Rejection> for GatewayError {
     fn from(rejection: Rejection) -> Self {
         Self::new(rejection.status, rejection.message)
     }

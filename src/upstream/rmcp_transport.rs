@@ -15,29 +15,31 @@ use serde_json::{Value, json};
 
 use super::calls::Purpose;
 use super::channel::Channel;
-use super::{Fault, LinkError, Replies, Request};
+use super::{LinkError, LinkErrorKind, Replies, Request};
 use crate::wire::{Era, Field, Handshake, Kind, Message, json};
 
-/// What became of the last message that rmcp sent.
-pub type Outcome = Arc<Mutex<Option<Result<Message, LinkError>>>>;
+/// Holds the reply to the last message that rmcp sent, or the error that it met.
+pub type LastResult = Arc<Mutex<Option<Result<Message, LinkError>>>>;
 
-pub struct Bridge {
+pub struct RmcpTransport {
     channel: Arc<Channel>,
     purpose: Purpose,
-    /// The request as rmcp wrote it, and the call that carries it.
+    /// This pairs the request as rmcp wrote it with the stream of its replies.
     pending: Option<(Message, Replies)>,
-    outcome: Outcome,
+    last_result: LastResult,
 }
 
-impl Bridge {
-    pub fn new(channel: &Arc<Channel>, purpose: Purpose) -> (Self, Outcome) {
-        let outcome = Outcome::default();
-        (Self { channel: channel.clone(), purpose, pending: None, outcome: outcome.clone() }, outcome)
+impl RmcpTransport {
+    pub fn new(channel: &Arc<Channel>, purpose: Purpose) -> (Self, LastResult) {
+        let last_result = LastResult::default();
+        (Self { channel: channel.clone(), purpose, pending: None, last_result: last_result.clone() }, last_result)
     }
 
     fn call(&mut self, request: Message) {
-        if let Some(version) = request.text(Field::ProtocolVersion).filter(|_| self.purpose == Purpose::Handshake) {
-            self.presume(Era::Modern, &version, Bytes::new());
+        if self.purpose == Purpose::Handshake
+            && let Some(version) = request.text(Field::ProtocolVersion)
+        {
+            self.assume_handshake(Era::Modern, &version, Bytes::new());
         }
         let id = self.channel.next_id();
         let mut edit = request.edit();
@@ -51,16 +53,17 @@ impl Bridge {
     }
 
     /// The transport needs the era and version for its headers before the handshake is over.
-    fn presume(&self, era: Era, version: &str, result: Bytes) {
+    fn assume_handshake(&self, era: Era, version: &str, result: Bytes) {
         self.channel.state.lock().handshake = Arc::new(Handshake { era, version: version.to_owned(), result });
     }
 
-    fn digest(&self, request: &Message, reply: &Message) -> Value {
+    /// Reduces a reply to what rmcp negotiates on, under the id that rmcp gave its request.
+    fn reply_for_rmcp(&self, request: &Message, reply: &Message) -> Value {
         let value = |raw: Option<&[u8]>| raw.and_then(|raw| serde_json::from_slice::<Value>(raw).ok());
         let id = value(request.id());
         if reply.kind() == Kind::Error {
-            let (code, message) = (reply.integer::<i32>(Field::Code), reply.text(Field::Message));
-            let (code, message) = (code.unwrap_or_default(), message.unwrap_or_default());
+            let code = reply.integer::<i32>(Field::Code).unwrap_or_default();
+            let message = reply.text(Field::Message).unwrap_or_default();
             let error = json!({"code": code, "message": message, "data": value(reply.get(Field::Data))});
             return json!({"jsonrpc": "2.0", "id": id, "error": error});
         }
@@ -68,11 +71,15 @@ impl Bridge {
         let result = match (self.purpose, request.method()) {
             (Purpose::Handshake, "initialize") => {
                 let version = json::member(&raw, "protocolVersion").and_then(json::string).unwrap_or_default();
-                self.presume(Era::Legacy, &version, raw.clone());
+                self.assume_handshake(Era::Legacy, &version, raw.clone());
                 json!({"protocolVersion": version, "capabilities": {}, "serverInfo": {"name": "", "version": ""}})
             }
             (Purpose::Handshake, _) => {
-                self.presume(Era::Modern, &request.text(Field::ProtocolVersion).unwrap_or_default(), raw.clone());
+                self.assume_handshake(
+                    Era::Modern,
+                    &request.text(Field::ProtocolVersion).unwrap_or_default(),
+                    raw.clone(),
+                );
                 let versions = value(json::member(&raw, "supportedVersions")).unwrap_or(json!([]));
                 json!({"resultType": "complete", "supportedVersions": versions, "capabilities": {},
                        "ttlMs": 0, "cacheScope": "private"})
@@ -83,32 +90,34 @@ impl Bridge {
     }
 }
 
-impl Transport<RoleClient> for Bridge {
+impl Transport<RoleClient> for RmcpTransport {
     type Error = LinkError;
 
     fn send(&mut self, item: ClientJsonRpcMessage) -> impl Future<Output = Result<(), LinkError>> + Send + 'static {
-        let notice = match Message::parse(serde_json::to_vec(&item).unwrap_or_default().into()) {
+        let notification = match Message::parse(serde_json::to_vec(&item).unwrap_or_default().into()) {
             Ok(request) if request.kind() == Kind::Request => {
                 self.call(request);
                 Ok(None)
             }
-            Ok(notice) => Ok(Some(notice).filter(|_| self.purpose == Purpose::Handshake)),
-            Err(error) => Err(Fault::Rejected.before_delivery(format!("cannot write the request: {error}"))),
+            Ok(notification) if self.purpose == Purpose::Handshake => Ok(Some(notification)),
+            Ok(_) => Ok(None),
+            Err(error) => Err(LinkErrorKind::Rejected.before_delivery(format!("cannot write the request: {error}"))),
         };
-        let (channel, outcome) = (self.channel.clone(), self.outcome.clone());
+        let channel = self.channel.clone();
+        let last_result = self.last_result.clone();
         async move {
-            let Some(notice) = notice? else { return Ok(()) };
-            let sent: futures_util::future::BoxFuture<_> = Box::pin(channel.send_in_order(notice.into()));
-            sent.await.inspect_err(|error| *outcome.lock() = Some(Err(error.clone())))
+            let Some(notification) = notification? else { return Ok(()) };
+            let sent: futures_util::future::BoxFuture<_> = Box::pin(channel.send_in_order(notification.into()));
+            sent.await.inspect_err(|error| *last_result.lock() = Some(Err(error.clone())))
         }
     }
 
     async fn receive(&mut self) -> Option<ServerJsonRpcMessage> {
         let Some((_, replies)) = &mut self.pending else { return std::future::pending().await };
-        let outcome = replies.next().await;
+        let last_result = replies.next().await;
         let (request, _) = self.pending.take()?;
-        *self.outcome.lock() = Some(outcome.clone());
-        serde_json::from_str(&self.digest(&request, &outcome.ok()?).to_string()).ok()
+        *self.last_result.lock() = Some(last_result.clone());
+        serde_json::from_str(&self.reply_for_rmcp(&request, &last_result.ok()?).to_string()).ok()
     }
 
     async fn close(&mut self) -> Result<(), LinkError> {

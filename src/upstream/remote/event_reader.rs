@@ -6,22 +6,22 @@ use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use reqwest::Response;
 
-use super::refusal;
+use super::errors;
 use crate::upstream::channel::Limit;
-use crate::upstream::{Fault, LinkError};
+use crate::upstream::{LinkError, LinkErrorKind};
 use crate::wire::{SseEvent, SseFramer};
 
 const MAX_RETRY: Duration = Duration::from_secs(300);
 
-pub struct Events {
+pub struct EventReader {
     response: Response,
     framer: SseFramer,
     limit: Limit,
 }
 
-/// Where a stream had got to, across its connections.
+/// Records how far a stream has come, across its connections.
 #[derive(Default)]
-pub struct Bookmark {
+pub struct ResumePoint {
     pub id: Option<HeaderValue>,
     pub retry: Option<Duration>,
 }
@@ -32,7 +32,7 @@ pub fn is_event_stream(response: &Response) -> bool {
         && media_type.is_some_and(|name| name.trim().eq_ignore_ascii_case("text/event-stream"))
 }
 
-impl Events {
+impl EventReader {
     pub fn new(response: Response, limit: &Limit) -> Self {
         Self { response, framer: SseFramer::new(limit.get()), limit: limit.clone() }
     }
@@ -48,17 +48,17 @@ impl Events {
                     self.framer.set_limit(self.limit.get());
                     self.framer.push(&chunk);
                 }
-                Ok(None) => return Err(Fault::Lost.after_delivery("the server ended its event stream early")),
-                Err(error) => return Err(refusal::transport(&self.response.url().origin(), &error)),
+                Ok(None) => return Err(LinkErrorKind::Lost.after_delivery("the server ended its event stream early")),
+                Err(error) => return Err(errors::from_transport(&self.response.url().origin(), &error)),
             }
         }
     }
 
-    /// True if this connection moved the bookmark on.
-    pub fn update(&self, bookmark: &mut Bookmark) -> bool {
-        bookmark.retry = self.framer.retry().map(|retry| retry.min(MAX_RETRY)).or(bookmark.retry);
+    /// Updates the resume point, and returns true if this connection has moved it on.
+    pub fn update(&self, resume_point: &mut ResumePoint) -> bool {
+        resume_point.retry = self.framer.retry().map(|retry| retry.min(MAX_RETRY)).or(resume_point.retry);
         let Some(id) = self.framer.last_event_id() else { return false };
         let id = HeaderValue::from_bytes(id).ok().filter(|id| !id.is_empty());
-        std::mem::replace(&mut bookmark.id, id) != bookmark.id
+        std::mem::replace(&mut resume_point.id, id) != resume_point.id
     }
 }
