@@ -1,4 +1,4 @@
-//! What the supervisor's housekeeping costs: `cargo bench --bench fleet`.
+//! Measures what the supervisor's housekeeping costs. Run it with `cargo bench --bench fleet`.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 use std::hint::black_box;
@@ -13,7 +13,7 @@ use mcpwarden::store::Store;
 use rustix::time::{ClockId, clock_gettime};
 
 const TREES: usize = 100;
-/// More than a minute, so that the periodic reads of PSS are included.
+/// This is more than a minute, so that the periodic reads of PSS are included.
 const SECONDS: u32 = 75;
 const STORED_EVENTS: u64 = 100_000;
 

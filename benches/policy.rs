@@ -1,4 +1,4 @@
-//! What the policy takes to admit and settle one call, with 10 and with 1,000 instances.
+//! Measures how long the policy takes to admit and settle one call, with 10 and with 1,000 instances.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 use std::hint::black_box;
@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use mcpwarden::config;
 use mcpwarden::model::{InstanceKey, Moment};
-use mcpwarden::policy::{Action, Admission, CallKind, Completion, Demand, Order, Policy, Purpose, Report};
+use mcpwarden::policy::{Action, Admission, AdmissionRequest, CallKind, Completion, Order, Policy, Purpose, Report};
 
 const CALLS_IN_A_ROUND: u32 = 200_000;
 const ROUNDS: usize = 9;
@@ -28,15 +28,15 @@ fn running_fleet(size: usize) -> (Policy, Vec<InstanceKey>) {
 fn median_cost(size: usize) -> Duration {
     let (mut policy, keys) = running_fleet(size);
     let (agent, method, tool) = ("agent".into(), "tools/call".into(), Some("echo".into()));
-    let demand = Demand { purpose: Purpose::Call(CallKind::Fresh), agent, method, tool, connected: false };
+    let request = AdmissionRequest { purpose: Purpose::Call(CallKind::Fresh), agent, method, tool, connected: false };
     let (mut random, mut now) = (fastrand::Rng::with_seed(1), Moment::ZERO);
     let mut rounds = [(); ROUNDS].map(|()| {
         let began = Instant::now();
         for _ in 0..CALLS_IN_A_ROUND {
             now = now + Duration::from_micros(10);
-            let admission = policy.admit(now, &keys[random.usize(..size)], demand.clone());
-            let Admission::Admitted(ticket) = admission else { panic!("not admitted: {admission:?}") };
-            black_box(policy.settle(now, ticket, Completion::Answered));
+            let admission = policy.admit(now, &keys[random.usize(..size)], request.clone());
+            let Admission::Admitted(call_id) = admission else { panic!("not admitted: {admission:?}") };
+            black_box(policy.settle(now, call_id, Completion::Answered));
         }
         began.elapsed() / CALLS_IN_A_ROUND
     });

@@ -1,59 +1,63 @@
-//! One circuit breaker, of an instance or of a tool. Holds are laid over it, and kept elsewhere.
-
-use serde::{Deserialize, Serialize};
+//! The circuit breaker of an instance or of a tool. Operators' holds are kept apart from it, in `holds`.
 
 use super::window::{Counts, Window};
 use crate::config;
 use crate::model::{Cause, Moment, units};
 use crate::snapshot::{BreakerState, BreakerView};
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Breaker {
-    position: Position,
-    since: Moment,
-    /// Goes up with each change of position, so that the outcome of a call admitted before it is ignored.
-    generation: u64,
-    failures_in_a_row: u32,
-    hung_trials: u32,
-    window: Window,
-    cause: Option<(Origin, Cause)>,
+    pub(super) position: Position,
+    pub(super) since: Moment,
+    /// This goes up with each change of position, so that the outcome of a call admitted before the change is ignored.
+    pub(super) generation: u64,
+    pub(super) failures_in_a_row: u32,
+    /// This counts the trial calls in a row that timed out.
+    pub(super) hung_trials: u32,
+    pub(super) window: Window,
+    pub(super) cause: Option<(OpenReason, Cause)>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-enum Position {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Position {
     #[default]
     Closed,
     Open {
         until: Moment,
     },
+    /// Trial calls are let through. This counts those in flight and those that have succeeded.
     HalfOpen {
         running: u32,
         passed: u32,
     },
 }
 
-/// What opened a breaker, and so what it takes to close it. Later variants take more.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize, Deserialize)]
-pub enum Origin {
+/// What opened a breaker, which decides what closes it. Each variant needs more evidence than the one before.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum OpenReason {
+    /// The breaker closes as soon as the server is reached.
     Unreachable,
+    /// Trial calls are let through as soon as the server has started.
     Crashing,
+    /// Trial calls are let through only after the cooldown, or after an operator's probe.
     Calls,
 }
 
-/// A call's admission by one breaker.
+/// Records that one breaker has let a call through.
 #[derive(Clone, Copy, Debug)]
-pub struct Pass {
+pub struct BreakerAdmission {
     generation: u64,
     pub trial: bool,
 }
 
-pub struct Failure<'a> {
-    pub origin: Origin,
+/// What a breaker is told of a call that failed.
+pub struct FailedCall<'a> {
+    pub open_reason: OpenReason,
     pub timed_out: bool,
     pub detail: &'a Cause,
 }
 
-/// A change of position, and the sentence that explains it.
+/// A breaker's new state and the sentence that explains it, or `None` if it has not moved.
 pub type Change = Option<(BreakerState, Cause)>;
 
 impl Breaker {
@@ -76,14 +80,15 @@ impl Breaker {
         self.window.counts(now, rules.window)
     }
 
-    pub fn honours(&self, pass: Pass) -> bool {
-        pass.generation == self.generation
+    /// Returns true if the breaker has not moved or been reset since it gave this admission.
+    pub fn is_current(&self, admission: BreakerAdmission) -> bool {
+        admission.generation == self.generation
     }
 
-    /// Admits a call, or confirms the pass that it has.
-    pub fn admit(&mut self, held: Option<Pass>, rules: &config::Breaker) -> Option<Pass> {
-        if let Some(pass) = held.filter(|&pass| self.honours(pass)) {
-            return Some(pass);
+    /// Admits a call, or confirms the admission that it already has. Returns `None` if the call must be refused.
+    pub fn admit(&mut self, held: Option<BreakerAdmission>, rules: &config::Breaker) -> Option<BreakerAdmission> {
+        if let Some(admission) = held.filter(|&admission| self.is_current(admission)) {
+            return Some(admission);
         }
         let trial = match &mut self.position {
             Position::Closed => false,
@@ -93,22 +98,25 @@ impl Breaker {
             }
             _ => return None,
         };
-        Some(Pass { generation: self.generation, trial })
+        Some(BreakerAdmission { generation: self.generation, trial })
     }
 
-    /// The call counts for nothing.
-    pub fn release(&mut self, pass: Pass) {
-        if let (true, Position::HalfOpen { running, .. }) = (self.honours(pass), &mut self.position) {
+    /// Frees a trial's place without counting its call as a success or a failure.
+    pub fn release(&mut self, admission: BreakerAdmission) {
+        if self.is_current(admission)
+            && let Position::HalfOpen { running, .. } = &mut self.position
+        {
             *running = running.saturating_sub(1);
         }
     }
 
-    pub fn succeed(&mut self, now: Moment, pass: Pass, rules: &config::Breaker) -> Change {
-        if !self.honours(pass) {
+    pub fn succeed(&mut self, now: Moment, admission: BreakerAdmission, rules: &config::Breaker) -> Change {
+        if !self.is_current(admission) {
             return None;
         }
-        self.release(pass);
-        (self.failures_in_a_row, self.hung_trials) = (0, 0);
+        self.release(admission);
+        self.failures_in_a_row = 0;
+        self.hung_trials = 0;
         let Position::HalfOpen { passed, .. } = &mut self.position else {
             self.window.add(now, rules.window, false);
             return None;
@@ -121,16 +129,22 @@ impl Breaker {
         self.close(now, format!("{} succeeded", units::count(passed, "trial call")))
     }
 
-    pub fn fail(&mut self, now: Moment, pass: Pass, failure: &Failure, rules: &config::Breaker) -> Change {
-        if !self.honours(pass) {
+    pub fn fail(
+        &mut self,
+        now: Moment,
+        admission: BreakerAdmission,
+        failure: &FailedCall,
+        rules: &config::Breaker,
+    ) -> Change {
+        if !self.is_current(admission) {
             return None;
         }
         let detail = &failure.detail.summary;
         self.failures_in_a_row += 1;
-        self.hung_trials = if pass.trial && failure.timed_out { self.hung_trials + 1 } else { 0 };
+        self.hung_trials = if admission.trial && failure.timed_out { self.hung_trials + 1 } else { 0 };
         self.window.add(now, rules.window, true);
         let Counts { calls, failures } = self.counts(now, rules);
-        let cause = if pass.trial {
+        let cause = if admission.trial {
             format!("the trial call failed: {detail}")
         } else if self.failures_in_a_row >= rules.failures {
             match self.failures_in_a_row {
@@ -142,10 +156,10 @@ impl Breaker {
         } else {
             return None;
         };
-        self.open(now, failure.origin, &failure.detail.reworded(|_| cause), rules)
+        self.open(now, failure.open_reason, &failure.detail.reworded(|_| cause), rules)
     }
 
-    /// True, once, after two trials in a row have timed out.
+    /// Returns true once after two trials in a row have timed out.
     pub fn take_hung(&mut self) -> bool {
         let is_hung = self.hung_trials >= 2;
         if is_hung {
@@ -154,10 +168,11 @@ impl Breaker {
         is_hung
     }
 
-    /// An open breaker keeps its cooldown.
-    pub fn open(&mut self, now: Moment, origin: Origin, cause: &Cause, rules: &config::Breaker) -> Change {
-        let origin = self.cause.as_ref().map(|(old, _)| *old).filter(|old| *old > origin).unwrap_or(origin);
-        self.cause = Some((origin, cause.clone()));
+    /// Opens the breaker. One that is open already takes the new cause and keeps its cooldown.
+    pub fn open(&mut self, now: Moment, open_reason: OpenReason, cause: &Cause, rules: &config::Breaker) -> Change {
+        let open_reason =
+            self.cause.as_ref().map(|(old, _)| *old).filter(|old| *old > open_reason).unwrap_or(open_reason);
+        self.cause = Some((open_reason, cause.clone()));
         if self.state() == BreakerState::Open {
             return None;
         }
@@ -170,12 +185,12 @@ impl Breaker {
         self.move_to(now, Position::HalfOpen { running: 0, passed: 0 }, format!("{why}; trial calls are let through"))
     }
 
-    /// The server has been reached, which is evidence of nothing else.
+    /// Notes that the server has been reached. That does not help a breaker that failed calls opened.
     pub fn reached(&mut self, now: Moment) -> Change {
         match self.cause.as_ref()?.0 {
-            Origin::Unreachable => self.close(now, "it can be reached again".into()),
-            Origin::Crashing => self.end_cooldown(now, "it has started again"),
-            Origin::Calls => None,
+            OpenReason::Unreachable => self.close(now, "it can be reached again".into()),
+            OpenReason::Crashing => self.end_cooldown(now, "it has started again"),
+            OpenReason::Calls => None,
         }
     }
 
@@ -187,7 +202,8 @@ impl Breaker {
     }
 
     fn move_to(&mut self, now: Moment, position: Position, sentence: impl Into<Cause>) -> Change {
-        (self.position, self.since) = (position, now);
+        self.position = position;
+        self.since = now;
         self.generation += 1;
         Some((self.state(), sentence.into()))
     }

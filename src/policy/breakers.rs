@@ -1,38 +1,38 @@
-//! An instance's own breaker and those of its tools: which of them judges a call, and the record of their changes.
+//! Decides which of an instance's breakers a call counts against, and records their changes.
 
 use std::collections::{BTreeMap, VecDeque};
 
-use serde::{Deserialize, Serialize};
-
 use super::Context;
-use super::breaker::{Breaker, Change, Failure, Origin, Pass};
-use super::calls::Call;
+use super::breaker::{Breaker, BreakerAdmission, Change, FailedCall, OpenReason};
+use super::calls::TrackedCall;
 use super::instance::Instance;
-use super::lifecycle::Departure;
+use super::lifecycle::PendingStop;
 use crate::config::BreakerPer;
 use crate::model::{Cause, Moment, Refusal, Text, ToolName};
 use crate::snapshot::{BreakerState, Event, EventKind};
 
-/// Agents choose tools' names. Past this, a new tool is judged by its server's breaker.
+/// Agents choose tools' names, so their breakers must be bounded. Past this, a new tool uses its server's breaker.
 const MAX_TOOL_BREAKERS: usize = 256;
 const TIMELINE_LENGTH: usize = 16;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Breakers {
     pub server: Breaker,
     pub tools: BTreeMap<ToolName, Breaker>,
+    /// These are the latest changes of the server's breaker, oldest first.
     pub timeline: VecDeque<(Moment, BreakerState)>,
 }
 
+/// A call's admissions by its server's breaker and by its tool's.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Passes {
-    server: Option<Pass>,
-    tool: Option<Pass>,
+pub struct BreakerAdmissions {
+    server: Option<BreakerAdmission>,
+    tool: Option<BreakerAdmission>,
 }
 
-impl Passes {
+impl BreakerAdmissions {
     pub fn trial(self) -> bool {
-        [self.server, self.tool].into_iter().flatten().any(|pass| pass.trial)
+        [self.server, self.tool].into_iter().flatten().any(|admission| admission.trial)
     }
 }
 
@@ -40,12 +40,12 @@ impl Passes {
 pub enum Evidence<'a> {
     Nothing,
     Success,
-    /// A timeout or a counted error, which may be one tool's fault.
-    AgainstTool(Failure<'a>),
-    AgainstServer(Failure<'a>),
+    /// The call timed out or returned a counted error, which may be the fault of one tool.
+    AgainstTool(FailedCall<'a>),
+    AgainstServer(FailedCall<'a>),
 }
 
-/// Begins an event's message when that is about one tool.
+/// Gives the start of an event's message when the event is about one tool.
 pub fn tool_prefix(tool: Option<&ToolName>) -> String {
     tool.map(|tool| format!("tool {tool}: ")).unwrap_or_default()
 }
@@ -59,11 +59,11 @@ impl Breakers {
         tool.map_or(Some(&self.server), |tool| self.tools.get(tool)).map_or(BreakerState::Closed, Breaker::state)
     }
 
-    pub fn would_count(&self, passes: Passes) -> bool {
-        passes.server.is_some_and(|pass| self.server.honours(pass))
+    pub fn would_count(&self, admissions: BreakerAdmissions) -> bool {
+        admissions.server.is_some_and(|admission| self.server.is_current(admission))
     }
 
-    pub fn mark(&mut self, now: Moment, state: BreakerState) {
+    pub fn add_to_timeline(&mut self, now: Moment, state: BreakerState) {
         if self.timeline.len() == TIMELINE_LENGTH {
             self.timeline.pop_front();
         }
@@ -72,27 +72,32 @@ impl Breakers {
 }
 
 impl Instance {
-    /// Gives a call its passes, or renews those that have gone stale while it waited.
-    pub fn pass_breakers(&mut self, cx: &Context, call: &mut Call) -> Result<(), Refusal> {
+    /// Takes a call through the breakers, and renews any admission that has gone stale while it waited.
+    pub fn check_breakers(&mut self, cx: &Context, call: &mut TrackedCall) -> Result<(), Refusal> {
         let rules = self.settings.breaker;
-        call.passes.server = self.breakers.server.admit(call.passes.server, &rules);
-        if call.passes.server.is_none() {
+        call.admissions.server = self.breakers.server.admit(call.admissions.server, &rules);
+        if call.admissions.server.is_none() {
             return Err(self.refuse_open(cx, None));
         }
-        let Some(tool) = call.demand.tool.as_ref().filter(|_| rules.per == BreakerPer::Tool) else { return Ok(()) };
+        if rules.per != BreakerPer::Tool {
+            return Ok(());
+        }
+        let Some(tool) = &call.request.tool else { return Ok(()) };
         let Some(breaker) = self.tool_breaker(cx.now, tool) else { return Ok(()) };
-        call.passes.tool = breaker.admit(call.passes.tool, &rules);
-        if call.passes.tool.is_none() {
+        call.admissions.tool = breaker.admit(call.admissions.tool, &rules);
+        if call.admissions.tool.is_none() {
             return Err(self.refuse_open(cx, Some(tool)));
         }
         Ok(())
     }
 
+    /// Finds or makes a tool's breaker. Returns `None` if there are too many and none can be dropped.
     fn tool_breaker(&mut self, now: Moment, tool: &ToolName) -> Option<&mut Breaker> {
-        let (tools, work, rules) = (&mut self.breakers.tools, &self.work, &self.settings.breaker);
+        let tools = &mut self.breakers.tools;
+        let rules = &self.settings.breaker;
         if tools.len() >= MAX_TOOL_BREAKERS && !tools.contains_key(tool) {
-            let calls = || work.running.values().chain(&work.waiting);
-            let in_use = |name: &ToolName| calls().any(|call| call.demand.tool.as_ref() == Some(name));
+            let calls = || self.work.running.values().chain(&self.work.waiting);
+            let in_use = |name: &ToolName| calls().any(|call| call.request.tool.as_ref() == Some(name));
             tools.retain(|name, breaker| {
                 breaker.state() != BreakerState::Closed || breaker.counts(now, rules).failures > 0 || in_use(name)
             });
@@ -103,22 +108,29 @@ impl Instance {
         Some(tools.entry(tool.clone()).or_default())
     }
 
-    pub fn weigh_evidence(&mut self, cx: &mut Context, call: &Call, evidence: Evidence) {
-        let tool = call.demand.tool.as_ref().zip(call.passes.tool);
+    /// Must be called once for each call that ends, even with `Evidence::Nothing`, or a trial would keep its place.
+    pub fn record_evidence(&mut self, cx: &mut Context, call: &TrackedCall, evidence: Evidence) {
+        let tool = call.request.tool.as_ref().zip(call.admissions.tool);
         let (for_tool, for_server) = match evidence {
             Evidence::Success => (Evidence::Success, Evidence::Success),
             Evidence::AgainstTool(_) if tool.is_some() => (evidence, Evidence::Nothing),
             _ => (Evidence::Nothing, evidence),
         };
-        if let Some((name, pass)) = tool {
-            self.judge(cx, Some(name), pass, for_tool);
+        if let Some((name, admission)) = tool {
+            self.apply_evidence(cx, Some(name), admission, for_tool);
         }
-        if let Some(pass) = call.passes.server {
-            self.judge(cx, None, pass, for_server);
+        if let Some(admission) = call.admissions.server {
+            self.apply_evidence(cx, None, admission, for_server);
         }
     }
 
-    fn judge(&mut self, cx: &mut Context, tool: Option<&ToolName>, pass: Pass, evidence: Evidence) {
+    fn apply_evidence(
+        &mut self,
+        cx: &mut Context,
+        tool: Option<&ToolName>,
+        admission: BreakerAdmission,
+        evidence: Evidence,
+    ) {
         let rules = &self.settings.breaker;
         let breaker = match tool {
             Some(name) => self.breakers.tools.get_mut(name),
@@ -126,53 +138,53 @@ impl Instance {
         };
         let Some(breaker) = breaker else { return };
         let change = match evidence {
-            Evidence::Nothing => return breaker.release(pass),
-            Evidence::Success => breaker.succeed(cx.now, pass, rules),
+            Evidence::Nothing => return breaker.release(admission),
+            Evidence::Success => breaker.succeed(cx.now, admission, rules),
             Evidence::AgainstTool(failure) | Evidence::AgainstServer(failure) => {
-                breaker.fail(cx.now, pass, &failure, rules)
+                breaker.fail(cx.now, admission, &failure, rules)
             }
         };
         let hung = breaker.take_hung();
-        self.announce(cx, tool, change, None);
+        self.record_change(cx, tool, change, None);
         if hung && self.owned() {
-            self.depart(Departure::Hung);
+            self.request_stop(PendingStop::Hung);
         }
     }
 
-    pub fn open_breaker(&mut self, cx: &mut Context, origin: Origin, cause: &Cause) {
-        let change = self.breakers.server.open(cx.now, origin, cause, &self.settings.breaker);
-        self.announce(cx, None, change, None);
+    pub fn open_breaker(&mut self, cx: &mut Context, open_reason: OpenReason, cause: &Cause) {
+        let change = self.breakers.server.open(cx.now, open_reason, cause, &self.settings.breaker);
+        self.record_change(cx, None, change, None);
     }
 
     pub fn note_reached(&mut self, cx: &mut Context) {
         let change = self.breakers.server.reached(cx.now);
-        self.announce(cx, None, change, None);
+        self.record_change(cx, None, change, None);
     }
 
     pub fn end_cooldowns(&mut self, cx: &mut Context) {
         let now = cx.now;
-        self.move_breakers(cx, None, |_, breaker| {
+        self.change_breakers(cx, None, |_, breaker| {
             breaker.cooldown_ends().filter(|&until| until <= now)?;
             breaker.end_cooldown(now, "the cooldown is over")
         });
     }
 
-    /// Applies a move to the instance's own breaker, whose name is `None`, and to each tool's.
-    pub fn move_breakers(
+    /// Applies a change to each tool's breaker, and to the instance's own, whose name is given as `None`.
+    pub fn change_breakers(
         &mut self,
         cx: &mut Context,
         by: Option<&Text>,
-        mut make_move: impl FnMut(Option<&ToolName>, &mut Breaker) -> Change,
+        mut change: impl FnMut(Option<&ToolName>, &mut Breaker) -> Change,
     ) {
-        let mut changes = vec![(None, make_move(None, &mut self.breakers.server))];
+        let mut changes = vec![(None, change(None, &mut self.breakers.server))];
         let tools = self.breakers.tools.iter_mut();
-        changes.extend(tools.map(|(name, breaker)| (Some(name.clone()), make_move(Some(name), breaker))));
+        changes.extend(tools.map(|(name, breaker)| (Some(name.clone()), change(Some(name), breaker))));
         for (tool, change) in changes {
-            self.announce(cx, tool.as_ref(), change, by);
+            self.record_change(cx, tool.as_ref(), change, by);
         }
     }
 
-    fn announce(&mut self, cx: &mut Context, tool: Option<&ToolName>, change: Change, by: Option<&Text>) {
+    fn record_change(&mut self, cx: &mut Context, tool: Option<&ToolName>, change: Change, by: Option<&Text>) {
         let Some((state, sentence)) = change else { return };
         let kind = match state {
             BreakerState::Closed => EventKind::BreakerClosed,
@@ -181,7 +193,7 @@ impl Instance {
             BreakerState::Held | BreakerState::Unknown => return,
         };
         if tool.is_none() {
-            self.breakers.mark(cx.now, state);
+            self.breakers.add_to_timeline(cx.now, state);
         }
         let message = sentence.reworded(|sentence| tool_prefix(tool) + sentence);
         cx.record(Event { tool: tool.cloned(), ..Event::about(&self.key, kind, message).by(by.cloned()) });

@@ -1,39 +1,46 @@
-//! Which instances exist: at boot, on a reload, on demand and after an upgrade.
+//! Creates and retires instances at boot, on a reload, on demand and after an upgrade.
 
 use std::sync::Arc;
 
 use super::instance::{Instance, Phase, Retirement};
-use super::lifecycle::{Departure, Then};
+use super::lifecycle::{AfterStop, PendingStop};
 use super::{Context, InstanceId, Order, Policy, refusals};
 use crate::config::{self, Caps, Config, Scope};
 use crate::model::{InstanceKey, InstanceName, Moment, Reason, Refusal, ServerName};
 use crate::snapshot::EvictionReason;
 
-/// Past this, and once the stopped ones are forgotten, a new instance is refused as `fleet_full`.
+/// At this many instances, a new one replaces the one that has been stopped longest. If none is stopped, it is refused
+/// as `fleet_full`.
 pub const MAX_INSTANCES: usize = 8192;
 
 impl Policy {
     /// Puts a config in force, and touches only the instances whose settings it changes.
     pub fn configure(&mut self, now: Moment, config: &Config, caps: Caps) {
         self.cx.now = now;
-        self.epitaphs.retain(|name, _| self.servers.get(name) == config.servers.get(name.as_str()));
+        self.last_stops.retain(|name, _| self.servers.get(name) == config.servers.get(name.as_str()));
         self.set_bounds(config, caps);
         for id in self.instances.keys().copied().collect::<Vec<_>>() {
-            self.touch(id, |instance, cx| instance.reconfigure(cx, config));
+            self.update_without_plan(id, |instance, cx| instance.reconfigure(cx, config));
         }
-        for (name, settings) in config.servers.iter().filter(|(_, settings)| settings.scope == Scope::Shared) {
-            let key = InstanceKey::shared(&**name);
-            if !self.ids.contains_key(&key) {
-                let id = self.create(key, settings.clone());
-                self.touch(id, Instance::boot);
-            }
-        }
+        self.create_shared(config);
         self.cx.fleet_changed = true;
         self.replan();
     }
 
+    /// Gives each shared server its one instance, if it has none yet.
+    fn create_shared(&mut self, config: &Config) {
+        for (name, settings) in config.servers.iter().filter(|(_, settings)| settings.scope == Scope::Shared) {
+            let key = InstanceKey::shared(&**name);
+            if !self.ids.contains_key(&key) {
+                let id = self.create(key, settings.clone());
+                self.update_without_plan(id, Instance::boot);
+            }
+        }
+    }
+
     fn set_bounds(&mut self, config: &Config, caps: Caps) {
-        (self.caps, self.server_memory) = (caps, config.fleet.server_memory);
+        self.caps = caps;
+        self.server_memory = config.fleet.server_memory;
         self.cx.queue_timeout = config.fleet.queue_timeout;
         self.servers =
             config.servers.iter().map(|(name, settings)| (ServerName::new(name), settings.clone())).collect();
@@ -65,7 +72,7 @@ impl Policy {
             let oldest = stopped.min_by_key(|instance| instance.since).map(|instance| instance.id);
             let oldest =
                 oldest.ok_or_else(|| refuse(Reason::FleetFull, "cannot have another instance on this host"))?;
-            self.touch(oldest, |instance, _| instance.retired = Some(Retirement::Unneeded));
+            self.update_without_plan(oldest, |instance, _| instance.retired = Some(Retirement::Unneeded));
         }
         Ok(self.create(key.clone(), settings))
     }
@@ -79,44 +86,51 @@ impl Policy {
 
     /// Stops and forgets a scoped instance whose only user is gone.
     pub fn retire(&mut self, now: Moment, key: &InstanceKey) {
-        self.visit_all(now, key, |instance, _| {
+        self.update_all(now, key, |instance, _| {
             instance.retired.get_or_insert(Retirement::Unneeded);
             instance.work.leases.take_all();
-            instance.depart(Departure::eviction(EvictionReason::AgentLeft, "its agent left"));
+            instance.request_stop(PendingStop::eviction(EvictionReason::AgentLeft, "its agent left"));
         });
     }
 
+    /// Ends every call and stops every instance. Nothing starts afterwards.
     pub fn shut_down(&mut self, now: Moment) {
-        (self.cx.now, self.cx.shutting_down) = (now, true);
+        self.cx.now = now;
+        self.cx.shutting_down = true;
         for id in self.instances.keys().copied().collect::<Vec<_>>() {
-            self.touch(id, |instance, cx| instance.dismiss(cx, "the supervisor is stopping"));
+            self.update_without_plan(id, |instance, cx| instance.stop_unwanted(cx, "the supervisor is stopping"));
         }
         self.replan();
     }
 
-    /// Carries on from a state that was deserialised. `config` is the one that was in force when it was saved.
-    pub fn resume(&mut self, now: Moment, config: &Config, caps: Caps, kept_link: impl Fn(InstanceId) -> bool) {
+    /// Rebuilds what a saved state leaves out, and has each instance carry on.
+    pub(super) fn resume(&mut self, now: Moment, config: &Config, caps: Caps, kept_link: impl Fn(InstanceId) -> bool) {
         self.cx.now = now;
         self.set_bounds(config, caps);
         self.ids = self.instances.values().map(|instance| (instance.key.clone(), instance.id)).collect();
         for id in self.instances.keys().copied().collect::<Vec<_>>() {
-            self.touch(id, |instance, cx| {
-                instance.settings = config.servers.get(instance.key.server.as_str()).cloned().unwrap_or_default();
+            self.update_without_plan(id, |instance, cx| {
+                // The first release could save an instance under a redacted name, which no call can reach.
+                if !config.servers.contains_key(instance.key.server.as_str()) {
+                    instance.reconfigure(cx, config);
+                }
                 instance.resume(cx, kept_link(id));
             });
         }
+        self.create_shared(config);
         self.cx.fleet_changed = true;
         self.replan();
     }
 }
 
 impl Instance {
+    /// Starts an eager instance, unless an operator has drained it.
     fn boot(&mut self, cx: &mut Context) {
         let hold = cx.holds.covering(&self.key.server, None).filter(|held| held.ends.is_none_or(|ends| cx.now < ends));
         match self.phase {
             _ if !self.eager() || hold.is_some_and(|held| held.hold.drained) => {}
             Phase::Stopped | Phase::Failed { retry_at: None } | Phase::NeedsAuth { retry_at: None } => self.enqueue(cx),
-            Phase::Stopping(Then::Rest) => self.phase = Phase::Stopping(Then::Start),
+            Phase::Stopping(AfterStop::StayStopped) => self.phase = Phase::Stopping(AfterStop::Start),
             _ => {}
         }
     }
@@ -126,19 +140,19 @@ impl Instance {
         let new = config.servers.get(self.key.server.as_str()).filter(fits_key);
         let Some(new) = new.filter(|new| new.scope == self.settings.scope) else {
             self.retired = Some(Retirement::Unconfigured);
-            return self.dismiss(cx, "the config no longer has it");
+            return self.stop_unwanted(cx, "the config no longer has it");
         };
         let old = std::mem::replace(&mut self.settings, new.clone());
         let returned = self.retired.take_if(|why| *why == Retirement::Unconfigured).is_some();
         let was_eager = old.enabled && old.start == config::Start::Eager && !returned;
         if !new.enabled {
-            return self.dismiss(cx, "it is disabled in the config");
+            return self.stop_unwanted(cx, "it is disabled in the config");
         }
         if old.breaker.per != new.breaker.per {
             self.breakers.tools.clear();
         }
         if old.launch != new.launch || returned || !old.enabled {
-            self.departure.take_if(|departure| matches!(departure, Departure::Dismissed(_)));
+            self.pending_stop.take_if(|pending_stop| matches!(pending_stop, PendingStop::Unwanted(_)));
             self.relaunch(cx);
         }
         if !was_eager {
@@ -146,20 +160,22 @@ impl Instance {
         }
     }
 
-    /// What was learnt of the old command or address says nothing of the new one.
+    /// Restarts with a clean record, since what was learnt of the old command or address says nothing of the new one.
     fn relaunch(&mut self, cx: &mut Context) {
         let now = cx.now;
-        self.move_breakers(cx, None, |_, breaker| breaker.close(now, "its launch settings changed".into()));
-        (self.budget, self.rate_limited_until, self.size.known) = (Default::default(), None, None);
+        self.change_breakers(cx, None, |_, breaker| breaker.close(now, "its launch settings changed".into()));
+        self.budget = Default::default();
+        self.rate_limited_until = None;
+        self.size.known = None;
         self.history.last_error = None;
         match self.phase {
-            Phase::Stopped | Phase::Stopping(Then::Rest) => {}
+            Phase::Stopped | Phase::Stopping(AfterStop::StayStopped) => {}
             Phase::Queued { .. } => self.enqueue(cx),
-            _ => self.depart(Departure::Restart { detail: "its launch settings changed".into(), by: None }),
+            _ => self.request_stop(PendingStop::Restart { detail: "its launch settings changed".into(), by: None }),
         }
     }
 
-    /// Whatever was under way died with the old binary's tasks, and is begun again.
+    /// Begins again whatever was under way, since it ended with the old binary's tasks.
     fn resume(&mut self, cx: &mut Context, kept_link: bool) {
         self.breakers.tools.values_mut().chain([&mut self.breakers.server]).for_each(|breaker| breaker.forget_trials());
         match self.phase {
@@ -167,7 +183,7 @@ impl Instance {
             Phase::Ready | Phase::Reconnecting { .. } if self.over_network() => self.relink(cx),
             Phase::Stopping(_) => self.order(cx, Order::Stop),
             Phase::Queued { .. } => self.enqueue(cx),
-            _ if self.alive() => self.stop(cx, Then::Start),
+            _ if self.alive() => self.stop(cx, AfterStop::Start),
             _ => {}
         }
     }

@@ -1,21 +1,21 @@
-//! Every deadline of an instance, and what happens at it.
+//! Lists every deadline of an instance, and does what is due at each.
 
 use std::time::Duration;
 
 use super::instance::{Instance, Phase, QueueStage, Retirement};
-use super::lifecycle::Departure;
-use super::{Context, Order, Trouble};
+use super::lifecycle::PendingStop;
+use super::{Context, InstanceError, Order};
 use crate::config::{IdleTimeout, Scope};
 use crate::model::{Moment, units};
 use crate::snapshot::{EvictionReason, Step};
 
 const SCOPED_IDLE_TIMEOUT: Duration = Duration::from_secs(10 * 60);
-/// How long a stopped instance of a scoped server keeps its row, its counts and its size.
+/// A stopped instance of a scoped server keeps its row, its counts and its size for this long.
 const FORGET_AFTER: Duration = Duration::from_secs(60 * 60);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Timer {
-    /// One that an operator is told of.
+    /// Operators see this deadline among the instance's next steps.
     Shown(Step),
     CallTimeout(u64),
     LeaseExpiry(u64),
@@ -34,10 +34,10 @@ impl Instance {
             self.work.waiting.front().map(|call| (call.deadline, Step::QueueTimeout)),
         ];
         let shown = shown.into_iter().flatten().map(|(at, step)| (at, Timer::Shown(step)));
-        let calls = self.work.running.soonest().map(|(at, number)| (at, Timer::CallTimeout(number)));
-        let leases = self.work.leases.soonest().map(|(at, number)| (at, Timer::LeaseExpiry(number)));
+        let calls = self.work.running.earliest().map(|(at, number)| (at, Timer::CallTimeout(number)));
+        let leases = self.work.leases.earliest().map(|(at, number)| (at, Timer::LeaseExpiry(number)));
         let forget =
-            (self.dormant() && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
+            (self.inactive() && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
         shown.chain(calls).chain(leases).chain(forget.map(|at| (at, Timer::Forget)))
     }
 
@@ -51,7 +51,7 @@ impl Instance {
             Phase::Queued { stage: QueueStage::Resolving, .. } | Phase::Starting | Phase::Reconnecting { .. } => {
                 Some((self.since + self.settings.start_timeout, Step::StartTimeout))
             }
-            Phase::Backoff { until } | Phase::CrowdedOut { retry_at: until } => Some((until, Step::Start)),
+            Phase::Backoff { until } | Phase::RestartNeedsRoom { retry_at: until } => Some((until, Step::Start)),
             Phase::Failed { retry_at } | Phase::NeedsAuth { retry_at } => Some((retry_at?, Step::Start)),
             _ => None,
         }
@@ -67,15 +67,17 @@ impl Instance {
     }
 
     fn idle_deadline(&self) -> Option<Moment> {
-        let reapable = self.is_idle() && !self.settings.pinned;
-        Some(self.unused_since() + self.idle_timeout().filter(|_| reapable)?)
+        if !self.is_idle() || self.settings.pinned {
+            return None;
+        }
+        Some(self.unused_since() + self.idle_timeout()?)
     }
 
     fn stable_deadline(&self) -> Option<Moment> {
-        let proving_itself = self.phase == Phase::Ready && self.budget.failures > 0 && self.departure.is_none();
+        let recovering = self.phase == Phase::Ready && self.budget.failures > 0 && self.pending_stop.is_none();
         // A process is up from its start, however often its link drops; a remote server only while it is linked.
-        let up_since = self.history.linked.filter(|_| self.owned()).unwrap_or(self.since);
-        proving_itself.then(|| up_since + self.settings.restart.stable_after)
+        let up_since = if self.owned() { self.history.linked.unwrap_or(self.since) } else { self.since };
+        recovering.then(|| up_since + self.settings.restart.stable_after)
     }
 
     pub fn fire(&mut self, cx: &mut Context, timer: Timer) {
@@ -93,7 +95,7 @@ impl Instance {
             Step::Miss => self.probe_timed_out(cx),
             Step::StartTimeout => {
                 let detail = format!("no handshake within {}", units::duration(self.settings.start_timeout));
-                self.start_failed(cx, Trouble::unreachable(detail));
+                self.start_failed(cx, InstanceError::unreachable(detail));
             }
             Step::Start => self.enqueue(cx),
             Step::Reconnect => {
@@ -104,11 +106,12 @@ impl Instance {
             Step::EndRateLimit => self.rate_limited_until = None,
             Step::EvictIdle => {
                 let detail = format!("idle for {}", units::duration(cx.now - self.unused_since()));
-                self.depart(Departure::eviction(EvictionReason::Idle, detail));
+                self.request_stop(PendingStop::eviction(EvictionReason::Idle, detail));
             }
             Step::QueueTimeout => self.expire_waiters(cx),
             Step::Stable => self.budget.failures = 0,
-            Step::EndHold | Step::Unknown => {} // holds belong to the server, and so do their deadlines
+            // Holds belong to a server's name, so `Policy::tick` ends them.
+            Step::EndHold | Step::Unknown => {}
         }
     }
 }

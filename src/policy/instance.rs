@@ -1,56 +1,55 @@
-//! All that the policy knows of one instance. Its deadlines are read from this state, so they end with it.
+//! The state of one instance. Its deadlines are worked out from this state, so none can outlive its reason.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::breakers::Breakers;
-use super::calls::Call;
+use super::call_table::CallTable;
+use super::calls::TrackedCall;
 use super::keepalive::Keepalive;
-use super::lifecycle::{Departure, Then};
-use super::operator::Errand;
-use super::timed::Timed;
+use super::lifecycle::{AfterStop, PendingStop};
+use super::operator::OperatorRequest;
 use super::{Action, CallId, Context, InstanceId, Life, Order};
 use crate::config::{self, Scope};
 use crate::model::{Cause, InstanceKey, Moment, StopCause, Text};
 use crate::snapshot::{Event, EventKind};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Instance {
     pub id: InstanceId,
     pub key: InstanceKey,
-    #[serde(skip)]
     pub settings: Arc<config::Server>,
     pub phase: Phase,
+    /// The present phase began at this time.
     pub since: Moment,
+    /// This numbers its present life.
     pub generation: u64,
-    /// Set once it is to stop. It takes no new call, and stops when those in flight have ended.
-    pub departure: Option<Departure>,
-    /// Takes no new call, so that it will be idle and can make room. Unlike a departure, this may be called off.
-    pub yielding: bool,
-    /// It is forgotten once it has stopped.
+    /// This is set once the instance is to stop. It then takes no new call, and stops when those in flight have ended.
+    pub pending_stop: Option<PendingStop>,
+    /// The instance takes no new call, so that it will become idle and can be evicted. The fleet's plan sets and clears
+    /// this.
+    pub making_room: bool,
+    /// While this is set, the instance is forgotten as soon as it has stopped.
     pub retired: Option<Retirement>,
+    /// An agent that holds a connection has used it.
     pub connected: bool,
-    pub tree: Option<Tree>,
-    pub size: Size,
-    pub budget: Budget,
+    pub tree: Option<OwnedTree>,
+    pub size: MemorySize,
+    pub budget: RestartBudget,
     pub breakers: Breakers,
     pub keepalive: Keepalive,
     pub rate_limited_until: Option<Moment>,
     pub last_used: Option<Moment>,
     pub history: History,
-    #[serde(skip)]
-    pub work: Work,
-    /// Where it stands in the policy's agenda: at or before its earliest deadline.
-    #[serde(skip)]
-    pub filed: Option<Moment>,
+    pub work: OpenWork,
+    /// This is its entry in `Policy::deadlines`, which is at or before its earliest deadline.
+    pub scheduled_at: Option<Moment>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Phase {
     Stopped,
-    /// Wants to start. Those who wait for room are served by `arrival`.
+    /// It wants to start. Instances that wait for room are served in the order of `arrival`.
     Queued {
         arrival: u64,
         stage: QueueStage,
@@ -59,73 +58,82 @@ pub enum Phase {
     Ready,
     /// Its process or stdout has ended, and the cause is about to be reported.
     Dying,
-    /// `attempt_at` is `None` once the attempt is under way.
+    /// Its link is being replaced. `attempt_at` is `None` once the attempt is under way.
     Reconnecting {
         attempt_at: Option<Moment>,
     },
-    Stopping(Then),
+    Stopping(AfterStop),
+    /// It has failed, and calls are refused until it is restarted.
     Backoff {
         until: Moment,
     },
     /// Its restart found no free room. Unlike in backoff, a call may start it.
-    CrowdedOut {
+    RestartNeedsRoom {
         retry_at: Moment,
     },
     /// The restart budget is spent.
     Failed {
         retry_at: Option<Moment>,
     },
+    /// The server refused our credential as it started.
     NeedsAuth {
         retry_at: Option<Moment>,
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum QueueStage {
     Resolving,
     NeedsRoom,
-    /// Room is on its way: only a teardown or other starts stand before it.
+    /// Room is on its way. Only a teardown or other starts stand before it.
     Promised,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// Why an instance is to be forgotten.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Retirement {
-    /// Until another call asks for it.
+    /// Nobody needs it. A new call takes this back.
     Unneeded,
+    /// The config no longer has its server, or has changed its scope.
     Unconfigured,
 }
 
 /// A process tree that we own, from the order to spawn it until it is gone.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Tree {
+#[derive(Clone, Copy, Debug)]
+pub struct OwnedTree {
     pub pid: Option<u32>,
     pub spawned: Moment,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Size {
+/// The memory of an instance's tree, in bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct MemorySize {
+    /// This is the latest measurement of the present tree.
     pub measured: Option<u64>,
     /// `measured` was taken after this life's handshake, so the tree has done its first growing.
-    pub settled: bool,
-    /// Its last settled size, in this life or an earlier one; at first, a sibling's.
+    pub measured_when_ready: bool,
+    /// This is the last size that was measured when it was ready, in this life or an earlier one. A new instance begins
+    /// with that of its server's largest.
     pub known: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Budget {
-    /// Failed starts and deaths since it last stayed up.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct RestartBudget {
+    /// This counts failed starts and deaths since it last stayed up for `stable_after`.
     pub failures: u32,
     pub last_start_failed: bool,
-    /// When another server was last evicted for it.
-    pub evicted_for_it: Option<Moment>,
+    /// Another server was last evicted to make room for this one at this time.
+    pub last_evicted_another: Option<Moment>,
 }
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// What has happened to an instance across its lives.
+#[derive(Debug, Default)]
 pub struct History {
     pub restarts: u64,
     pub reconnects: u64,
     /// The next start replaces a process or link that failed, as opposed to one that was evicted.
     pub replacing: bool,
+    /// Its latest start ended in a handshake at this time. A reconnect does not move it.
     pub linked: Option<Moment>,
     pub transport: Option<Text>,
     pub protocol: Option<Text>,
@@ -133,17 +141,18 @@ pub struct History {
     pub last_error: Option<Cause>,
 }
 
-/// What never crosses an upgrade.
+/// The work that an instance has open. None of it crosses an upgrade.
 #[derive(Debug, Default)]
-pub struct Work {
-    pub running: Timed,
-    pub waiting: VecDeque<Call>,
-    /// Calls that were answered with a task or a question that is not finished yet.
-    pub leases: Timed,
-    pub errands: Vec<(u64, Errand)>,
-    /// Goes up when a lost link is counted as a failure, so that the other calls that it ends are not.
+pub struct OpenWork {
+    pub running: CallTable,
+    pub waiting: VecDeque<TrackedCall>,
+    /// These calls were answered with a task or a question that is not finished yet.
+    pub leases: CallTable,
+    /// Operators wait for these. Each is under the number of its `CallId`.
+    pub operator_requests: Vec<(u64, OperatorRequest)>,
+    /// This goes up when a lost link is counted as a failure, so that the other calls that it ends are not.
     pub losses: u64,
-    /// `Context::events` when the waiting calls were last looked at.
+    /// This is what `Context::events` was when the waiting calls were last looked at.
     pub events_seen: u64,
 }
 
@@ -156,20 +165,20 @@ impl Instance {
             phase: Phase::Stopped,
             since: now,
             generation: 0,
-            departure: None,
-            yielding: false,
+            pending_stop: None,
+            making_room: false,
             retired: None,
             connected: false,
             tree: None,
-            size: Size::default(),
-            budget: Budget::default(),
+            size: MemorySize::default(),
+            budget: RestartBudget::default(),
             breakers: Breakers::default(),
             keepalive: Keepalive::default(),
             rate_limited_until: None,
             last_used: None,
             history: History::default(),
-            work: Work::default(),
-            filed: None,
+            work: OpenWork::default(),
+            scheduled_at: None,
         }
     }
 
@@ -177,10 +186,11 @@ impl Instance {
         Life { instance: self.id, generation: self.generation }
     }
 
-    pub fn ticket(&self, number: u64) -> CallId {
+    pub fn call_id(&self, number: u64) -> CallId {
         CallId { instance: self.id, number }
     }
 
+    /// Returns true if we run the server's process ourselves.
     pub fn owned(&self) -> bool {
         self.settings.launch.command.is_some()
     }
@@ -189,7 +199,7 @@ impl Instance {
         self.settings.launch.url.is_some()
     }
 
-    /// Kept running with no call to ask for it.
+    /// Returns true if it is kept running with no call to ask for it.
     pub fn eager(&self) -> bool {
         self.settings.enabled && self.settings.start == config::Start::Eager && self.settings.scope == Scope::Shared
     }
@@ -198,19 +208,20 @@ impl Instance {
         self.work.running.len() + self.work.leases.len()
     }
 
-    /// It has a process or a link, or is making one.
+    /// Returns true if it has a process or a link, or is making one.
     pub fn alive(&self) -> bool {
         matches!(self.phase, Phase::Starting | Phase::Ready | Phase::Dying | Phase::Reconnecting { .. })
     }
 
-    /// It has no process or link, and none is on the way.
-    pub fn dormant(&self) -> bool {
+    /// Returns true if it has no process or link, and none is on the way.
+    pub fn inactive(&self) -> bool {
         !self.alive() && !matches!(self.phase, Phase::Queued { .. } | Phase::Stopping(_))
     }
 
     pub fn enter(&mut self, cx: &mut Context, phase: Phase) {
-        (self.phase, self.since) = (phase, cx.now);
-        self.yielding = false;
+        self.phase = phase;
+        self.since = cx.now;
+        self.making_room = false;
         cx.fleet_changed = true;
     }
 
@@ -218,7 +229,7 @@ impl Instance {
         cx.actions.push_back(Action::Order(self.life(), self.key.clone(), order));
     }
 
-    pub fn log(&self, cx: &mut Context, kind: EventKind, message: impl Into<Cause>) {
+    pub fn record(&self, cx: &mut Context, kind: EventKind, message: impl Into<Cause>) {
         cx.record(Event::about(&self.key, kind, message));
     }
 }

@@ -1,28 +1,28 @@
-//! Probes of a silent server, and what follows a miss.
+//! Probes a server that has been silent, and acts when it misses too many probes.
 
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::instance::{Instance, Phase};
-use super::lifecycle::Departure;
-use super::{Context, Order, Trouble, TroubleKind};
+use super::lifecycle::PendingStop;
+use super::{Context, InstanceError, InstanceErrorKind, Order};
 use crate::model::{Cause, Moment, units};
 use crate::snapshot::{EventKind, Step};
 
 const TREND_LENGTH: usize = 16;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug, Default)]
 pub struct Keepalive {
     pub last_heard: Moment,
     pub last_probed: Moment,
-    #[serde(skip)]
+    /// This is the probe that awaits its answer.
     pub probe: Option<Probe>,
     pub misses: u32,
+    /// This holds when a probe was last answered, and its round trip.
     pub last_ok: Option<(Moment, Duration)>,
+    /// These are the round trips of the latest probes, oldest first, with `None` for a miss.
     pub trend: VecDeque<Option<Duration>>,
-    /// The server refuses our credential.
+    /// This is set while the server refuses our credential.
     pub denied: Option<Denied>,
 }
 
@@ -30,19 +30,20 @@ pub struct Keepalive {
 pub struct Probe {
     pub number: u64,
     pub timed_from: Moment,
-    /// Something else has answered meanwhile.
-    pub excused: bool,
+    /// Another reply has come meanwhile, so a timeout of this probe is no miss.
+    pub other_reply_seen: bool,
 }
 
-/// A probe that succeeds says nothing of a scope that only some tool needs.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// What the server refuses our credential for. A probe that succeeds clears only `Everything`, since a tool may need an
+/// OAuth scope that a probe does not.
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Denied {
     Everything,
     Calls,
 }
 
 impl Keepalive {
-    fn chart(&mut self, round_trip: Option<Duration>) {
+    fn add_to_trend(&mut self, round_trip: Option<Duration>) {
         if self.trend.len() == TREND_LENGTH {
             self.trend.pop_front();
         }
@@ -60,22 +61,22 @@ impl Instance {
         (self.phase == Phase::Ready).then_some(deadline)
     }
 
-    /// Any reply proves life: it clears the misses, and calls off what they set in motion.
-    pub fn heard(&mut self, at: Moment) {
+    /// Notes a reply of any kind. That clears the misses, and calls off a stop that they caused.
+    pub fn note_alive(&mut self, at: Moment) {
         self.keepalive.last_heard = self.keepalive.last_heard.max(at);
         self.keepalive.misses = 0;
         if let Some(probe) = &mut self.keepalive.probe {
-            probe.excused |= at >= self.keepalive.last_probed;
+            probe.other_reply_seen |= at >= self.keepalive.last_probed;
         }
-        if matches!(self.departure, Some(Departure::Unresponsive)) {
-            self.departure = None;
+        if matches!(self.pending_stop, Some(PendingStop::Unresponsive)) {
+            self.pending_stop = None;
         }
     }
 
-    /// A reply that no call or probe waited for any longer.
+    /// Notes the link's latest reply, which may be one that no call or probe waited for any longer.
     pub fn note_reply(&mut self, at: Option<Moment>) {
         if let Some(at) = at.filter(|&at| at > self.keepalive.last_heard) {
-            self.heard(at);
+            self.note_alive(at);
         }
     }
 
@@ -88,30 +89,34 @@ impl Instance {
 
     pub fn send_probe(&mut self, cx: &mut Context) {
         let number = cx.next_number();
-        self.keepalive.probe = Some(Probe { number, timed_from: cx.now, excused: false });
+        self.keepalive.probe = Some(Probe { number, timed_from: cx.now, other_reply_seen: false });
         self.keepalive.last_probed = cx.now;
         self.order(cx, Order::Probe(number));
     }
 
-    pub fn probed(&mut self, cx: &mut Context, number: u64, trouble: Option<Trouble>) {
+    pub fn probed(&mut self, cx: &mut Context, number: u64, error: Option<InstanceError>) {
         if self.keepalive.probe.take_if(|probe| probe.number == number).is_none() {
             return;
         }
-        let Some(trouble) = trouble else { return self.probe_answered(cx, cx.now - self.keepalive.last_probed) };
-        self.note_trouble(cx, &trouble, true);
-        match trouble.kind {
-            TroubleKind::NeedsAuth | TroubleKind::RateLimited(_) | TroubleKind::TooLarge | TroubleKind::Rejected => {
-                self.heard(cx.now);
-                self.finish_probes(cx, &Err(trouble.detail));
+        let Some(error) = error else { return self.probe_answered(cx, cx.now - self.keepalive.last_probed) };
+        self.note_error(cx, &error, true);
+        match error.kind {
+            // A server that refuses a probe is alive, so this is no miss.
+            InstanceErrorKind::NeedsAuth
+            | InstanceErrorKind::RateLimited(_)
+            | InstanceErrorKind::TooLarge
+            | InstanceErrorKind::Rejected => {
+                self.note_alive(cx.now);
+                self.finish_probes(cx, &Err(error.detail));
             }
-            _ => self.miss(cx, trouble.detail),
+            _ => self.miss(cx, error.detail),
         }
     }
 
     fn probe_answered(&mut self, cx: &mut Context, round_trip: Duration) {
-        self.heard(cx.now);
+        self.note_alive(cx.now);
         self.keepalive.last_ok = Some((cx.now, round_trip));
-        self.keepalive.chart(Some(round_trip));
+        self.keepalive.add_to_trend(Some(round_trip));
         self.keepalive.denied.take_if(|denied| *denied == Denied::Everything);
         self.note_reached(cx);
         self.finish_probes(cx, &Ok(format!("answered in {}", units::duration(round_trip)).into()));
@@ -121,15 +126,16 @@ impl Instance {
         let Some(probe) = self.keepalive.probe.take() else { return };
         let detail =
             Cause::from(format!("no answer to a probe in {}", units::duration(self.settings.keepalive.timeout)));
-        if probe.excused { self.finish_probes(cx, &Err(detail)) } else { self.miss(cx, detail) }
+        if probe.other_reply_seen { self.finish_probes(cx, &Err(detail)) } else { self.miss(cx, detail) }
     }
 
     fn miss(&mut self, cx: &mut Context, detail: Cause) {
         self.keepalive.misses += 1;
-        self.keepalive.chart(None);
-        let (misses, allowed) = (self.keepalive.misses, self.settings.keepalive.misses);
+        self.keepalive.add_to_trend(None);
+        let misses = self.keepalive.misses;
+        let allowed = self.settings.keepalive.misses;
         if misses <= allowed {
-            self.log(
+            self.record(
                 cx,
                 EventKind::KeepaliveMissed,
                 detail.reworded(|detail| format!("{detail}; miss {misses} of {allowed}")),
@@ -141,13 +147,13 @@ impl Instance {
             self.order(cx, Order::ReplaceIdleConnections);
         }
         if misses >= allowed {
-            self.depart(Departure::Unresponsive);
+            self.request_stop(PendingStop::Unresponsive);
         }
     }
 
     pub fn note_denied(&mut self, cx: &mut Context, detail: &Cause, everything: bool) {
         if self.keepalive.denied.is_none() {
-            self.log(cx, EventKind::NeedsAuth, detail.clone());
+            self.record(cx, EventKind::NeedsAuth, detail.clone());
         }
         if everything || self.keepalive.denied.is_none() {
             self.keepalive.denied = Some(if everything { Denied::Everything } else { Denied::Calls });

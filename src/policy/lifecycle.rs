@@ -1,21 +1,19 @@
-//! An instance's life: starting, reconnecting, departing and stopping.
+//! Moves an instance through its life, as it starts, reconnects and stops.
 
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::breaker::Origin;
-use super::instance::{Instance, Phase, QueueStage, Tree};
+use super::breaker::OpenReason;
+use super::instance::{Instance, OwnedTree, Phase, QueueStage};
 use super::{Context, Order, Purpose, Report};
 use crate::model::{Cause, Reason, StopCause, Text, units};
 use crate::snapshot::{Event, EventKind, EvictionReason};
 
-/// Reconnects are free, but a link that drops at once is not made again at once.
+/// A reconnect spends no restart budget, so this gap keeps a link that drops at once from being remade in a tight loop.
 const RECONNECT_GAP: Duration = Duration::from_millis(250);
 
-/// Why an instance is to give up its process or its link.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Departure {
+/// Why an instance is to give up its process or its link, once its calls in flight have ended.
+#[derive(Clone, Debug)]
+pub enum PendingStop {
     /// Too many probes were missed.
     Unresponsive,
     /// A new connection to it failed.
@@ -31,33 +29,33 @@ pub enum Departure {
         detail: Text,
         by: Option<Text>,
     },
-    /// The supervisor is stopping, or the config no longer has it.
-    Dismissed(Text),
+    /// The supervisor is stopping, or the config has removed or disabled the server.
+    Unwanted(Text),
 }
 
-impl Departure {
+impl PendingStop {
     pub fn eviction(reason: EvictionReason, detail: impl Into<Text>) -> Self {
         Self::Eviction { reason, detail: detail.into(), by: None }
     }
 
-    /// It concerns the link, and ends if the link recovers or is replaced.
+    /// Returns true if the stop concerns only the link, and so is dropped when the link recovers or is replaced.
     pub fn can_be_called_off(&self) -> bool {
         matches!(self, Self::Unresponsive | Self::Unreachable(_))
     }
 
     pub fn is_failure(&self) -> bool {
-        self.weight() <= Self::Hung.weight()
+        self.priority() <= Self::Hung.priority()
     }
 
-    /// Of two reasons to depart, the weightier stands.
-    fn weight(&self) -> u8 {
+    /// Of two reasons to stop, the one with the higher priority stands.
+    fn priority(&self) -> u8 {
         match self {
             Self::Unresponsive | Self::Unreachable(_) => 0,
             Self::Hung => 1,
             Self::Eviction { reason: EvictionReason::OverLimit, .. } => 2,
             Self::Restart { .. } => 3,
             Self::Eviction { .. } => 4,
-            Self::Dismissed(_) => 5,
+            Self::Unwanted(_) => 5,
         }
     }
 
@@ -66,43 +64,43 @@ impl Departure {
             Self::Unresponsive => "it has stopped answering probes".into(),
             Self::Hung => "two trial calls in a row timed out".into(),
             Self::Eviction { detail, .. } => return StopCause::Evicted(detail.clone()),
-            Self::Unreachable(detail) | Self::Restart { detail, .. } | Self::Dismissed(detail) => detail.clone(),
+            Self::Unreachable(detail) | Self::Restart { detail, .. } | Self::Unwanted(detail) => detail.clone(),
         })
     }
 }
 
 /// What follows once an instance's tree is gone.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Then {
-    Rest,
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AfterStop {
+    StayStopped,
     Start,
-    /// Spends from the restart budget.
-    Retry(Origin),
+    /// It is restarted at the cost of one attempt. If that was the last, its breaker opens for this reason.
+    Retry(OpenReason),
     AwaitAuth,
     AwaitRateLimit,
 }
 
 impl Instance {
-    /// Draws the consequences of whatever has just changed.
+    /// Acts on whatever has just changed. It may admit waiting calls, carry out a pending stop, or queue a start.
     pub fn advance(&mut self, cx: &mut Context) {
         self.dispatch(cx);
-        if self.can_leave() {
-            self.leave(cx);
+        if self.can_stop_now() {
+            self.carry_out_stop(cx);
         }
-        if !self.work.waiting.is_empty() && self.dormant() {
+        if !self.work.waiting.is_empty() && self.inactive() {
             self.enqueue(cx);
         }
     }
 
-    fn can_leave(&self) -> bool {
-        let Some(departure) = &self.departure else { return false };
+    fn can_stop_now(&self) -> bool {
+        let Some(pending_stop) = &self.pending_stop else { return false };
         // A server that is not answering will not finish its tasks either.
-        if !self.work.running.is_empty() || !self.work.leases.is_empty() && !departure.is_failure() {
+        if !self.work.running.is_empty() || !self.work.leases.is_empty() && !pending_stop.is_failure() {
             return false;
         }
         // A server that was started for a call serves it first.
-        let awaited = || self.work.waiting.iter().any(|call| matches!(call.demand.purpose, Purpose::Call(_)));
-        let evicting = matches!(departure, Departure::Eviction { .. });
+        let awaited = || self.work.waiting.iter().any(|call| matches!(call.request.purpose, Purpose::Call(_)));
+        let evicting = matches!(pending_stop, PendingStop::Eviction { .. });
         match self.phase {
             Phase::Starting | Phase::Queued { .. } => !(evicting && awaited()),
             Phase::Dying => false,
@@ -110,70 +108,75 @@ impl Instance {
         }
     }
 
-    pub fn depart(&mut self, departure: Departure) {
-        if self.departure.as_ref().is_none_or(|current| current.weight() < departure.weight()) {
-            self.departure = Some(departure);
+    /// Has the instance stop once its calls in flight have ended, unless it is already to stop for a weightier reason.
+    pub fn request_stop(&mut self, pending_stop: PendingStop) {
+        if self.pending_stop.as_ref().is_none_or(|current| current.priority() < pending_stop.priority()) {
+            self.pending_stop = Some(pending_stop);
         }
     }
 
-    fn leave(&mut self, cx: &mut Context) {
-        let Some(departure) = self.departure.take() else { return };
-        let description = departure.describe();
-        match departure {
-            Departure::Unresponsive | Departure::Unreachable(_) | Departure::Hung if self.phase != Phase::Ready => {
+    fn carry_out_stop(&mut self, cx: &mut Context) {
+        let Some(pending_stop) = self.pending_stop.take() else { return };
+        let description = pending_stop.describe();
+        match pending_stop {
+            PendingStop::Unresponsive | PendingStop::Unreachable(_) | PendingStop::Hung
+                if self.phase != Phase::Ready =>
+            {
                 return;
             }
-            Departure::Unreachable(detail) => return self.reconnect(cx, &detail.into()),
-            Departure::Unresponsive if !self.owned() => return self.reconnect(cx, &description.to_string().into()),
-            Departure::Unresponsive | Departure::Hung => {
-                self.log(cx, EventKind::Restarting, description.to_string());
-                self.stop(cx, Then::Retry(Origin::Crashing));
+            PendingStop::Unreachable(detail) => return self.reconnect(cx, &detail.into()),
+            PendingStop::Unresponsive if !self.owned() => return self.reconnect(cx, &description.to_string().into()),
+            PendingStop::Unresponsive | PendingStop::Hung => {
+                self.record(cx, EventKind::Restarting, description.to_string());
+                self.stop(cx, AfterStop::Retry(OpenReason::Crashing));
             }
-            Departure::Restart { detail, by } => {
+            PendingStop::Restart { detail, by } => {
                 cx.record(Event::about(&self.key, EventKind::Restarting, detail).by(by));
                 self.budget.failures = 0;
-                self.stop(cx, Then::Start);
+                self.stop(cx, AfterStop::Start);
             }
-            Departure::Eviction { reason, detail, by } => self.evict(cx, reason, &detail, by),
-            Departure::Dismissed(_) => self.stop(cx, Then::Rest),
+            PendingStop::Eviction { reason, detail, by } => self.evict(cx, reason, &detail, by),
+            PendingStop::Unwanted(_) => self.stop(cx, AfterStop::StayStopped),
         }
         self.history.cause = Some(description);
     }
 
     fn evict(&mut self, cx: &mut Context, reason: EvictionReason, detail: &str, by: Option<Text>) {
-        if !matches!(self.phase, Phase::Stopped | Phase::Stopping(Then::Rest)) {
+        if !matches!(self.phase, Phase::Stopped | Phase::Stopping(AfterStop::StayStopped)) {
             let freed = self.size.measured.map(|bytes| format!("; freed {}", units::size(bytes))).unwrap_or_default();
             let event = Event::about(&self.key, EventKind::Evicted, format!("{detail}{freed}"));
             cx.record(event.because(Some(reason.as_str().into())).by(by));
         }
         let has_served = self.tree.is_some_and(|tree| self.last_used >= Some(tree.spawned));
-        let then = match reason {
-            EvictionReason::OverLimit if has_served => Then::Start,
-            // Or a server that is over its limit from the start would be restarted without pause.
-            EvictionReason::OverLimit => Then::Retry(Origin::Crashing),
-            _ => Then::Rest,
+        let after = match reason {
+            EvictionReason::OverLimit if has_served => AfterStop::Start,
+            // This spends restart budget, or else a server that is over its limit from the start would be restarted
+            // without pause.
+            EvictionReason::OverLimit => AfterStop::Retry(OpenReason::Crashing),
+            _ => AfterStop::StayStopped,
         };
-        self.stop(cx, then);
+        self.stop(cx, after);
     }
 
-    /// Ends this life, whatever its phase. No call is in flight.
-    pub fn stop(&mut self, cx: &mut Context, then: Then) {
+    /// Ends this life, whatever its phase. The caller must have ended the calls in flight.
+    pub fn stop(&mut self, cx: &mut Context, after: AfterStop) {
         self.work.leases.take_all();
         self.keepalive.probe = None;
-        let why = self.history.last_error.clone().filter(|_| then != Then::Rest);
+        let why = if after == AfterStop::StayStopped { None } else { self.history.last_error.clone() };
         self.finish_probes(cx, &Err(why.unwrap_or_else(|| "it was stopped".into())));
         let had_begun = self.alive() || matches!(self.phase, Phase::Stopping(_));
-        self.history.replacing = then != Then::Rest && (had_begun || self.history.replacing);
+        self.history.replacing = after != AfterStop::StayStopped && (had_begun || self.history.replacing);
         match self.phase {
-            Phase::Stopping(_) => self.phase = Phase::Stopping(then),
+            Phase::Stopping(_) => self.phase = Phase::Stopping(after),
             _ if had_begun => {
-                self.enter(cx, Phase::Stopping(then));
+                self.enter(cx, Phase::Stopping(after));
                 self.order(cx, Order::Stop);
             }
-            _ => self.gone(cx, then),
+            _ => self.gone(cx, after),
         }
     }
 
+    /// Begins a new life, unless the instance is no longer wanted.
     pub fn enqueue(&mut self, cx: &mut Context) {
         if self.retired.is_some() || !self.settings.enabled || cx.shutting_down {
             return self.enter(cx, Phase::Stopped);
@@ -186,7 +189,7 @@ impl Instance {
     }
 
     pub fn start(&mut self, cx: &mut Context) {
-        self.tree = self.owned().then_some(Tree { pid: None, spawned: cx.now });
+        self.tree = self.owned().then_some(OwnedTree { pid: None, spawned: cx.now });
         self.history.restarts += u64::from(self.owned() && std::mem::take(&mut self.history.replacing));
         self.history.cause = None;
         self.enter(cx, Phase::Starting);
@@ -203,12 +206,12 @@ impl Instance {
             }
             (Report::Spawned { pid }, _) => self.spawned(cx, pid),
             (Report::Linked { transport, protocol }, _) if linking => self.linked(cx, transport, protocol),
-            (Report::StartFailed(trouble), _) if resolving || linking => self.start_failed(cx, trouble),
+            (Report::StartFailed(error), _) if resolving || linking => self.start_failed(cx, error),
             (Report::LinkLost(detail), Phase::Ready) => self.reconnect(cx, &detail.into()),
             (Report::Dying, Phase::Ready) => self.enter(cx, Phase::Dying),
             (Report::Died(detail), _) if self.alive() => self.died(cx, detail),
-            (Report::Probed { probe, trouble }, Phase::Ready) => self.probed(cx, probe, trouble),
-            (Report::Gone, Phase::Stopping(then)) => self.gone(cx, then),
+            (Report::Probed { probe, error }, Phase::Ready) => self.probed(cx, probe, error),
+            (Report::Gone, Phase::Stopping(after)) => self.gone(cx, after),
             _ => {}
         }
     }
@@ -216,7 +219,7 @@ impl Instance {
     fn spawned(&mut self, cx: &mut Context, pid: u32) {
         let Some(tree) = &mut self.tree else { return };
         tree.pid = Some(pid);
-        self.log(cx, EventKind::Started, format!("pid {pid}"));
+        self.record(cx, EventKind::Started, format!("pid {pid}"));
     }
 
     fn linked(&mut self, cx: &mut Context, transport: Text, protocol: Text) {
@@ -224,45 +227,47 @@ impl Instance {
         let had_been_linked = std::mem::take(&mut self.history.replacing) && self.history.linked.is_some();
         if self.phase != Phase::Starting || had_been_linked {
             self.history.reconnects += 1;
-            self.log(cx, EventKind::Reconnected, message);
+            self.record(cx, EventKind::Reconnected, message);
         } else {
-            self.log(cx, EventKind::Ready, message);
+            self.record(cx, EventKind::Ready, message);
         }
         if self.phase == Phase::Starting {
             self.history.linked = Some(cx.now);
         }
-        (self.history.transport, self.history.protocol) = (Some(transport), Some(protocol));
+        self.history.transport = Some(transport);
+        self.history.protocol = Some(protocol);
         self.budget.last_start_failed = false;
         self.keepalive.denied = None;
         self.history.cause = None;
         self.enter(cx, Phase::Ready);
-        self.heard(cx.now);
+        self.note_alive(cx.now);
         self.note_reached(cx);
-        // Those for whom it was started go first, even if it has been told to depart meanwhile.
-        let departure = self.departure.take();
+        // The calls that it was started for go first, even if it has been told to stop meanwhile.
+        let pending_stop = self.pending_stop.take();
         self.dispatch(cx);
-        self.departure = departure;
+        self.pending_stop = pending_stop;
     }
 
     /// A dropped link keeps the process, and costs nothing from the restart budget.
     fn reconnect(&mut self, cx: &mut Context, detail: &Cause) {
-        self.log(cx, EventKind::LinkLost, detail.clone());
+        self.record(cx, EventKind::LinkLost, detail.clone());
         self.lose_calls(cx, detail);
         self.finish_probes(cx, &Err(detail.clone()));
         self.relink(cx);
     }
 
+    /// Schedules a new link, and records no event.
     pub fn relink(&mut self, cx: &mut Context) {
         self.keepalive.probe = None;
-        self.departure.take_if(|departure| departure.can_be_called_off());
+        self.pending_stop.take_if(|pending_stop| pending_stop.can_be_called_off());
         let attempt_at = Some(cx.now.max(self.since + RECONNECT_GAP));
         self.enter(cx, Phase::Reconnecting { attempt_at });
     }
 
-    pub fn dismiss(&mut self, cx: &mut Context, why: &str) {
+    pub fn stop_unwanted(&mut self, cx: &mut Context, why: &str) {
         if cx.shutting_down {
-            self.cut_calls(cx, Reason::ConnectionLost, "was stopped with its supervisor during the call");
+            self.abort_calls(cx, Reason::ConnectionLost, "was stopped with its supervisor during the call");
         }
-        self.depart(Departure::Dismissed(why.into()));
+        self.request_stop(PendingStop::Unwanted(why.into()));
     }
 }

@@ -1,10 +1,11 @@
-//! Every decision: breakers, keepalives, restarts and the fleet's bounds.
+//! Makes every decision about breakers, keepalives, restarts and the fleet's bounds.
 //!
-//! There is no I/O here and no clock. Each entry point takes `now` and changes one value; what must then happen in
-//! the world is taken from `next_action`, and `tick` must be called at `next_deadline`.
+//! There is no I/O here and no clock. Each entry point takes `now` and changes only the `Policy`. The caller must then
+//! carry out whatever `next_action` gives, and must call `tick` at `next_deadline`.
 
 mod breaker;
 mod breakers;
+mod call_table;
 mod calls;
 mod configure;
 mod deadlines;
@@ -12,16 +13,17 @@ mod fleet;
 mod holds;
 mod instance;
 mod keepalive;
-mod ledger;
+
 mod lifecycle;
 mod operator;
 mod outcomes;
 mod protocol;
 mod refusals;
 mod restart;
+mod saved;
 #[cfg(test)]
 mod tests;
-mod timed;
+mod usage;
 mod view;
 mod window;
 
@@ -29,73 +31,63 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use self::calls::Call;
+use self::calls::TrackedCall;
 use self::holds::Holds;
 use self::instance::{Instance, Phase, Retirement};
 pub use self::operator::Removal;
 pub use self::protocol::*;
-use self::view::Epitaph;
+pub use self::saved::{SavedLife, SavedPolicy};
+use self::view::LastStop;
 use crate::config::{self, Caps};
 use crate::model::{InstanceKey, Moment, Reason, ServerName};
 use crate::snapshot::Event;
 use crate::sys::throttle::Throttle;
 
 /// A deadline that fires later than this shows that we were not running: suspended, stopped or paused.
-const STALL: Duration = Duration::from_millis(250);
+const STALL_THRESHOLD: Duration = Duration::from_millis(250);
 
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// The state of the whole fleet. Only the instances and a part of the context cross an upgrade, and the rest is
+/// rebuilt.
+#[derive(Debug, Default)]
 pub struct Policy {
     instances: BTreeMap<InstanceId, Instance>,
     cx: Context,
-    #[serde(skip)]
     ids: BTreeMap<InstanceKey, InstanceId>,
-    #[serde(skip)]
     servers: BTreeMap<ServerName, Arc<config::Server>>,
-    /// For each scoped server, how its last instance ended. Its row tells that while it has no other.
-    #[serde(skip)]
-    epitaphs: BTreeMap<ServerName, Epitaph>,
-    #[serde(skip)]
+    /// Records how the last instance of each scoped server ended. The server's row shows that while it has no instance.
+    last_stops: BTreeMap<ServerName, LastStop>,
     caps: Caps,
-    #[serde(skip)]
+    /// A server whose size is not known yet is assumed to need this many bytes.
     server_memory: u64,
-    /// When to look at each instance. An entry may be early, since a call that ends leaves it where it is.
-    #[serde(skip)]
-    agenda: BTreeSet<(Moment, InstanceId)>,
-    #[serde(skip)]
+    /// Says when to look at each instance next. An entry may be early, since a call that ends leaves it where it is.
+    deadlines: BTreeSet<(Moment, InstanceId)>,
+    /// The fleet's plan must be made again at this time, even if nothing else has changed.
     plan_at: Option<Moment>,
-    /// Somebody waits for room, or the fleet is over its bounds, so any call's end may matter to the plan.
-    #[serde(skip)]
+    /// This is set while an instance waits for room or the fleet is over its bounds. The end of any call may then
+    /// change the plan.
     contended: bool,
-    #[serde(skip)]
     over_budget_since: Option<Moment>,
     /// After a stall, deadlines wait until this so that the replies that arrived meanwhile are read first.
-    #[serde(skip)]
     catching_up_until: Option<Moment>,
 }
 
-/// What an instance may read and write beyond itself.
-#[derive(Debug, Default, Serialize, Deserialize)]
+/// The part of the policy that every instance may read and change.
+#[derive(Debug, Default)]
 struct Context {
     holds: Holds,
-    /// The source of every ticket, id and generation, so that none is ever used twice.
+    /// Every call number, instance id and generation comes from this counter, so that none is ever used twice.
     counter: u64,
+    /// This is the state of the random numbers that add jitter to backoff.
     seed: u64,
-    #[serde(skip)]
+    /// Each entry point sets this to the time that it was given.
     now: Moment,
-    #[serde(skip)]
     actions: VecDeque<Action>,
-    /// How many have been recorded.
-    #[serde(skip)]
+    /// This counts the events that have been recorded.
     events: u64,
-    #[serde(skip)]
     queue_timeout: Duration,
-    #[serde(skip)]
+    /// While this is set, the fleet's plan must be made again before the entry point returns.
     fleet_changed: bool,
-    #[serde(skip)]
     fleet_full_events: Throttle,
-    #[serde(skip)]
     shutting_down: bool,
 }
 
@@ -116,63 +108,76 @@ impl Context {
         self.actions.push_back(Action::Record(event));
     }
 
-    fn decide(&mut self, ticket: CallId, decision: Decision) {
-        self.actions.push_back(Action::Decide(ticket, decision));
+    fn decide(&mut self, call_id: CallId, decision: Decision) {
+        self.actions.push_back(Action::Decide(call_id, decision));
     }
 }
 
 impl Policy {
-    /// An empty fleet. The seed is for the jitter in backoff.
+    /// Makes an empty fleet. The same seed gives the same jitter in backoff.
     pub fn new(seed: u64) -> Self {
         Self { cx: Context { seed, ..Context::default() }, ..Self::default() }
     }
 
-    pub fn admit(&mut self, now: Moment, key: &InstanceKey, demand: Demand) -> Admission {
+    /// Admits a request, queues it or refuses it. It creates and starts the instance if that is needed.
+    pub fn admit(&mut self, now: Moment, key: &InstanceKey, request: AdmissionRequest) -> Admission {
         self.cx.now = now;
         let admission = self.find_or_create(key).and_then(|id| {
-            let admission = self.visit(now, id, |instance, cx| instance.admit(cx, demand));
+            let admission = self.update(now, id, |instance, cx| instance.admit(cx, request));
             admission.ok_or_else(|| refusals::unknown(key, Reason::Unavailable, "has been removed"))
         });
         admission.unwrap_or_else(Admission::Refused)
     }
 
-    /// Ends whatever a ticket stands for. One that the policy has ended already changes nothing.
-    pub fn settle(&mut self, now: Moment, ticket: CallId, outcome: Completion) -> Settlement {
-        let settlement = self.visit(now, ticket.instance, |instance, cx| instance.settle(cx, ticket.number, outcome));
+    /// Ends the call, lease or operator's request that has this id. If the policy has ended it already, nothing
+    /// changes.
+    pub fn settle(&mut self, now: Moment, call_id: CallId, outcome: Completion) -> Settlement {
+        let settlement =
+            self.update(now, call_id.instance, |instance, cx| instance.settle(cx, call_id.number, outcome));
         settlement.unwrap_or(Settlement::Done)
     }
 
-    pub fn progress(&mut self, now: Moment, ticket: CallId) {
-        self.visit(now, ticket.instance, |instance, cx| instance.stir(cx, ticket.number, None));
+    /// Restarts the timeout of a call whose server has reported progress.
+    pub fn progress(&mut self, now: Moment, call_id: CallId) {
+        self.update(now, call_id.instance, |instance, cx| instance.note_activity(cx, call_id.number, None));
     }
 
-    pub fn asking(&mut self, now: Moment, ticket: CallId, asking: bool) {
-        self.visit(now, ticket.instance, |instance, cx| instance.stir(cx, ticket.number, Some(asking)));
+    /// Pauses a call's timeout while its agent has a question to answer, and restarts it afterwards.
+    pub fn asking(&mut self, now: Moment, call_id: CallId, asking: bool) {
+        self.update(now, call_id.instance, |instance, cx| instance.note_activity(cx, call_id.number, Some(asking)));
     }
 
     /// Counts an unfinished task or question as a call in flight, until it is settled or `length` has passed.
-    pub fn lease(&mut self, now: Moment, id: InstanceId, demand: Demand, length: Duration) -> Option<CallId> {
-        self.visit(now, id, |instance, cx| {
-            let lease = Call::new(cx, demand, length.min(instance.settings.max_call_time));
-            let ticket = instance.ticket(lease.number);
+    pub fn lease(
+        &mut self,
+        now: Moment,
+        id: InstanceId,
+        request: AdmissionRequest,
+        length: Duration,
+    ) -> Option<CallId> {
+        self.update(now, id, |instance, cx| {
+            let lease = TrackedCall::new(cx, request, length.min(instance.settings.max_call_time));
+            let call_id = instance.call_id(lease.number);
             if matches!(instance.phase, Phase::Ready | Phase::Reconnecting { .. }) {
                 instance.work.leases.insert(lease);
             }
-            ticket
+            call_id
         })
     }
 
+    /// Takes in what has happened to an instance's process or link. A report about an earlier life is ignored.
     pub fn report(&mut self, now: Moment, life: Life, report: Report) {
         if self.is_current(life) {
-            self.visit(now, life.instance, |instance, cx| instance.report(cx, report));
+            self.update(now, life.instance, |instance, cx| instance.report(cx, report));
         }
     }
 
+    /// Takes in the memory of process trees, in bytes. This may evict servers.
     pub fn measured(&mut self, now: Moment, sizes: impl IntoIterator<Item = (Life, u64)>) {
         self.cx.now = now;
         for (life, bytes) in sizes {
             if self.is_current(life) {
-                self.touch(life.instance, |instance, cx| instance.measured(cx, bytes));
+                self.update_without_plan(life.instance, |instance, cx| instance.measured(cx, bytes));
             }
         }
         self.replan();
@@ -182,8 +187,9 @@ impl Policy {
         self.cx.actions.pop_front()
     }
 
+    /// Says when `tick` must be called. Any other entry point may move this.
     pub fn next_deadline(&self) -> Option<Moment> {
-        let deadlines = [self.agenda.first().map(|(at, _)| *at), self.plan_at, self.cx.holds.next_expiry()];
+        let deadlines = [self.deadlines.first().map(|(at, _)| *at), self.plan_at, self.cx.holds.next_expiry()];
         self.catching_up_until.or(deadlines.into_iter().flatten().min())
     }
 
@@ -191,20 +197,20 @@ impl Policy {
     pub fn tick(&mut self, now: Moment, last_reply: impl Fn(InstanceId) -> Option<Moment>) {
         self.cx.now = now;
         let Some(due) = self.next_deadline().filter(|&due| due <= now) else { return };
-        let stalled = now - due > STALL;
+        let stalled = now - due > STALL_THRESHOLD;
         if stalled {
             self.instances.values_mut().for_each(|instance| instance.restart_probe_clock(now));
         }
         if self.catching_up_until.take().is_none() && stalled {
-            self.catching_up_until = Some(now + STALL);
+            self.catching_up_until = Some(now + STALL_THRESHOLD);
             return;
         }
         self.lift_holds(now, "its time is up", None, |held| held.ends.is_some_and(|ends| ends <= now));
         self.cx.fleet_changed |= self.plan_at.is_some_and(|at| at <= now);
-        while let Some(&(_, id)) = self.agenda.first().filter(|(at, _)| *at <= now) {
-            self.agenda.pop_first();
-            self.visit(now, id, |instance, cx| {
-                instance.filed = None;
+        while let Some(&(_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
+            self.deadlines.pop_first();
+            self.update(now, id, |instance, cx| {
+                instance.scheduled_at = None;
                 instance.note_reply(last_reply(id));
                 if let Some((_, timer)) = instance.earliest().filter(|(at, _)| *at <= now) {
                     instance.fire(cx, timer);
@@ -222,7 +228,7 @@ impl Policy {
         self.ids.get(key).copied()
     }
 
-    /// The instances that a command's target means.
+    /// Lists the instances that a command's target means.
     pub fn targets(&self, target: &InstanceKey) -> Vec<(InstanceId, InstanceKey)> {
         self.matching(target).map(|instance| (instance.id, instance.key.clone())).collect()
     }
@@ -239,14 +245,14 @@ impl Policy {
         self.instances.values().any(|instance| instance.phase == Phase::Starting && instance.tree.is_some())
     }
 
-    /// Calls that wait or are in flight, without the tasks and questions that outlive their calls.
+    /// Counts the calls that wait or are in flight, but not the tasks and questions that outlive their calls.
     pub fn open_calls(&self) -> usize {
         self.instances.values().map(|instance| instance.work.running.len() + instance.work.waiting.len()).sum()
     }
 
-    /// No instance has a process or a link.
+    /// Returns true when no instance has a process or a link.
     pub fn is_at_rest(&self) -> bool {
-        self.instances.values().all(Instance::dormant)
+        self.instances.values().all(Instance::inactive)
     }
 
     fn matching(&self, target: &InstanceKey) -> impl Iterator<Item = &Instance> {
@@ -254,55 +260,63 @@ impl Policy {
         ids.filter_map(|(_, id)| self.instances.get(id))
     }
 
-    fn visit<T>(
+    /// Changes one instance, and then plans the fleet again if that may matter. Returns `None` if there is no such
+    /// instance.
+    fn update<T>(
         &mut self,
         now: Moment,
         id: InstanceId,
         change: impl FnOnce(&mut Instance, &mut Context) -> T,
     ) -> Option<T> {
         self.cx.now = now;
-        let result = self.touch(id, change);
+        let result = self.update_without_plan(id, change);
         self.cx.fleet_changed |= self.contended;
         self.replan();
         result
     }
 
-    fn visit_all(&mut self, now: Moment, target: &InstanceKey, mut change: impl FnMut(&mut Instance, &mut Context)) {
+    fn update_all(&mut self, now: Moment, target: &InstanceKey, mut change: impl FnMut(&mut Instance, &mut Context)) {
         for (id, _) in self.targets(target) {
-            self.visit(now, id, &mut change);
+            self.update(now, id, &mut change);
         }
     }
 
-    /// Changes one instance, lets it draw the consequences, and files its earliest deadline.
-    fn touch<T>(&mut self, id: InstanceId, change: impl FnOnce(&mut Instance, &mut Context) -> T) -> Option<T> {
+    /// Changes one instance, lets it act on the change, and schedules its earliest deadline. The caller must call
+    /// `replan` afterwards.
+    fn update_without_plan<T>(
+        &mut self,
+        id: InstanceId,
+        change: impl FnOnce(&mut Instance, &mut Context) -> T,
+    ) -> Option<T> {
         let instance = self.instances.get_mut(&id)?;
         let result = change(instance, &mut self.cx);
         instance.advance(&mut self.cx);
-        if instance.retired.is_some() && instance.dormant() {
+        if instance.retired.is_some() && instance.inactive() {
             self.forget(id);
-        } else if let Some((at, _)) =
-            instance.earliest().filter(|(at, _)| instance.filed.is_none_or(|filed| *at < filed))
+        } else if let Some((at, _)) = instance.earliest()
+            && instance.scheduled_at.is_none_or(|scheduled| at < scheduled)
         {
-            if let Some(filed) = instance.filed.replace(at) {
-                self.agenda.remove(&(filed, id));
+            if let Some(later) = instance.scheduled_at.replace(at) {
+                self.deadlines.remove(&(later, id));
             }
-            self.agenda.insert((at, id));
+            self.deadlines.insert((at, id));
         }
         Some(result)
     }
 
     fn forget(&mut self, id: InstanceId) {
         let Some(instance) = self.instances.remove(&id) else { return };
-        if let Some(filed) = instance.filed {
-            self.agenda.remove(&(filed, id));
+        if let Some(scheduled_at) = instance.scheduled_at {
+            self.deadlines.remove(&(scheduled_at, id));
         }
         self.ids.remove(&instance.key);
         if instance.retired == Some(Retirement::Unneeded) {
-            self.epitaphs.insert(instance.key.server.clone(), instance.epitaph());
+            self.last_stops.insert(instance.key.server.clone(), instance.last_stop());
         }
         self.cx.actions.push_back(Action::Forget(id, instance.key));
     }
 
+    /// Plans until nothing changes, since a plan may start or stop instances and so call for another.
     fn replan(&mut self) {
         while self.cx.fleet_changed {
             self.plan();

@@ -1,51 +1,54 @@
-//! An admitted call's way out: its timeout, its outcome, and what that counts as.
+//! Ends admitted calls, by their completion or their timeout, and decides what each end counts as.
 
 use std::time::Duration;
 
-use super::breaker::{Failure, Origin};
+use super::breaker::{FailedCall, OpenReason};
 use super::breakers::Evidence;
-use super::calls::Call;
+use super::calls::TrackedCall;
 use super::instance::{Instance, Phase};
-use super::lifecycle::Departure;
-use super::{CallKind, Completion, Context, Decision, Purpose, Settlement, Trouble, TroubleKind};
+use super::lifecycle::PendingStop;
+use super::{CallKind, Completion, Context, Decision, InstanceError, InstanceErrorKind, Purpose, Settlement};
 use crate::config;
 use crate::model::{Cause, Moment, Reason, Refusal, Text, ToolName, units};
 use crate::snapshot::EventKind;
 
-impl Call {
-    /// Its `call_timeout` and `max_call_time`.
+impl TrackedCall {
+    /// Gives its `call_timeout` and `max_call_time`. A tool's own settings come before its server's.
     fn limits(&self, settings: &config::Server) -> (Duration, Duration) {
-        let tool = self.demand.tool.as_ref().and_then(|tool| settings.tools.get(tool.as_str()));
+        let tool = self.request.tool.as_ref().and_then(|tool| settings.tools.get(tool.as_str()));
         let tool = tool.copied().unwrap_or_default();
         let timeout = tool.call_timeout.unwrap_or(settings.call_timeout);
         (timeout, tool.max_call_time.unwrap_or(settings.max_call_time.max(timeout)))
     }
 
+    /// Gives its deadline if the server is silent from `now` on.
     pub fn timeout_from(&self, now: Moment, settings: &config::Server) -> Moment {
         let (timeout, longest) = self.limits(settings);
-        let paused = self.asking || self.demand.purpose == Purpose::Call(CallKind::Blocking);
+        let paused = self.asking || self.request.purpose == Purpose::Call(CallKind::Blocking);
         if paused { self.began + longest } else { (self.began + longest).min(now + timeout) }
     }
 
     fn name(&self) -> Text {
-        self.demand.tool.as_ref().map_or_else(|| self.demand.method.clone(), ToolName::shown)
+        self.request.tool.as_ref().map_or_else(|| self.request.method.clone(), ToolName::shown)
     }
 }
 
 impl Instance {
-    /// Progress, a question or its answer: each restarts the timeout, or pauses it.
-    pub fn stir(&mut self, cx: &Context, number: u64, asking: Option<bool>) {
+    /// Restarts a call's timeout on progress or on the answer to a question, and pauses it on a question.
+    pub fn note_activity(&mut self, cx: &Context, number: u64, asking: Option<bool>) {
         let Some(mut call) = self.work.running.remove(number) else { return };
         call.asking = asking.unwrap_or(call.asking);
         call.deadline = call.timeout_from(cx.now, &self.settings);
         self.work.running.insert(call);
+        // The answer to a question comes from the agent, and says nothing of the server.
         if asking != Some(false) {
-            self.heard(cx.now);
+            self.note_alive(cx.now);
         }
     }
 
     pub fn settle(&mut self, cx: &mut Context, number: u64, outcome: Completion) -> Settlement {
-        let lost = matches!(outcome, Completion::Failed(Trouble { kind: TroubleKind::Lost, delivered: true, .. }));
+        let lost =
+            matches!(outcome, Completion::Failed(InstanceError { kind: InstanceErrorKind::Lost, delivered: true, .. }));
         if lost && self.phase == Phase::Dying && self.work.running.contains_key(&number) {
             return Settlement::Deferred;
         }
@@ -55,26 +58,26 @@ impl Instance {
         };
         self.last_used = Some(cx.now);
         match outcome {
-            Completion::Cancelled => self.weigh_evidence(cx, &call, Evidence::Nothing),
+            Completion::Cancelled => self.record_evidence(cx, &call, Evidence::Nothing),
             Completion::AnsweredWithError if self.settings.breaker.count_tool_errors => {
                 let detail = Cause::from(format!("{} returned an error", call.name()));
-                let failure = Failure { origin: Origin::Calls, timed_out: false, detail: &detail };
+                let failure = FailedCall { open_reason: OpenReason::Calls, timed_out: false, detail: &detail };
                 self.answered(cx, &call, Evidence::AgainstTool(failure));
                 self.history.last_error = Some(detail);
             }
             Completion::Answered | Completion::AnsweredWithError => self.answered(cx, &call, Evidence::Success),
-            Completion::Failed(trouble) => return Settlement::Refused(self.call_failed(cx, &call, trouble)),
+            Completion::Failed(error) => return Settlement::Refused(self.call_failed(cx, &call, error)),
         }
         Settlement::Done
     }
 
-    /// Its holder no longer waits for it, whatever it is.
+    /// Drops a waiting call, a lease or an operator's request that its holder no longer wants.
     fn abandon(&mut self, cx: &mut Context, number: u64) {
         if let Some(call) = self.take_waiter(number) {
-            self.weigh_evidence(cx, &call, Evidence::Nothing);
+            self.record_evidence(cx, &call, Evidence::Nothing);
         }
         self.end_lease(cx, number);
-        self.work.errands.retain(|(errand, _)| *errand != number);
+        self.work.operator_requests.retain(|(operator_request, _)| *operator_request != number);
     }
 
     pub fn end_lease(&mut self, cx: &Context, number: u64) {
@@ -83,47 +86,50 @@ impl Instance {
         }
     }
 
-    fn answered(&mut self, cx: &mut Context, call: &Call, evidence: Evidence) {
-        self.heard(cx.now);
+    fn answered(&mut self, cx: &mut Context, call: &TrackedCall, evidence: Evidence) {
+        self.note_alive(cx.now);
         self.keepalive.denied = None;
-        self.weigh_evidence(cx, call, evidence);
+        self.record_evidence(cx, call, evidence);
     }
 
-    fn call_failed(&mut self, cx: &mut Context, call: &Call, trouble: Trouble) -> Refusal {
-        let failure = |origin| Failure { origin, timed_out: false, detail: &trouble.detail };
-        match trouble.kind {
-            TroubleKind::Lost => self.weigh_loss(cx, call, failure(Origin::Calls)),
-            TroubleKind::Unreachable => self.weigh_loss(cx, call, failure(Origin::Unreachable)),
-            TroubleKind::Broken => self.weigh_evidence(cx, call, Evidence::AgainstServer(failure(Origin::Calls))),
-            _ => self.weigh_evidence(cx, call, Evidence::Nothing),
-        }
-        self.note_trouble(cx, &trouble, false);
-        self.refuse_trouble(&trouble)
-    }
-
-    /// What a link's fault means beyond the call or probe that met it.
-    pub fn note_trouble(&mut self, cx: &mut Context, trouble: &Trouble, by_probe: bool) {
-        self.history.last_error = Some(trouble.detail.clone());
-        match trouble.kind {
-            TroubleKind::Unreachable if self.phase == Phase::Ready && self.over_network() => {
-                self.depart(Departure::Unreachable(trouble.detail.summary.clone()));
+    fn call_failed(&mut self, cx: &mut Context, call: &TrackedCall, error: InstanceError) -> Refusal {
+        let failure = |open_reason| FailedCall { open_reason, timed_out: false, detail: &error.detail };
+        match error.kind {
+            InstanceErrorKind::Lost => self.record_loss(cx, call, failure(OpenReason::Calls)),
+            InstanceErrorKind::Unreachable => self.record_loss(cx, call, failure(OpenReason::Unreachable)),
+            InstanceErrorKind::BadReply => {
+                self.record_evidence(cx, call, Evidence::AgainstServer(failure(OpenReason::Calls)))
             }
-            TroubleKind::RateLimited(rest) => {
+            _ => self.record_evidence(cx, call, Evidence::Nothing),
+        }
+        self.note_error(cx, &error, false);
+        self.refuse_error(&error)
+    }
+
+    /// Acts on what an error means for the instance, beyond the call or probe that met it.
+    pub fn note_error(&mut self, cx: &mut Context, error: &InstanceError, by_probe: bool) {
+        self.history.last_error = Some(error.detail.clone());
+        match error.kind {
+            InstanceErrorKind::Unreachable if self.phase == Phase::Ready && self.over_network() => {
+                self.request_stop(PendingStop::Unreachable(error.detail.summary.clone()));
+            }
+            InstanceErrorKind::RateLimited(rest) => {
                 if self.rate_limited_until.is_none() {
-                    self.log(cx, EventKind::RateLimited, format!("it asks for a rest of {}", units::duration(rest)));
+                    self.record(cx, EventKind::RateLimited, format!("it asks for a rest of {}", units::duration(rest)));
                 }
                 self.rate_limited_until = self.rate_limited_until.max(Some(cx.now + rest));
             }
-            TroubleKind::NeedsAuth => self.note_denied(cx, &trouble.detail, by_probe),
+            InstanceErrorKind::NeedsAuth => self.note_denied(cx, &error.detail, by_probe),
             _ => {}
         }
     }
 
     /// One lost link is one failure, however many calls it ends.
-    fn weigh_loss(&mut self, cx: &mut Context, call: &Call, failure: Failure) {
-        let counts = self.breakers.would_count(call.passes) && (call.losses == self.work.losses || call.passes.trial());
+    fn record_loss(&mut self, cx: &mut Context, call: &TrackedCall, failure: FailedCall) {
+        let counts =
+            self.breakers.would_count(call.admissions) && (call.losses == self.work.losses || call.admissions.trial());
         self.work.losses += u64::from(counts);
-        self.weigh_evidence(cx, call, if counts { Evidence::AgainstServer(failure) } else { Evidence::Nothing });
+        self.record_evidence(cx, call, if counts { Evidence::AgainstServer(failure) } else { Evidence::Nothing });
     }
 
     pub fn time_out(&mut self, cx: &mut Context, number: u64) {
@@ -132,29 +138,33 @@ impl Instance {
         let limit = units::duration(if call.deadline >= call.began + longest { longest } else { timeout });
         let detail = Cause::from(format!("{} timed out after {limit}", call.name()));
         // A person who never answers is no fault of the server's.
-        let failure = Failure { origin: Origin::Calls, timed_out: true, detail: &detail };
-        self.weigh_evidence(cx, &call, if call.asking { Evidence::Nothing } else { Evidence::AgainstTool(failure) });
-        (self.last_used, self.history.last_error) = (Some(cx.now), Some(detail));
+        let failure = FailedCall { open_reason: OpenReason::Calls, timed_out: true, detail: &detail };
+        self.record_evidence(cx, &call, if call.asking { Evidence::Nothing } else { Evidence::AgainstTool(failure) });
+        self.last_used = Some(cx.now);
+        self.history.last_error = Some(detail);
         let refusal = self.refuse_delivered(Reason::Timeout, &format!("did not answer within {limit}"));
-        cx.decide(self.ticket(number), Decision::Refuse(refusal));
+        cx.decide(self.call_id(number), Decision::Refuse(refusal));
     }
 
-    /// Ends the calls in flight with a link that is no more.
+    /// Ends the calls in flight on a link that has been lost.
     pub fn lose_calls(&mut self, cx: &mut Context, detail: &Cause) {
         self.history.last_error = Some(detail.clone());
-        let refusal =
-            self.refuse_trouble(&Trouble { kind: TroubleKind::Lost, delivered: true, detail: detail.clone() });
+        let refusal = self.refuse_error(&InstanceError {
+            kind: InstanceErrorKind::Lost,
+            delivered: true,
+            detail: detail.clone(),
+        });
         for (number, call) in self.work.running.take_all() {
-            self.weigh_loss(cx, &call, Failure { origin: Origin::Calls, timed_out: false, detail });
-            cx.decide(self.ticket(number), Decision::Refuse(refusal.clone()));
+            self.record_loss(cx, &call, FailedCall { open_reason: OpenReason::Calls, timed_out: false, detail });
+            cx.decide(self.call_id(number), Decision::Refuse(refusal.clone()));
         }
     }
 
     /// Ends the calls in flight through no fault of the server's.
-    pub fn cut_calls(&mut self, cx: &mut Context, reason: Reason, what: &str) {
+    pub fn abort_calls(&mut self, cx: &mut Context, reason: Reason, what: &str) {
         let refusal = self.refuse_delivered(reason, what);
         for call in self.work.running.take_all().into_values() {
-            self.turn_away(cx, &call, refusal.clone());
+            self.refuse_call(cx, &call, refusal.clone());
         }
         self.work.leases.take_all();
     }

@@ -1,32 +1,32 @@
-//! What goes into the policy, and what comes out.
+//! The values that go into the policy and come out of it.
 
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use crate::model::{AgentName, Cause, InstanceKey, Refusal, Text, ToolName};
 use crate::snapshot::Event;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Numbers an instance for as long as it exists. No number is used twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId(pub(super) u64);
 
-/// Stands for one call, lease or operator's errand. Whoever waits on it keeps the waker.
+/// Identifies one call, lease or operator's request until it is settled or the policy ends it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct CallId {
     pub instance: InstanceId,
     pub number: u64,
 }
 
-/// One life of an instance, from resolving its command until its tree is gone. Reports from an earlier one are ignored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// One life of an instance, which lasts from resolving its command until its tree is gone. Reports from an earlier life
+/// are ignored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Life {
     pub instance: InstanceId,
     pub generation: u64,
 }
 
-/// A request for an instance's attention.
+/// Says who wants to use an instance, and for what.
 #[derive(Clone, Debug)]
-pub struct Demand {
+pub struct AdmissionRequest {
     pub purpose: Purpose,
     pub agent: AgentName,
     pub method: Text,
@@ -38,25 +38,29 @@ pub struct Demand {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
     Call(CallKind),
-    /// Needs only a ready link. It is no trial and counts for nothing.
+    /// The supervisor needs only a ready link, as for fetching a list. This is never a breaker's trial and is not
+    /// counted.
     Link(Room),
-    /// An operator's: starts the server whatever its breaker and backoff say.
+    /// An operator asks for the server to start, whatever its breaker and backoff say.
     ForcedStart,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum CallKind {
+    /// The call begins new work.
     Fresh,
-    /// Continues leased work, so it passes a drain, a hold or an open breaker while the lease lasts.
+    /// The call continues leased work, so it passes a drain, a hold or an open breaker while the lease lasts.
     FollowUp,
-    /// A follow-up that blocks by design, and so has no `call_timeout` and is never a trial.
+    /// The call is a follow-up that blocks by design, so it has no `call_timeout` and is never a trial.
     Blocking,
 }
 
+/// Says what room in the fleet may be used to start a server.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Room {
-    /// Start only if that evicts nobody.
+    /// The server starts only if that evicts nobody.
     Free,
+    /// Other servers may be evicted for it.
     Any,
 }
 
@@ -72,49 +76,55 @@ pub enum Admission {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Completion {
     Answered,
-    /// A result with `isError`, or JSON-RPC's internal error.
+    /// The answer was a result with `isError`, or JSON-RPC's internal error.
     AnsweredWithError,
     Cancelled,
-    Failed(Trouble),
+    Failed(InstanceError),
 }
 
-/// A fault of a link, in starting, probing or calling.
+/// Describes a failure to start, probe or call an instance.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Trouble {
-    pub kind: TroubleKind,
+pub struct InstanceError {
+    pub kind: InstanceErrorKind,
+    /// The request may have reached the server.
     pub delivered: bool,
     pub detail: Cause,
 }
 
-impl Trouble {
+impl InstanceError {
     pub fn unreachable(detail: impl Into<Cause>) -> Self {
-        Self { kind: TroubleKind::Unreachable, delivered: false, detail: detail.into() }
+        Self { kind: InstanceErrorKind::Unreachable, delivered: false, detail: detail.into() }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum TroubleKind {
+pub enum InstanceErrorKind {
+    /// No connection or process could be made.
     Unreachable,
+    /// The link ended before the answer came.
     Lost,
-    /// HTTP 5xx, or a reply that cannot be parsed.
-    Broken,
+    /// The server answered with HTTP 5xx, or with a reply that cannot be parsed.
+    BadReply,
     TooLarge,
+    /// The server asks to be left alone for this long.
     RateLimited(Duration),
     NeedsAuth,
-    /// Any other refusal by HTTP.
+    /// The server refused the request with some other HTTP status.
     Rejected,
-    /// It does not read what we send.
-    Clogged,
+    /// The server does not read what we send.
+    NotReading,
 }
 
+/// Tells the caller of `settle` what is left for it to do.
 #[derive(Debug, PartialEq)]
 pub enum Settlement {
     Done,
     Refused(Refusal),
-    /// Its process is dying. An `Action::Decide` will follow, once the cause is known.
+    /// The server's process is dying. An `Action::Decide` will follow, once the cause is known.
     Deferred,
 }
 
+/// What the supervisor has seen of an instance's process or link.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Report {
     Resolved,
@@ -126,48 +136,53 @@ pub enum Report {
         protocol: Text,
     },
     /// Resolving, spawning, connecting or reconnecting failed.
-    StartFailed(Trouble),
+    StartFailed(InstanceError),
     /// A network link dropped.
     LinkLost(Text),
-    /// Its process or its stdout has ended. `Died` follows.
+    /// The process or its stdout has ended. `Died` follows.
     Dying,
     Died(Cause),
     Probed {
         probe: u64,
-        trouble: Option<Trouble>,
+        error: Option<InstanceError>,
     },
-    /// After `Order::Stop`: the whole tree has ended.
+    /// The whole tree has ended. This answers `Order::Stop`.
     Gone,
 }
 
+/// What the supervisor must do. Actions are to be carried out in the order in which they are given.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Order(Life, InstanceKey, Order),
     Decide(CallId, Decision),
     Record(Event),
+    /// The holds must be stored again.
     HoldsChanged,
-    /// The instance is no more.
+    /// The instance no longer exists, so whatever is kept for it can be dropped.
     Forget(InstanceId, InstanceKey),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Order {
-    /// Expand its settings and find its program.
+    /// Expand the server's settings and find its program.
     Resolve,
-    /// Spawn it, if it is ours, and link to it.
+    /// Spawn the server if it has a command, and link to it.
     Start,
     /// Replace the link, and keep the process.
     Reconnect,
+    /// Send a probe, and give this number back in `Report::Probed`.
     Probe(u64),
     ReplaceIdleConnections,
+    /// Close the link and end the tree. `Report::Gone` must follow.
     Stop,
 }
 
+/// The policy's answer to a call or an operator's request that had to wait.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Decision {
     Admit,
     /// Ends a waiting call, or one in flight.
     Refuse(Refusal),
-    /// An errand's result, in a sentence.
+    /// Ends an operator's request, with a sentence that gives its result.
     Finish(Result<Text, Cause>),
 }

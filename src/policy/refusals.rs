@@ -1,18 +1,18 @@
-//! What an agent is told of a call that we cannot complete.
+//! Words what an agent is told of a call that we cannot complete.
 
 use std::time::Duration;
 
-use super::holds::Held;
+use super::holds::ActiveHold;
 use super::instance::Instance;
-use super::{Context, Trouble, TroubleKind};
+use super::{Context, InstanceError, InstanceErrorKind};
 use crate::model::{Cause, InstanceKey, Reason, Refusal, Text, ToolName, units};
 use crate::snapshot::EventKind;
 
-/// Suggested while a half-open breaker's trials are under way, since their end cannot be known.
+/// This wait is suggested while a half-open breaker's trials are under way, since their end cannot be known.
 const TRIAL_RETRY: Duration = Duration::from_secs(1);
 const FLEET_FULL_EVENT_GAP: Duration = Duration::from_secs(10);
 
-/// For a key that has no instance.
+/// Refuses a call whose key has no instance.
 pub fn unknown(key: &InstanceKey, reason: Reason, what: &str) -> Refusal {
     Refusal::new(reason, key.server.clone(), format!("The MCP server {} {what}.", key.server))
 }
@@ -68,7 +68,7 @@ impl Instance {
         self.refusal(Reason::CircuitOpen, &what, false, Some(retry))
     }
 
-    pub fn refuse_held(&self, cx: &Context, held: &Held) -> Refusal {
+    pub fn refuse_held(&self, cx: &Context, held: &ActiveHold) -> Refusal {
         let subject = held.hold.tool.as_ref().map_or_else(|| "is".into(), |tool| format!("has its tool {tool}"));
         let reason = held.hold.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
         let what = format!("{subject} held by the operator {}{reason}", held.hold.by);
@@ -98,7 +98,7 @@ impl Instance {
                 }
                 _ => refusal.sentence.clone().into(),
             };
-            self.log(cx, EventKind::FleetFull, message);
+            self.record(cx, EventKind::FleetFull, message);
         }
     }
 
@@ -112,19 +112,21 @@ impl Instance {
         self.refusal(Reason::NeedsAuth, &what, false, None)
     }
 
-    pub fn refuse_trouble(&self, trouble: &Trouble) -> Refusal {
-        let (reason, what) = match trouble.kind {
-            TroubleKind::RateLimited(rest) => {
-                return Refusal { delivered: trouble.delivered, ..self.refuse_rate_limited(rest) };
+    pub fn refuse_error(&self, error: &InstanceError) -> Refusal {
+        let (reason, what) = match error.kind {
+            InstanceErrorKind::RateLimited(rest) => {
+                return Refusal { delivered: error.delivered, ..self.refuse_rate_limited(rest) };
             }
-            TroubleKind::NeedsAuth => return self.refuse_needs_auth(),
-            TroubleKind::Unreachable => (Reason::Unavailable, "cannot be reached"),
-            TroubleKind::Lost => (Reason::ConnectionLost, "was lost during the call"),
-            TroubleKind::Broken => (Reason::Unavailable, "gave no usable answer"),
-            TroubleKind::Rejected => (Reason::Unavailable, "rejected the request"),
-            TroubleKind::TooLarge => (Reason::TooLarge, "met a message that is too large; ask for less at a time"),
-            TroubleKind::Clogged => (Reason::Busy, "is not reading its input"),
+            InstanceErrorKind::NeedsAuth => return self.refuse_needs_auth(),
+            InstanceErrorKind::Unreachable => (Reason::Unavailable, "cannot be reached"),
+            InstanceErrorKind::Lost => (Reason::ConnectionLost, "was lost during the call"),
+            InstanceErrorKind::BadReply => (Reason::Unavailable, "gave no usable answer"),
+            InstanceErrorKind::Rejected => (Reason::Unavailable, "rejected the request"),
+            InstanceErrorKind::TooLarge => {
+                (Reason::TooLarge, "met a message that is too large; ask for less at a time")
+            }
+            InstanceErrorKind::NotReading => (Reason::Busy, "is not reading its input"),
         };
-        self.refusal(reason, &format!("{what} ({})", trouble.detail.in_full()), trouble.delivered, None)
+        self.refusal(reason, &format!("{what} ({})", error.detail.in_full()), error.delivered, None)
     }
 }

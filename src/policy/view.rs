@@ -1,8 +1,8 @@
-//! The policy's state, as snapshots and queries show it.
+//! Turns the policy's state into what snapshots and queries show.
 
-use super::calls::Call;
+use super::calls::TrackedCall;
 use super::deadlines::Timer;
-use super::holds::Held;
+use super::holds::ActiveHold;
 use super::instance::{Instance, Phase, QueueStage};
 use super::{Context, InstanceId, Policy, Purpose};
 use crate::config::Scope;
@@ -11,23 +11,25 @@ use crate::snapshot::{
     BreakerState, BreakerView, BreakerWindow, CallView, Detail, Fleet, KeepaliveView, Row, State, Step,
 };
 
+/// How an instance that has been forgotten last stopped.
 #[derive(Clone, Debug, Default)]
-pub struct Epitaph {
+pub struct LastStop {
     since: Moment,
     cause: Option<StopCause>,
     last_error: Option<Cause>,
 }
 
 impl Policy {
-    /// Sorted by key. Traffic and logs are not the policy's to know, and are left empty.
+    /// Gives a row for each instance, and for each scoped server that has none, sorted by key. Traffic and logs are
+    /// left empty, since the policy does not know them.
     pub fn rows(&self) -> Vec<(InstanceId, Row)> {
         let mut rows: Vec<_> = self.instances.values().map(|instance| (instance.id, instance.row(&self.cx))).collect();
         for (name, settings) in self.servers.iter().filter(|(_, settings)| settings.scope != Scope::Shared) {
             let key = InstanceKey::shared(name.clone());
             if self.matching(&key).next().is_none() {
-                let unborn = Instance::new(InstanceId(0), key, settings.clone(), Moment::ZERO);
-                let Epitaph { since, cause, last_error } = self.epitaphs.get(name).cloned().unwrap_or_default();
-                rows.push((unborn.id, Row { since, cause, last_error, ..unborn.row(&self.cx) }));
+                let placeholder = Instance::new(InstanceId(0), key, settings.clone(), Moment::ZERO);
+                let LastStop { since, cause, last_error } = self.last_stops.get(name).cloned().unwrap_or_default();
+                rows.push((placeholder.id, Row { since, cause, last_error, ..placeholder.row(&self.cx) }));
             }
         }
         rows.sort_unstable_by(|(_, a), (_, b)| a.key.cmp(&b.key));
@@ -44,7 +46,7 @@ impl Policy {
             max_memory_bytes: self.caps.memory,
             queue: self.queue().into_iter().filter(waits_for_room).filter_map(key_of).collect(),
             in_flight: self.instances.values().map(Instance::in_flight).sum(),
-            next_out: self.victims().last().and_then(|victim| key_of(victim.id)),
+            next_out: self.candidates().last().and_then(|candidate| key_of(candidate.id)),
         }
     }
 
@@ -54,7 +56,7 @@ impl Policy {
         calls
     }
 
-    /// The breaker's part of a server's detail.
+    /// Gives the breaker's part of a server's detail.
     pub fn detail(&self, now: Moment, key: &InstanceKey) -> Option<Detail> {
         let rules = self.servers.get(&key.server)?.breaker;
         let instance = self.matching(key).next();
@@ -73,7 +75,7 @@ impl Policy {
     }
 }
 
-fn held_view(held: &Held, beneath: BreakerView) -> BreakerView {
+fn held_view(held: &ActiveHold, beneath: BreakerView) -> BreakerView {
     let hold = Some(held.hold.clone());
     BreakerView { state: BreakerState::Held, since: held.since, until: held.ends, hold, ..beneath }
 }
@@ -90,7 +92,7 @@ impl Instance {
             Phase::Ready => State::Ready,
             Phase::Reconnecting { .. } => State::Reconnecting,
             Phase::Dying | Phase::Stopping(_) => State::Stopping,
-            Phase::Backoff { .. } | Phase::CrowdedOut { .. } => State::Backoff,
+            Phase::Backoff { .. } | Phase::RestartNeedsRoom { .. } => State::Backoff,
             Phase::Failed { .. } => State::Failed,
             Phase::NeedsAuth { .. } => State::NeedsAuth,
         }
@@ -98,6 +100,7 @@ impl Instance {
 
     fn row(&self, cx: &Context) -> Row {
         let holds = cx.holds.of(&self.key.server);
+        let linked = if self.phase == Phase::Ready { self.history.linked } else { None };
         let breaker = self.breakers.server.view(&self.settings.breaker);
         Row {
             key: self.key.clone(),
@@ -109,7 +112,7 @@ impl Instance {
             owned: self.owned(),
             pinned: self.settings.pinned,
             pid: self.tree.and_then(|tree| tree.pid),
-            started: self.tree.map(|tree| tree.spawned).or(self.history.linked.filter(|_| self.phase == Phase::Ready)),
+            started: self.tree.map(|tree| tree.spawned).or(linked),
             last_used: self.last_used,
             memory_bytes: self.size.measured,
             in_flight: self.in_flight(),
@@ -129,19 +132,19 @@ impl Instance {
         }
     }
 
-    pub(super) fn epitaph(&self) -> Epitaph {
-        Epitaph { since: self.since, cause: self.cause(), last_error: self.history.last_error.clone() }
+    pub(super) fn last_stop(&self) -> LastStop {
+        LastStop { since: self.since, cause: self.cause(), last_error: self.history.last_error.clone() }
     }
 
     fn cause(&self) -> Option<StopCause> {
-        match &self.departure {
-            Some(departure) => Some(departure.describe()),
-            None if self.yielding => Some(StopCause::Other("it is making room for a server that waits".into())),
+        match &self.pending_stop {
+            Some(pending_stop) => Some(pending_stop.describe()),
+            None if self.making_room => Some(StopCause::Other("it is making room for a server that waits".into())),
             None => self.history.cause.clone(),
         }
     }
 
-    fn tool_breakers(&self, holds: &[Held]) -> Vec<(ToolName, BreakerView)> {
+    fn tool_breakers(&self, holds: &[ActiveHold]) -> Vec<(ToolName, BreakerView)> {
         let held =
             holds.iter().filter_map(|held| Some((held.hold.tool.clone()?, held_view(held, BreakerView::default()))));
         let mut views: Vec<_> = held.collect();
@@ -163,7 +166,7 @@ impl Instance {
         }
     }
 
-    fn next_steps(&self, holds: &[Held]) -> Vec<(Moment, Step)> {
+    fn next_steps(&self, holds: &[ActiveHold]) -> Vec<(Moment, Step)> {
         let shown = self.timers().filter_map(|(at, timer)| match timer {
             Timer::Shown(step) => Some((at, step)),
             _ => None,
@@ -175,22 +178,22 @@ impl Instance {
     }
 
     fn calls(&self) -> impl Iterator<Item = CallView> {
-        let view = |call: &Call, stage: &str| CallView {
+        let view = |call: &TrackedCall, stage: &str| CallView {
             id: call.number,
             instance: self.key.clone(),
-            agent: call.demand.agent.clone(),
-            method: call.demand.method.clone(),
-            tool: call.demand.tool.clone(),
+            agent: call.request.agent.clone(),
+            method: call.request.method.clone(),
+            tool: call.request.tool.clone(),
             began: call.began,
             deadline: Some(call.deadline),
             stage: stage.into(),
         };
-        let running = self.work.running.values().map(move |call| match (call.asking, call.passes.trial()) {
+        let running = self.work.running.values().map(move |call| match (call.asking, call.admissions.trial()) {
             (true, _) => view(call, "asking"),
             (_, true) => view(call, "trial"),
             _ => view(call, "running"),
         });
-        let waiting = self.work.waiting.iter().filter(|call| matches!(call.demand.purpose, Purpose::Call(_)));
+        let waiting = self.work.waiting.iter().filter(|call| matches!(call.request.purpose, Purpose::Call(_)));
         let tasks = self.work.leases.values().map(move |lease| view(lease, "task"));
         running.chain(waiting.map(move |call| view(call, "waiting"))).chain(tasks)
     }

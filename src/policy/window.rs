@@ -1,19 +1,18 @@
-//! Counts of calls and failures over a sliding stretch of time.
+//! Counts calls and failures over a sliding stretch of time.
 
 use std::collections::VecDeque;
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 use crate::model::Moment;
 
 /// Calls are counted in this many steps, so one may be forgotten up to a step early, and never late.
 const STEPS: u32 = 64;
 
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Window(VecDeque<(Moment, Counts)>);
+/// Holds the start and the counts of each step that had a call, oldest first.
+#[derive(Debug, Default)]
+pub struct Window(pub(super) VecDeque<(Moment, Counts)>);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Counts {
     pub calls: u64,
     pub failures: u64,

@@ -1,4 +1,5 @@
-//! The container of a `docker run` or `podman run`, which is no descendant of its client and outlives it.
+//! Tracks and removes the container of a `docker run` or `podman run`, which is no descendant of its client and
+//! outlives it.
 
 use std::ffi::OsString;
 use std::fs::{self, Permissions};
@@ -7,41 +8,39 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
-use super::census::{self, Identity};
-use super::errand::Output;
+use super::command::Output;
+use super::scan::{self, Identity};
 use super::{Processes, Spec, TreeId};
 
 const RUNTIMES: &[&str] = &["docker", "podman", "podman-remote"];
-/// The runtimes' options before `run` that take no value.
+/// These options of the runtimes come before `run` and take no value.
 const SWITCHES: &[&str] =
     &["-D", "--debug", "--tls", "--tlsverify", "-r", "--remote", "--syslog", "--noout", "--transient-store"];
 const REMOVED_ALREADY: &[&str] = &["no such container", "already in progress"];
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(10);
-const POLL: Duration = Duration::from_millis(250);
-/// Each waits twice as long as the last, for about a minute in all.
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
+/// Each inspection waits twice as long as the last, for about a minute in all.
 const INSPECTIONS: u32 = 8;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Container {
-    /// How the client was run, so that our own commands reach the same daemon and storage.
-    runtime: OsString,
-    options: Vec<String>,
-    env: Vec<(OsString, OsString)>,
-    cwd: Option<OsString>,
-    /// Private, and holds our `--cidfile`.
-    folder: OsString,
-    /// A `--cidfile` in the server's own arguments, which the runtime prefers to ours.
-    own_cidfile: Option<OsString>,
-    id: Option<String>,
-    /// Its first process, if that is on this host.
+    /// The first four fields say how the client was run, so that our own commands reach the same daemon and storage.
+    pub(super) runtime: OsString,
+    pub(super) options: Vec<String>,
+    pub(super) env: Vec<(OsString, OsString)>,
+    pub(super) cwd: Option<OsString>,
+    /// This folder is private, and holds our `--cidfile`.
+    pub(super) folder: OsString,
+    /// This is a `--cidfile` in the server's own arguments, which the runtime prefers to ours.
+    pub(super) own_cidfile: Option<OsString>,
+    pub(super) id: Option<String>,
+    /// This is its first process, if that is on this host.
     pub init: Option<Identity>,
 }
 
 impl Container {
-    /// If `spec` runs a container, has it write down which.
-    pub fn arrange(spec: &mut Spec) -> io::Result<Option<Self>> {
+    /// If `spec` runs a container, adds a `--cidfile` to its arguments so that we learn which.
+    pub fn prepare(spec: &mut Spec) -> io::Result<Option<Self>> {
         let Some((options, run)) = find_run(&spec.program, &spec.args) else { return Ok(None) };
         let private = Permissions::from_mode(0o700);
         let folder = tempfile::Builder::new().prefix("mcpwarden-").permissions(private).tempdir()?.keep();
@@ -72,7 +71,7 @@ impl Container {
         self.id.clone().or_else(|| read_id(&self.cidfile())).or_else(|| read_id(Path::new(self.own_cidfile.as_ref()?)))
     }
 
-    /// The runtime would refuse to start the server again while its cidfile exists.
+    /// Removes the cidfiles, since the runtime would refuse to start the server again while one exists.
     pub fn discard_files(&self) {
         if let Some(file) =
             self.own_cidfile.as_ref().filter(|file| read_id(Path::new(file)).is_some_and(|id| Some(id) == self.id()))
@@ -82,35 +81,36 @@ impl Container {
         let _ = fs::remove_dir_all(&self.folder);
     }
 
-    async fn ask(&self, processes: &Processes, args: &[&str]) -> io::Result<Output> {
+    async fn run_runtime(&self, processes: &Processes, args: &[&str]) -> io::Result<Output> {
         let spec = Spec {
             program: self.runtime.clone().into(),
             args: self.options.iter().cloned().chain(args.iter().map(|arg| (*arg).to_owned())).collect(),
             env: self.env.iter().cloned().collect(),
             cwd: self.cwd.clone().map(PathBuf::from).filter(|cwd| cwd.is_dir()),
         };
-        processes.errand(&spec, Vec::new(), COMMAND_TIMEOUT).await
+        processes.run_command(&spec, Vec::new(), COMMAND_TIMEOUT).await
     }
 
     async fn init_pid(&self, processes: &Processes, id: &str) -> Option<i32> {
-        let output = self.ask(processes, &["inspect", "--format", "{{.State.Pid}}", id]).await.ok()?;
+        let output = self.run_runtime(processes, &["inspect", "--format", "{{.State.Pid}}", id]).await.ok()?;
         String::from_utf8_lossy(&output.stdout).trim().parse().ok().filter(|pid| *pid > 0)
     }
 
     async fn remove(&self, processes: &Processes, id: &str) -> Result<(), String> {
         // It has had its grace, and podman's `rm` would give it ten seconds more. This fails if it has stopped.
-        let _ = self.ask(processes, &["kill", id]).await;
-        let output = self.ask(processes, &["rm", "-f", id]).await.map_err(|error| error.to_string())?;
-        let complaint = String::from_utf8_lossy(&output.stderr);
+        let _ = self.run_runtime(processes, &["kill", id]).await;
+        let output = self.run_runtime(processes, &["rm", "-f", id]).await.map_err(|error| error.to_string())?;
+        let stderr = String::from_utf8_lossy(&output.stderr);
         // The runtimes give every failure one status, so only their words tell that `--rm` got there first.
-        match output.exit.success() || REMOVED_ALREADY.iter().any(|words| complaint.to_lowercase().contains(words)) {
+        match output.exit.success() || REMOVED_ALREADY.iter().any(|words| stderr.to_lowercase().contains(words)) {
             true => Ok(()),
-            false => Err(format!("`rm` {}: {}", output.exit, complaint.trim())),
+            false => Err(format!("`rm` {}: {}", output.exit, stderr.trim())),
         }
     }
 }
 
-/// How many arguments are the runtime's own options, and where `run` is. `compose run` and the like are not ours.
+/// Gives the number of arguments that are the runtime's own options, and the index of `run`. `compose run` and the like
+/// are not matched.
 fn find_run(program: &Path, args: &[String]) -> Option<(usize, usize)> {
     RUNTIMES.iter().find(|name| program.file_name().is_some_and(|file| file == **name))?;
     let mut options = 0;
@@ -136,8 +136,8 @@ fn read_id(cidfile: &Path) -> Option<String> {
 pub async fn discover(processes: Processes, tree: TreeId) {
     let mut inspections = 0;
     while inspections < INSPECTIONS {
-        tokio::time::sleep(POLL * (1 << inspections)).await;
-        let record = processes.0.ledger.lock().record(tree).filter(|record| record.schedule.is_none()).cloned();
+        tokio::time::sleep(POLL_INTERVAL * (1 << inspections)).await;
+        let record = processes.0.table.lock().record(tree).filter(|record| record.schedule.is_none()).cloned();
         let Some((leader, mut container)) = record.and_then(|record| record.session.zip(record.container)) else {
             return;
         };
@@ -146,25 +146,28 @@ pub async fn discover(processes: Processes, tree: TreeId) {
         let pid = container.init_pid(&processes, &id).await;
         container.id = Some(id);
         // A daemon on another host, or in a virtual machine, names a pid that means something else here.
-        container.init = pid.and_then(census::identify).filter(|init| init.started >= leader.started);
-        processes.0.ledger.lock().update(tree, |record| record.container = Some(container));
+        container.init = pid.and_then(scan::identify).filter(|init| init.started >= leader.started);
+        log::debug!("the container of pid {} has {:?} as its first process on this host", leader.pid, container.init);
+        processes.0.table.lock().update(tree, |record| record.container = Some(container));
         inspections = if pid.is_some() { INSPECTIONS } else { inspections + 1 };
     }
 }
 
-/// The last step in ending a tree that has a container.
+/// Removes a tree's container and then forgets the tree, as the last step in ending it.
 pub async fn remove(processes: Processes, tree: TreeId, container: Container) {
     if let Some(id) = container.id() {
+        log::debug!("removing container {id}, as its client has ended");
         let mut outcome = container.remove(&processes, &id).await;
-        if outcome.is_err() {
-            tokio::time::sleep(POLL).await;
+        if let Err(cause) = &outcome {
+            log::debug!("trying once more to remove container {id}: {cause}");
+            tokio::time::sleep(POLL_INTERVAL).await;
             outcome = container.remove(&processes, &id).await;
         }
         if let Err(cause) = outcome {
-            processes.0.ledger.lock().warn(format!("container {id} may still run; remove it by hand. {cause}"));
+            processes.0.table.lock().warn(format!("container {id} may still run; remove it by hand. {cause}"));
         }
     }
-    processes.0.ledger.lock().remove(tree);
+    processes.0.table.lock().remove(tree);
 }
 
 #[cfg(test)]
@@ -194,13 +197,13 @@ mod tests {
     #[test]
     fn a_servers_own_cidfile_counts_only_if_this_run_wrote_it() {
         let folder = tempfile::tempdir().unwrap();
-        let arrange = || {
+        let prepare = || {
             let (args, cwd) = (words("run --cidfile mine image"), Some(folder.path().to_owned()));
-            Container::arrange(&mut Spec { program: "docker".into(), args, cwd, ..Spec::default() }).unwrap().unwrap()
+            Container::prepare(&mut Spec { program: "docker".into(), args, cwd, ..Spec::default() }).unwrap().unwrap()
         };
-        let writer = arrange();
+        let writer = prepare();
         fs::write(folder.path().join("mine"), "abc123\n").unwrap();
-        let latecomer = arrange();
+        let latecomer = prepare();
         assert_eq!((writer.id().as_deref(), latecomer.id()), (Some("abc123"), None));
 
         latecomer.discard_files();

@@ -1,4 +1,4 @@
-//! How much memory this host, or the cgroups above us, allow.
+//! Finds how much memory this host, or the cgroups above us, allow.
 
 use std::fs;
 use std::path::Path;
@@ -9,7 +9,7 @@ use procfs::{FromRead, ProcessCGroup, ProcessCGroups};
 /// Past `memory.high` the kernel throttles us, which is as bad as a hard limit.
 const LIMIT_FILES: &[&str] = &["memory.max", "memory.high", "memory.limit_in_bytes"];
 
-/// The least of RAM and every cgroup limit above us, of either version.
+/// Gives the least of RAM and every cgroup limit above us, of either version.
 pub fn host_memory() -> Option<u64> {
     memory_under(Path::new("/"))
 }
@@ -43,7 +43,7 @@ fn tightest_limit(root: &Path, mount: &MountInfo, group: &ProcessCGroup) -> Opti
     files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).filter(|limit| *limit < 1 << 62).min()
 }
 
-/// In bytes, from a line such as `MemTotal:  16384 kB`.
+/// Reads a size in bytes from a line such as `MemTotal:  16384 kB`.
 pub(super) fn kibibyte_field(text: &str, name: &str) -> Option<u64> {
     let value = text.lines().find_map(|line| line.strip_prefix(name))?;
     value.split_whitespace().next()?.parse::<u64>().ok()?.checked_mul(1024)

@@ -1,4 +1,4 @@
-//! Finding a program, and starting it with nothing of ours attached.
+//! Finds a program, and starts it with nothing of ours attached.
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
@@ -13,27 +13,27 @@ use std::process::{Child, Command, Stdio};
 use parking_lot::Mutex;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit, setsid};
 
-/// Searched when a server's environment has no PATH.
+/// This is searched when a server's environment has no PATH.
 const DEFAULT_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
-/// Linux's `BINPRM_BUF_SIZE`.
+/// The kernel reads this much of a script for its `#!` line (`BINPRM_BUF_SIZE`).
 const SCRIPT_HEAD_BYTES: u64 = 256;
-/// Linux's `_NSIG`.
+/// This is Linux's `_NSIG`.
 const LAST_SIGNAL: i32 = 64;
 
-/// The soft limit that we were started with. Programs that use `select` break under a higher one.
+/// Children get the soft limit that we were started with, since programs that use `select` break under a higher one.
 static CHILDRENS_DESCRIPTOR_LIMIT: Mutex<Option<u64>> = Mutex::new(None);
 
 #[derive(Clone, Debug, Default)]
 pub struct Spec {
-    /// As [`locate`] gives it.
+    /// This is a full path, as [`locate`] gives it.
     pub program: PathBuf,
     pub args: Vec<String>,
-    /// The child's whole environment.
+    /// This is the child's whole environment. It inherits nothing.
     pub env: BTreeMap<OsString, OsString>,
     pub cwd: Option<PathBuf>,
 }
 
-/// Our ends, in blocking mode.
+/// Our ends of a child's three pipes, in blocking mode.
 #[derive(Debug)]
 pub struct Pipes {
     pub stdin: OwnedFd,
@@ -52,7 +52,7 @@ impl Pipes {
     }
 }
 
-/// The file that `command` names for a child with this PATH and folder, or why there is none.
+/// Finds the file that `command` names for a child with this PATH and folder, or says why there is none.
 pub fn locate(command: &str, path_var: Option<&OsStr>, cwd: Option<&Path>) -> Result<PathBuf, String> {
     if let Some(cwd) = cwd.filter(|cwd| !cwd.is_dir()) {
         return Err(format!("its folder {} does not exist; create it or change `cwd`", cwd.display()));
@@ -76,7 +76,7 @@ pub fn locate(command: &str, path_var: Option<&OsStr>, cwd: Option<&Path>) -> Re
     }
 }
 
-/// What follows a script's `#!`, as the kernel reads it.
+/// Reads what follows a script's `#!`, as the kernel does.
 fn interpreter_of(program: &Path) -> Option<PathBuf> {
     let mut head = Vec::new();
     File::open(program).ok()?.take(SCRIPT_HEAD_BYTES).read_to_end(&mut head).ok()?;
@@ -101,7 +101,7 @@ pub(super) fn set_childrens_descriptor_limit(limit: Option<u64>) {
     *CHILDRENS_DESCRIPTOR_LIMIT.lock() = limit;
 }
 
-/// A command for a child in a session of its own, with pipes for its three descriptors and no others.
+/// Builds the command for a child in a session of its own, with pipes for its three descriptors and no others.
 pub(super) fn command(spec: &Spec) -> Command {
     let mut command = Command::new(&spec.program);
     command.args(&spec.args).env_clear().envs(&spec.env);
@@ -116,8 +116,9 @@ pub(super) fn command(spec: &Spec) -> Command {
     command
 }
 
-/// For `pre_exec`: takes a session of its own, and lets no descriptor past the first three survive the `exec`. One that
-/// was leaked to us, such as a pipe whose end somebody awaits, must not stay open for the child's life.
+/// Takes a session of its own, and lets no descriptor past the first three survive the `exec`. It is meant for
+/// `pre_exec`. A descriptor that was leaked to us, such as a pipe whose end somebody awaits, must not stay open for the
+/// child's life.
 pub fn leave_session() -> io::Result<()> {
     setsid()?;
     // SAFETY: it only marks descriptors. A kernel before 5.11 refuses, which does no harm.

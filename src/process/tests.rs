@@ -1,4 +1,4 @@
-//! Real processes, under a `Processes` that leaves the other tests' children alone.
+//! Tests with real processes, under a `Processes` that leaves the other tests' children alone.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
@@ -8,7 +8,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::census::{Claim, Identity};
+use super::scan::{Identity, KnownMembers};
 use super::*;
 
 /// A test that waits this out has failed.
@@ -23,7 +23,7 @@ fn argv(script: &str) -> Vec<String> {
     ["sh", "-c", script].map(String::from).into()
 }
 
-/// The first pids that a script prints, a line each.
+/// Reads the first pids that a script prints, a line each.
 fn pids(pipes: &Pipes, count: usize) -> Vec<i32> {
     let stdout = BufReader::new(File::from(pipes.stdout.try_clone().unwrap()));
     stdout.lines().take(count).map(|line| line.unwrap().parse().unwrap()).collect()
@@ -106,16 +106,16 @@ async fn a_member_once_seen_cannot_leave() {
 }
 
 #[test]
-fn a_pid_that_has_changed_hands_is_neither_claimed_nor_signalled() {
+fn a_pid_that_has_changed_hands_is_neither_a_member_nor_signalled() {
     let mut child = launch::command(&shell("read _; exit 5")).spawn().unwrap();
-    let holder = census::identify(child.id().cast_signed()).unwrap();
+    let holder = scan::identify(child.id().cast_signed()).unwrap();
     let earlier = Identity { started: holder.started - 1, ..holder };
     let members = |leader| {
-        let claim = Claim { id: TreeId(1), session: Some(leader), members: vec![leader], container_init: None };
-        Census::new(None).take(&[claim]).unwrap().remove(0).1.members.len()
+        let known = KnownMembers { id: TreeId(1), session: Some(leader), members: vec![leader], container_init: None };
+        Scanner::new(None).scan(&[known]).unwrap().remove(0).1.members.len()
     };
     assert_eq!((members(holder), members(earlier)), (1, 0));
-    census::signal(earlier, Signal::KILL);
+    scan::signal(earlier, Signal::KILL);
     assert_eq!(child.wait().unwrap().code(), Some(5));
 }
 
@@ -154,7 +154,7 @@ async fn a_command_that_overruns_is_ended_without_being_asked() {
     let processes = Processes::unguarded().unwrap();
     let error = soon(processes.run(&argv("sleep 60"), vec![0; 1 << 20], Duration::from_millis(50))).await.unwrap_err();
     assert!(error.to_string().ends_with("did not finish in 50ms"), "{error}");
-    until(|| processes.0.ledger.lock().records().count() == 0).await;
+    until(|| processes.0.table.lock().records().count() == 0).await;
 }
 
 #[test]

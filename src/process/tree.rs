@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use rustix::process::WaitStatus;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::Processes;
 
-/// Random, since it is also the marker by which the tree's orphans are told from any other supervisor's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Identifies a tree. It is random, since it is also the marker that tells the tree's orphans from any other
+/// supervisor's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TreeId(pub(super) u64);
 
-/// Dropping it leaves the tree running.
+/// A handle to a tree. Dropping it leaves the tree running.
 #[derive(Clone)]
 pub struct Tree {
     pub(super) id: TreeId,
     pub(super) pid: u32,
-    /// Closed when the tree is gone.
+    /// This channel is closed when the tree is gone.
     pub(super) exit: watch::Receiver<Option<Exit>>,
     pub(super) processes: Processes,
 }
@@ -29,36 +29,37 @@ impl Tree {
         self.id
     }
 
-    /// The leader's, which is the process that we spawned.
+    /// Gives the pid of the leader, which is the process that we spawned.
     pub fn pid(&self) -> u32 {
         self.pid
     }
 
-    /// How the leader ended, if it has.
+    /// Says how the leader ended, if it has.
     pub fn exit(&self) -> Option<Exit> {
         *self.exit.borrow()
     }
 
-    /// Waits for the leader alone.
+    /// Waits for the leader to end. Other members may still run.
     pub async fn exited(&self) -> Exit {
         self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| *exit).unwrap_or(Exit::Unknown)
     }
 
-    /// For a tree whose stdin has been closed: waits, sends SIGTERM, waits, sends SIGKILL. Returns as soon as all of
-    /// it is gone, with its container. The ending carries on if this future is dropped, and across an upgrade.
+    /// Ends a tree whose stdin has been closed. It waits for `grace`, sends SIGTERM, waits again and sends SIGKILL. It
+    /// returns as soon as the whole tree and its container are gone. The ending carries on if this future is dropped,
+    /// and across an upgrade.
     pub async fn end(&self, grace: Duration) {
         self.processes.schedule(self.id, grace, grace);
         self.gone().await;
     }
 
-    /// [`Self::end`], without the first wait.
+    /// Ends the tree as [`Self::end`] does, but sends SIGTERM at once.
     pub async fn terminate(&self, grace: Duration) {
-        self.abandon(grace);
+        self.begin_terminate(grace);
         self.gone().await;
     }
 
-    /// [`Self::terminate`], for a caller that cannot wait.
-    pub fn abandon(&self, grace: Duration) {
+    /// Begins what [`Self::terminate`] does, for a caller that cannot wait.
+    pub fn begin_terminate(&self, grace: Duration) {
         self.processes.schedule(self.id, Duration::ZERO, grace);
     }
 
@@ -74,8 +75,8 @@ impl fmt::Debug for Tree {
     }
 }
 
-/// Reads as the rest of a sentence: "exited with status 3".
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// How a leader ended. It is displayed as the rest of a sentence, such as "exited with status 3".
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Status(i32),
     Signal(i32),

@@ -1,7 +1,6 @@
-//! What each agent has done.
+//! Counts the calls and connections of each agent.
 
 use foldhash::{HashMap, HashSet};
-use serde::{Deserialize, Serialize};
 
 use super::Sample;
 use crate::model::{AgentName, Moment, Outcome, ServerName};
@@ -10,25 +9,23 @@ use crate::snapshot::AgentView;
 /// Past this, the agent that has been away longest is forgotten. Connected ones are bounded by the gateway.
 pub const MAX_AGENTS: usize = 1024;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Agents(HashMap<AgentName, Agent>);
+#[derive(Clone, Debug, Default)]
+pub struct Agents(pub(super) HashMap<AgentName, Agent>);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Agent {
-    /// Not handed over: each connection that survives an upgrade is counted again.
-    #[serde(skip)]
-    connections: usize,
-    calls: u64,
-    errors: u64,
-    refused: u64,
-    last_seen: Moment,
-    servers: HashSet<ServerName>,
+#[derive(Clone, Debug, Default)]
+pub struct Agent {
+    pub(super) connections: usize,
+    pub(super) calls: u64,
+    pub(super) errors: u64,
+    pub(super) refused: u64,
+    pub(super) last_seen: Moment,
+    pub(super) servers: HashSet<ServerName>,
 }
 
 impl Agents {
     pub fn record(&mut self, now: Moment, sample: &Sample) {
         let outcome = sample.outcome;
-        self.see(sample.agent, now, |agent| {
+        self.update(sample.agent, now, |agent| {
             agent.calls += 1;
             agent.errors += u64::from(matches!(outcome, Outcome::Error | Outcome::Failed));
             agent.refused += u64::from(outcome == Outcome::Refused);
@@ -39,7 +36,7 @@ impl Agents {
     }
 
     pub fn connected(&mut self, name: &AgentName, now: Moment) {
-        self.see(name, now, |agent| agent.connections += 1);
+        self.update(name, now, |agent| agent.connections += 1);
     }
 
     pub fn disconnected(&mut self, name: &AgentName) {
@@ -60,16 +57,17 @@ impl Agents {
         views
     }
 
-    fn see(&mut self, name: &AgentName, now: Moment, change: impl FnOnce(&mut Agent)) {
+    /// Changes an agent's counts, and notes that it was seen now.
+    fn update(&mut self, name: &AgentName, now: Moment, change: impl FnOnce(&mut Agent)) {
         let agent = match self.0.get_mut(name) {
             Some(agent) => agent,
-            None => self.admit(name),
+            None => self.insert(name),
         };
         agent.last_seen = now;
         change(agent);
     }
 
-    fn admit(&mut self, name: &AgentName) -> &mut Agent {
+    fn insert(&mut self, name: &AgentName) -> &mut Agent {
         if self.0.len() >= MAX_AGENTS {
             let absent = self.0.iter().filter(|(_, agent)| agent.connections == 0);
             if let Some(oldest) = absent.min_by_key(|(_, agent)| agent.last_seen).map(|(name, _)| name.clone()) {

@@ -1,17 +1,16 @@
-//! Latencies in little room. A dense histogram for each step and tool would outweigh the rest of the supervisor.
+//! A sparse histogram of latencies. A dense one for each step and tool would take more memory than the rest of the
+//! supervisor.
 
 use std::time::Duration;
-
-use serde::{Deserialize, Serialize};
 
 /// A bucket keeps this many leading bits of a latency, so a percentile is high by at most one part in sixteen.
 const SIGNIFICANT_BITS: u32 = 5;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Histogram {
-    /// The buckets in use, in order: the longest latency of each in microseconds, and its count.
-    buckets: Vec<(u32, u64)>,
-    longest: u32,
+    /// These are the buckets in use, in order. Each holds its longest latency in microseconds, and its count.
+    pub(super) buckets: Vec<(u32, u64)>,
+    pub(super) longest: u32,
 }
 
 impl Histogram {
@@ -27,7 +26,7 @@ impl Histogram {
         self.longest = self.longest.max(other.longest);
     }
 
-    /// Keeps its allocation.
+    /// Empties it and keeps its allocation.
     pub fn clear(&mut self) {
         self.buckets.clear();
         self.longest = 0;

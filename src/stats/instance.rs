@@ -5,7 +5,6 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::histogram::Histogram;
 use super::{Sample, update};
@@ -13,55 +12,57 @@ use crate::model::{AgentName, Moment, Outcome, Reason, ToolName};
 use crate::snapshot::{Impact, LatencyStep, ToolView, Traffic};
 
 const STEP_SECONDS: u64 = 5;
-/// Five minutes.
+/// The steps that are kept cover five minutes.
 const STEPS: u64 = 60;
 const STEPS_IN_A_MINUTE: u64 = 60 / STEP_SECONDS;
-/// Agents choose the names, so further ones are counted together.
+/// Agents choose tools' names, so tools past this number are counted together.
 pub const MAX_TOOLS: usize = 512;
 const OTHER_TOOLS: &str = "(other tools)";
-const MAX_HURT_AGENTS: usize = 256;
+const MAX_AFFECTED_AGENTS: usize = 256;
 const WORST_AGENTS: usize = 3;
-/// A spell of trouble is over when calls are answered again and none has been hurt for this long.
-const RECOVERY: Duration = Duration::from_secs(30);
-/// With no call to tell either way, it is over after this long.
-const SILENCE: Duration = Duration::from_secs(3600);
+/// An incident is over when calls are answered again and none has failed or been refused for this long.
+const RECOVERY_TIME: Duration = Duration::from_secs(30);
+/// With no call to tell either way, an incident is over after this long.
+const INCIDENT_EXPIRY: Duration = Duration::from_secs(3600);
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Instance {
-    /// Only the steps that had a call, oldest first, by their number since the clock's zero.
-    steps: VecDeque<(u64, Tally)>,
-    errors_in_a_row: u32,
-    tools: HashMap<ToolName, Tool>,
-    other_tools: Tool,
-    spell: Option<Spell>,
+    /// This holds only the steps that had a call, oldest first, each under its number since the clock's zero.
+    pub(super) steps: VecDeque<(u64, Tally)>,
+    pub(super) errors_in_a_row: u32,
+    pub(super) tools: HashMap<ToolName, Tool>,
+    pub(super) other_tools: Tool,
+    pub(super) incident: Option<Incident>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Tally {
-    latencies: Histogram,
-    errors: u64,
+#[derive(Clone, Debug, Default)]
+pub struct Tally {
+    pub(super) latencies: Histogram,
+    pub(super) errors: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Tool {
-    tally: Tally,
-    /// Why its last error was not completed, unless that was the server's own answer.
-    last_failure: Option<Reason>,
+#[derive(Clone, Debug, Default)]
+pub struct Tool {
+    pub(super) tally: Tally,
+    /// This says why its last bad call could not be completed. It is `None` if the error was the server's own answer.
+    pub(super) last_failure: Option<Reason>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-struct Spell {
-    since: Moment,
-    latest: Moment,
-    answered_since: bool,
-    calls: u64,
-    agents: HashMap<AgentName, u64>,
+/// A stretch of time in which calls failed or were refused.
+#[derive(Clone, Debug, Default)]
+pub struct Incident {
+    pub(super) since: Moment,
+    pub(super) latest: Moment,
+    /// A call has been answered since `latest`.
+    pub(super) answered_since: bool,
+    pub(super) calls: u64,
+    pub(super) agents: HashMap<AgentName, u64>,
 }
 
 impl Instance {
     pub fn record(&mut self, now: Moment, sample: &Sample) -> bool {
         let outcome = sample.outcome;
-        self.follow_spell(now, sample.agent, outcome);
+        self.track_incident(now, sample.agent, outcome);
         if !outcome.is_timed() {
             return false;
         }
@@ -79,6 +80,7 @@ impl Instance {
         self.errors_in_a_row == Traffic::AT_RISK_ERRORS
     }
 
+    /// Gives the tally for `now`. A new step reuses the memory of one that has expired.
     fn current_step(&mut self, now: Moment) -> Option<&mut Tally> {
         let step = step_of(now);
         if self.steps.back().is_none_or(|(newest, _)| *newest < step) {
@@ -90,19 +92,20 @@ impl Instance {
         self.steps.back_mut().map(|(_, tally)| tally)
     }
 
-    fn follow_spell(&mut self, now: Moment, agent: &AgentName, outcome: Outcome) {
-        self.spell.take_if(|spell| spell.is_over(now));
-        match (outcome, &mut self.spell) {
-            (Outcome::Failed | Outcome::Refused, spell) => {
-                spell.get_or_insert_with(|| Spell { since: now, ..Spell::default() }).hurt(now, agent);
+    fn track_incident(&mut self, now: Moment, agent: &AgentName, outcome: Outcome) {
+        self.incident.take_if(|incident| incident.is_over(now));
+        match (outcome, &mut self.incident) {
+            (Outcome::Failed | Outcome::Refused, incident) => {
+                incident.get_or_insert_with(|| Incident { since: now, ..Incident::default() }).add_call(now, agent);
             }
-            (Outcome::Ok | Outcome::Error, Some(spell)) => spell.answered_since = true,
+            (Outcome::Ok | Outcome::Error, Some(incident)) => incident.answered_since = true,
             _ => {}
         }
     }
 
     pub fn traffic(&self, now: Moment) -> Traffic {
-        let (mut latencies, mut errors) = (Histogram::default(), 0);
+        let mut latencies = Histogram::default();
+        let mut errors = 0;
         for (_, tally) in self.steps.iter().rev().take_while(|(step, _)| step + STEPS_IN_A_MINUTE > step_of(now)) {
             latencies.merge(&tally.latencies);
             errors += tally.errors;
@@ -140,11 +143,11 @@ impl Instance {
     }
 
     pub fn impact(&self, now: Moment) -> Option<Impact> {
-        let spell = self.spell.as_ref().filter(|spell| !spell.is_over(now))?;
-        let mut agents: Vec<_> = spell.agents.iter().collect();
+        let incident = self.incident.as_ref().filter(|incident| !incident.is_over(now))?;
+        let mut agents: Vec<_> = incident.agents.iter().collect();
         agents.sort_by_key(|&(name, calls)| (Reverse(calls), name));
         let worst = agents.iter().take(WORST_AGENTS).map(|&(name, calls)| (name.clone(), *calls)).collect();
-        Some(Impact { since: spell.since, calls: spell.calls, agents: agents.len(), worst })
+        Some(Impact { since: incident.since, calls: incident.calls, agents: agents.len(), worst })
     }
 }
 
@@ -174,16 +177,17 @@ impl Tool {
     }
 }
 
-impl Spell {
-    fn hurt(&mut self, now: Moment, agent: &AgentName) {
-        (self.latest, self.answered_since) = (now, false);
+impl Incident {
+    fn add_call(&mut self, now: Moment, agent: &AgentName) {
+        self.latest = now;
+        self.answered_since = false;
         self.calls += 1;
-        if self.agents.len() < MAX_HURT_AGENTS || self.agents.contains_key(agent) {
+        if self.agents.len() < MAX_AFFECTED_AGENTS || self.agents.contains_key(agent) {
             update(&mut self.agents, agent, |calls| *calls += 1);
         }
     }
 
     fn is_over(&self, now: Moment) -> bool {
-        now - self.latest >= if self.answered_since { RECOVERY } else { SILENCE }
+        now - self.latest >= if self.answered_since { RECOVERY_TIME } else { INCIDENT_EXPIRY }
     }
 }

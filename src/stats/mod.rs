@@ -1,8 +1,9 @@
-//! Counts and latencies by instance, tool and agent. Plain data, with no lock and no clock.
+//! Counts calls and their latencies by instance, tool and agent. This is plain data, with no lock and no clock.
 
 mod agents;
 mod histogram;
 mod instance;
+mod saved;
 #[cfg(test)]
 mod tests;
 mod totals;
@@ -10,12 +11,12 @@ mod totals;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use crate::model::{AgentName, InstanceKey, InstanceName, Moment, Outcome, Reason, ServerName, ToolName};
 use crate::snapshot::{AgentView, Event, Impact, LatencyStep, ToolView, Traffic};
 use agents::Agents;
 use instance::Instance;
+pub use saved::SavedStats;
 pub use totals::{COUNTED_EVENTS, DURATION_BOUNDS, ServerTotals, Totals};
 
 /// One call that has ended.
@@ -25,26 +26,26 @@ pub struct Sample<'a> {
     pub tool: Option<&'a ToolName>,
     pub agent: &'a AgentName,
     pub outcome: Outcome,
-    /// Why we could not complete the call, if we could not.
+    /// This says why we could not complete the call, if we could not.
     pub reason: Option<Reason>,
     pub duration: Duration,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Stats {
     servers: HashMap<ServerName, Server>,
     agents: Agents,
     totals: Totals,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 struct Server {
     shared: Instance,
     scoped: HashMap<InstanceName, Instance>,
 }
 
 impl Stats {
-    /// True when the instance's errors in a row have just reached [`Traffic::AT_RISK_ERRORS`].
+    /// Counts a call. Returns true when the instance's errors in a row have just reached [`Traffic::AT_RISK_ERRORS`].
     pub fn record(&mut self, now: Moment, sample: &Sample) -> bool {
         self.totals.record(sample);
         self.agents.record(now, sample);
@@ -59,10 +60,12 @@ impl Stats {
         self.totals.note(event);
     }
 
+    /// Sums up the calls of the last minute.
     pub fn traffic(&self, key: &InstanceKey, now: Moment) -> Traffic {
         self.instance(key).map(|instance| instance.traffic(now)).unwrap_or_default()
     }
 
+    /// Says who has been affected by the instance's present incident, if it has one.
     pub fn impact(&self, key: &InstanceKey, now: Moment) -> Option<Impact> {
         self.instance(key)?.impact(now)
     }
@@ -71,7 +74,7 @@ impl Stats {
         self.instance(key).unwrap_or(&Instance::default()).latency(now)
     }
 
-    /// The tools that have been called, by name.
+    /// Lists the tools that have been called, sorted by name.
     pub fn tools(&self, key: &InstanceKey) -> Vec<ToolView> {
         self.instance(key).map(Instance::tools).unwrap_or_default()
     }
@@ -84,12 +87,12 @@ impl Stats {
         self.agents.disconnected(name);
     }
 
-    /// By name, with `in_flight` left at zero.
+    /// Lists the agents, sorted by name. `in_flight` is left at zero, since only the policy knows it.
     pub fn agents(&self) -> Vec<AgentView> {
         self.agents.views()
     }
 
-    /// Its calls stay in its server's totals.
+    /// Forgets one instance. Its calls stay in its server's totals.
     pub fn forget(&mut self, key: &InstanceKey) {
         match (self.servers.get_mut(&key.server), &key.scope) {
             (Some(server), Some(scope)) => drop(server.scoped.remove(scope)),

@@ -79,7 +79,7 @@ fn the_tenth_error_in_a_row_is_reported_once_and_a_success_starts_over() {
 }
 
 #[test]
-fn impact_names_who_is_hurt_until_calls_have_worked_for_a_while() {
+fn impact_names_who_is_affected_until_calls_have_worked_for_a_while() {
     let mut stats = Stats::default();
     for (second, agent, ending) in [(0, "a", TIMEOUT), (1, "b", REFUSED), (2, "c", OK), (3, "b", REFUSED)] {
         call(&mut stats, second, agent, "query", ending);
@@ -110,10 +110,37 @@ fn invented_tools_and_agents_are_bounded_and_a_connected_agent_is_kept() {
 fn totals_outlive_an_instance_and_an_upgrade_but_not_their_server() {
     let mut stats = Stats::default();
     call(&mut stats, 0, "a", "query", TIMEOUT);
-    let mut restored: Stats = serde_json::from_str(&serde_json::to_string(&stats).unwrap()).unwrap();
+    let mut restored = restore(&serde_json::to_value(stats.save()).unwrap());
     assert_eq!((restored.tools(&db()), restored.agents()), (stats.tools(&db()), stats.agents()));
     restored.forget(&db());
     assert_eq!((restored.tools(&db()), restored.totals()), (vec![], stats.totals()));
     restored.forget_server("db");
     assert!(restored.totals().servers.is_empty());
+}
+
+fn restore(json: &serde_json::Value) -> Stats {
+    Stats::restore(serde_json::from_str(&json.to_string()).unwrap())
+}
+
+#[test]
+fn a_part_that_cannot_be_read_starts_from_zero_and_the_others_are_kept() {
+    let mut stats = Stats::default();
+    call(&mut stats, 0, "a", "query", TIMEOUT);
+    let mut json = serde_json::to_value(stats.save()).unwrap();
+    json["servers"]["db"]["shared"] = "garbled".into();
+    json["totals"]["incomplete"]["a_later_reason"] = 3.into();
+    json.as_object_mut().unwrap().remove("agents");
+    let restored = restore(&json);
+    assert_eq!((restored.tools(&db()), restored.agents()), (vec![], vec![]));
+    assert_eq!(restored.totals(), stats.totals());
+}
+
+#[test]
+fn names_that_hold_a_secret_cross_an_upgrade_exactly() {
+    let _secrets = crate::model::Secrets::new(["quince-staging"]);
+    let mut stats = Stats::default();
+    call(&mut stats, 0, "quince-staging-bot", "drop_quince-staging", TIMEOUT);
+    let restored = restore(&serde_json::to_value(stats.save()).unwrap());
+    assert_eq!(restored.tools(&db())[0].name.as_str(), "drop_quince-staging");
+    assert_eq!((restored.agents(), restored.impact(&db(), at(0))), (stats.agents(), stats.impact(&db(), at(0))));
 }

@@ -1,10 +1,10 @@
-//! Counts since the supervisor started, for metrics. Their keys are servers' names and our own enums, so they are few.
+//! Keeps counts since the supervisor started, for metrics. Their keys are servers' names and our own enums, so they are
+//! few.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashMap;
-use serde::{Deserialize, Serialize};
 
 use super::{Sample, update};
 use crate::model::{Outcome, Reason, ServerName};
@@ -14,6 +14,7 @@ use crate::snapshot::{Event, EventKind, EvictionReason};
 pub const DURATION_BOUNDS: [f64; 14] =
     [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
 
+/// Metrics count these kinds of event for each server.
 pub const COUNTED_EVENTS: &[EventKind] = &[
     EventKind::Started,
     EventKind::Exited,
@@ -23,18 +24,19 @@ pub const COUNTED_EVENTS: &[EventKind] = &[
     EventKind::BreakerOpened,
 ];
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Totals {
     pub servers: HashMap<ServerName, ServerTotals>,
-    /// Calls that we could not complete.
+    /// This counts the calls that we could not complete.
     pub incomplete: BTreeMap<Reason, u64>,
     pub evictions: BTreeMap<EvictionReason, u64>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct ServerTotals {
     pub calls: BTreeMap<Outcome, u64>,
-    /// Timed calls in each of [`DURATION_BOUNDS`], not cumulative, and then those past the last.
+    /// This counts the timed calls in each bucket of [`DURATION_BOUNDS`], and then those past the last. It is not
+    /// cumulative.
     pub durations: [u64; DURATION_BOUNDS.len() + 1],
     pub time_spent: Duration,
     pub events: BTreeMap<EventKind, u64>,
@@ -49,11 +51,15 @@ impl Totals {
     }
 
     pub(super) fn note(&mut self, event: &Event) {
-        if let Some(server) = event.server.as_ref().filter(|_| COUNTED_EVENTS.contains(&event.kind)) {
+        if COUNTED_EVENTS.contains(&event.kind)
+            && let Some(server) = &event.server
+        {
             update(&mut self.servers, server, |server| *server.events.entry(event.kind).or_default() += 1);
         }
         let reason = EvictionReason::ALL.iter().find(|reason| event.reason.as_deref() == Some(reason.as_str()));
-        if let (EventKind::Evicted, Some(reason)) = (event.kind, reason) {
+        if event.kind == EventKind::Evicted
+            && let Some(reason) = reason
+        {
             *self.evictions.entry(*reason).or_default() += 1;
         }
     }

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use super::launch::Endpoint;
 use super::listing::ListFetcher;
 use super::runner::Runner;
-use crate::policy::{Report, Trouble, TroubleKind};
+use crate::policy::{InstanceError, InstanceErrorKind, Report};
 use crate::snapshot::{Event, EventKind};
 use crate::sys::clock;
 use crate::upstream::{Fault, Link, LinkError, LinkEvent, Options, Sink};
@@ -20,18 +20,18 @@ const LISTING_WAIT: Duration = Duration::from_secs(3);
 const VIOLATION_EVENT_GAP: Duration = Duration::from_secs(10);
 const MAX_EARLY_MESSAGES: usize = 16;
 
-pub fn trouble(error: LinkError) -> Trouble {
+pub fn instance_error(error: LinkError) -> InstanceError {
     let kind = match error.fault {
-        Fault::Unreachable => TroubleKind::Unreachable,
-        Fault::Lost => TroubleKind::Lost,
-        Fault::ServerError | Fault::Unparsable => TroubleKind::Broken,
-        Fault::TooLarge => TroubleKind::TooLarge,
-        Fault::RateLimited(rest) => TroubleKind::RateLimited(rest),
-        Fault::NeedsAuth => TroubleKind::NeedsAuth,
-        Fault::Rejected => TroubleKind::Rejected,
-        Fault::Busy => TroubleKind::Clogged,
+        Fault::Unreachable => InstanceErrorKind::Unreachable,
+        Fault::Lost => InstanceErrorKind::Lost,
+        Fault::ServerError | Fault::Unparsable => InstanceErrorKind::BadReply,
+        Fault::TooLarge => InstanceErrorKind::TooLarge,
+        Fault::RateLimited(rest) => InstanceErrorKind::RateLimited(rest),
+        Fault::NeedsAuth => InstanceErrorKind::NeedsAuth,
+        Fault::Rejected => InstanceErrorKind::Rejected,
+        Fault::Busy => InstanceErrorKind::NotReading,
     };
-    Trouble { kind, delivered: error.delivered, detail: error.detail.into() }
+    InstanceError { kind, delivered: error.delivered, detail: error.detail.into() }
 }
 
 impl Runner {
@@ -72,7 +72,7 @@ impl Runner {
             (Err(error), child) => {
                 let detail =
                     child.map_or_else(|| error.detail.as_str().into(), |child| child.cause_with_stderr(&error.detail));
-                self.report(Report::StartFailed(Trouble { detail, ..trouble(error) }));
+                self.report(Report::StartFailed(InstanceError { detail, ..instance_error(error) }));
             }
         }
     }
@@ -111,7 +111,7 @@ impl Runner {
             let attempt_timeout = self.settings().keepalive.timeout;
             match self.prepare().await.and_then(|prepared| prepared.into_endpoint(attempt_timeout)) {
                 Ok(endpoint) => self.connect(endpoint).await,
-                Err(problem) => self.report(Report::StartFailed(Trouble::unreachable(problem))),
+                Err(problem) => self.report(Report::StartFailed(InstanceError::unreachable(problem))),
             }
         });
     }
@@ -138,10 +138,10 @@ impl Runner {
         let rules = self.settings().keepalive;
         self.clone().spawn_for_link(async move {
             let sent = clock::now();
-            let trouble = link.probe(rules.method, rules.timeout).await.err().map(trouble);
+            let error = link.probe(rules.method, rules.timeout).await.err().map(instance_error);
             // Whether silence is a miss is for the policy to say, since it knows if we ourselves were stalled.
-            if trouble.is_none() || clock::now() - sent < rules.timeout {
-                self.report(Report::Probed { probe: number, trouble });
+            if error.is_none() || clock::now() - sent < rules.timeout {
+                self.report(Report::Probed { probe: number, error });
             }
         });
     }

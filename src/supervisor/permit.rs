@@ -5,11 +5,11 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::Handle;
-use super::connection::trouble;
+use super::connection::instance_error;
 use super::state::State;
 use crate::config::Place;
 use crate::model::{AgentName, InstanceKey, InstanceName, Moment, Outcome, Reason, Refusal, Text, ToolName};
-use crate::policy::{Admission, CallId, CallKind, Completion, Decision, Demand, Purpose, Room, Settlement};
+use crate::policy::{Admission, AdmissionRequest, CallId, CallKind, Completion, Decision, Purpose, Room, Settlement};
 use crate::snapshot::{Event, EventKind, Traffic};
 use crate::stats::Sample;
 use crate::upstream::{Link, LinkError};
@@ -62,9 +62,9 @@ pub struct AgentGuard {
 }
 
 impl CallSpec {
-    fn demand(&self) -> Demand {
+    fn demand(&self) -> AdmissionRequest {
         let (agent, method, tool) = (self.agent.clone(), self.method.clone(), self.tool.clone());
-        Demand { purpose: Purpose::Call(self.kind), agent, method, tool, connected: self.place.connected }
+        AdmissionRequest { purpose: Purpose::Call(self.kind), agent, method, tool, connected: self.place.connected }
     }
 
     fn count(&self, state: &mut State, now: Moment, outcome: Outcome, reason: Option<Reason>, duration: Duration) {
@@ -90,8 +90,8 @@ impl std::fmt::Display for CallSpec {
     }
 }
 
-fn without_agent(purpose: Purpose, method: &str, connected: bool) -> Demand {
-    Demand { purpose, agent: AgentName::default(), method: method.into(), tool: None, connected }
+fn without_agent(purpose: Purpose, method: &str, connected: bool) -> AdmissionRequest {
+    AdmissionRequest { purpose, agent: AgentName::default(), method: method.into(), tool: None, connected }
 }
 
 fn vanished(key: &InstanceKey) -> Refusal {
@@ -138,7 +138,7 @@ impl Handle {
         &self,
         key: &InstanceKey,
         place: &Place,
-        demand: Demand,
+        demand: AdmissionRequest,
     ) -> Result<(CallGuard, Link, Option<Moment>), Refusal> {
         let (id, admitted) = self.with(|state, now| match state.policy.admit(now, key, demand) {
             Admission::Admitted(id) => Ok((id, Some((state.link(id.instance), now)))),
@@ -175,7 +175,7 @@ impl Handle {
         self.lease_for(key, without_agent(Purpose::Call(CallKind::FollowUp), "task", false), length)
     }
 
-    fn lease_for(&self, key: &InstanceKey, demand: Demand, length: Duration) -> Lease {
+    fn lease_for(&self, key: &InstanceKey, demand: AdmissionRequest, length: Duration) -> Lease {
         let id = self.with(|state, now| state.policy.lease(now, state.policy.id(key)?, demand, length));
         Lease { _guard: id.map(|id| self.guard(id)) }
     }
@@ -255,7 +255,7 @@ impl Permit {
     pub async fn failed(mut self, error: LinkError) -> Refusal {
         let id = self.guard.id;
         let delivered = error.delivered;
-        let completion = Completion::Failed(trouble(error));
+        let completion = Completion::Failed(instance_error(error));
         let refusal = match self.guard.handle.with(|state, now| state.policy.settle(now, id, completion)) {
             Settlement::Refused(refusal) => refusal,
             // The policy has ended the call by itself, or is about to.

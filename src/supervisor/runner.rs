@@ -11,7 +11,7 @@ use super::launch::{Child, Prepared, prepare};
 use super::log::Log;
 use crate::config::{self, Place};
 use crate::model::{InstanceKey, Secrets};
-use crate::policy::{Life, Report, Trouble};
+use crate::policy::{InstanceError, Life, Report};
 use crate::sys::throttle::Throttle;
 use crate::upstream::{Link, LinkError, SavedSession};
 use crate::wire::Message;
@@ -99,7 +99,7 @@ impl Runner {
                     });
                     Report::Resolved
                 }
-                Err(problem) => Report::StartFailed(Trouble::unreachable(problem)),
+                Err(problem) => Report::StartFailed(InstanceError::unreachable(problem)),
             };
             runner.report(report);
         });
@@ -109,7 +109,7 @@ impl Runner {
         let Some((Some(prepared), log)) =
             self.with_resources(|resources| (resources.prepared.take(), resources.log.clone()))
         else {
-            return self.report(Report::StartFailed(Trouble::unreachable("its settings changed as it started")));
+            return self.report(Report::StartFailed(InstanceError::unreachable("its settings changed as it started")));
         };
         match prepared.launch(&self.handle.0.processes, log) {
             Ok((child, endpoint)) => {
@@ -119,7 +119,7 @@ impl Runner {
                 }
                 self.spawn_for_link(self.clone().connect(endpoint));
             }
-            Err(problem) => self.report(Report::StartFailed(Trouble::unreachable(problem))),
+            Err(problem) => self.report(Report::StartFailed(InstanceError::unreachable(problem))),
         }
     }
 

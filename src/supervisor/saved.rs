@@ -17,19 +17,19 @@ use crate::catalog::SavedCatalog;
 use crate::config::Place;
 use crate::model::saved::{SavedKey, or_default};
 use crate::model::{InstanceKey, Secrets, Workspace, secrets};
-use crate::policy::{Life, Policy};
-use crate::process::TreeId;
+use crate::policy::{Life, Policy, SavedLife, SavedPolicy};
+use crate::process::SavedTreeId;
 use crate::snapshot::LogLine;
 use crate::snapshot::saved::SavedEvent;
-use crate::stats::Stats;
+use crate::stats::{SavedStats, Stats};
 use crate::sys::descriptors::{Descriptors, Slot};
 use crate::upstream::{Link, SavedLink, SavedSession};
 
-/// Generic so that it can be written from behind the lock without a copy of the state.
 #[derive(Serialize, Deserialize)]
-pub struct Saved<P = Policy, S = Stats> {
-    policy: P,
-    stats: S,
+pub struct Saved {
+    policy: SavedPolicy,
+    #[serde(default, deserialize_with = "or_default")]
+    stats: SavedStats,
     runners: Vec<SavedRunner>,
     catalogs: Vec<SavedCatalog>,
     #[serde(default, deserialize_with = "or_default")]
@@ -42,7 +42,7 @@ pub struct Saved<P = Policy, S = Stats> {
 
 #[derive(Serialize, Deserialize)]
 struct SavedRunner {
-    life: Life,
+    life: SavedLife,
     key: SavedKey,
     place: Option<SavedPlace>,
     #[serde(default, deserialize_with = "or_default")]
@@ -54,7 +54,7 @@ struct SavedRunner {
 
 #[derive(Serialize, Deserialize)]
 struct SavedChild {
-    tree: TreeId,
+    tree: SavedTreeId,
     stdin: Option<Slot>,
     outputs: Vec<Slot>,
     /// There is one for each output. A secret may have been written half before the upgrade and half after.
@@ -124,7 +124,7 @@ fn save_child(child: &Child, descriptors: &mut Descriptors) -> io::Result<SavedC
         unfinished_lines: lines
             .map(|line| SavedUnfinishedLine { logged: line.logged.clone(), pending: line.pending.clone() })
             .collect(),
-        tree: child.tree.id(),
+        tree: child.tree.id().into(),
         stdin: child.stdin.lock().as_ref().map(|stdin| descriptors.keep(stdin)).transpose()?,
         outputs: child.outputs.iter().map(|output| descriptors.keep(output)).collect::<io::Result<_>>()?,
     })
@@ -136,7 +136,7 @@ fn save_runner(resources: &Resources, descriptors: &mut Descriptors) -> io::Resu
     let link = resources.link.as_ref().map(|link| link.save(descriptors)).transpose()?.flatten();
     let session = resources.link.as_ref().and_then(Link::save_session);
     Ok(Some(SavedRunner {
-        life,
+        life: life.into(),
         key: (&key).into(),
         place: resources.place.as_ref().map(Into::into),
         log: resources.log.as_ref().into(),
@@ -155,8 +155,8 @@ impl Handle {
         let events = state.journal.recent.iter().map(|event| event.as_ref().into()).collect();
         let (secrets, released_secrets) = secrets::save();
         Ok(to_raw_value(&Saved {
-            policy: &state.policy,
-            stats: &state.stats,
+            policy: state.policy.save(),
+            stats: state.stats.save(),
             runners,
             catalogs: self.catalogs().save(),
             events,
@@ -179,16 +179,10 @@ impl Handle {
         let config = handle.config();
         let caps = caps(&config);
         handle.with(|state, now| {
-            (state.policy, state.stats) = (saved.policy, saved.stats);
+            state.stats = Stats::restore(saved.stats);
             state.journal.inherit(saved.events.into_iter().map(|event| Arc::new(event.into())).collect());
-            let resources = &state.resources;
-            state
-                .policy
-                .resume(now, &config, caps, |id| resources.get(&id).is_some_and(|resources| resources.link.is_some()));
-            // The first release could redact a server's name in its keys. Such an instance is replaced by one of the right name.
-            if state.policy.rows().iter().any(|(_, row)| !config.servers.contains_key(row.key.server.as_str())) {
-                state.policy.configure(now, &config, caps);
-            }
+            let kept_link = |id| state.resources.get(&id).is_some_and(|resources| resources.link.is_some());
+            state.policy = Policy::restore(saved.policy, now, &config, caps, kept_link);
             state.journal.store_holds(state.policy.holds());
         });
         handle
@@ -200,21 +194,22 @@ impl Handle {
         secrets: &Arc<Secrets>,
         descriptors: &mut Descriptors,
     ) -> io::Result<()> {
+        let life = Life::from(saved.life);
         let key = InstanceKey::from(saved.key);
-        let runner = self.runner(saved.life, key.clone());
+        let runner = self.runner(life, key.clone());
         let log = Arc::new(Log::from(saved.log));
         let resources = Resources {
             place: saved.place.map(Into::into),
             session: saved.session,
             log: log.clone(),
-            life: Some((saved.life, key)),
+            life: Some((life, key)),
             secrets: secrets.clone(),
             settings: runner.settings(),
             ..Resources::default()
         };
-        self.0.state.lock().resources.insert(saved.life.instance, resources);
+        self.0.state.lock().resources.insert(life.instance, resources);
         let Some(child) = saved.child else { return Ok(()) };
-        let tree = self.0.processes.tree(child.tree).ok_or(io::ErrorKind::NotFound)?;
+        let tree = self.0.processes.tree(child.tree.into()).ok_or(io::ErrorKind::NotFound)?;
         let stdin = child.stdin.and_then(|slot| descriptors.take(slot).ok());
         let outputs = child.outputs.into_iter().flat_map(|slot| descriptors.take(slot)).collect();
         let adopted = Child::new(tree, stdin, outputs, log);

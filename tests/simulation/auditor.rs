@@ -1,4 +1,4 @@
-//! The policy's promises, checked from outside against what it orders, decides and logs.
+//! Checks the policy's promises from outside, against what it orders, decides and logs.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::Duration;
@@ -10,21 +10,21 @@ use mcpwarden::snapshot::{BreakerState, Event, EventKind, Row, State, Step};
 
 #[derive(Default)]
 pub struct Auditor {
-    /// Every ticket that has been given out and not yet ended.
+    /// This holds every id that has been given out and not yet ended.
     pub open: HashMap<CallId, Entry>,
     pub trees: BTreeMap<InstanceKey, Tree>,
     pub holds: BTreeMap<ServerName, Option<Moment>>,
     pub shutting_down: bool,
     breakers: BTreeMap<InstanceKey, (BreakerState, u64)>,
-    /// Evicted, and not asked for since: nothing more may be done to these but to stop them.
-    resting: BTreeSet<InstanceKey>,
+    /// These were evicted and have not been asked for since, so they may be given no order but to stop.
+    evicted_unused: BTreeSet<InstanceKey>,
     breaker_changes: u64,
 }
 
 pub struct Entry {
     pub key: InstanceKey,
     pub stage: Stage,
-    /// The half-open spell in which it was admitted.
+    /// If it is a trial, this numbers the half-open period in which it was admitted.
     trial_of: Option<u64>,
 }
 
@@ -33,7 +33,7 @@ pub enum Stage {
     Waiting(Purpose),
     Running,
     Leased { until: Moment },
-    Errand,
+    OperatorRequest,
 }
 
 pub struct Tree {
@@ -42,32 +42,32 @@ pub struct Tree {
 }
 
 impl Auditor {
-    pub fn opened(&mut self, ticket: CallId, key: &InstanceKey, stage: Stage) {
-        let old = self.open.insert(ticket, Entry { key: key.clone(), stage, trial_of: None });
-        assert!(old.is_none(), "{ticket:?} was given out twice");
+    pub fn opened(&mut self, call_id: CallId, key: &InstanceKey, stage: Stage) {
+        let old = self.open.insert(call_id, Entry { key: key.clone(), stage, trial_of: None });
+        assert!(old.is_none(), "{call_id:?} was given out twice");
     }
 
-    pub fn ended(&mut self, ticket: CallId) -> Entry {
-        self.open.remove(&ticket).unwrap_or_else(|| panic!("{ticket:?} was answered twice, or after its caller left"))
+    pub fn ended(&mut self, call_id: CallId) -> Entry {
+        self.open.remove(&call_id).unwrap_or_else(|| panic!("{call_id:?} was answered twice, or after its caller left"))
     }
 
-    /// Something other than a deadline may now start these.
-    pub fn roused(&mut self, target: Option<&InstanceKey>) {
-        self.resting.retain(|key| target.is_some_and(|target| !target.covers(key)));
+    /// Notes that something other than a deadline may now start these instances.
+    pub fn may_start(&mut self, target: Option<&InstanceKey>) {
+        self.evicted_unused.retain(|key| target.is_some_and(|target| !target.covers(key)));
     }
 
     pub fn forgotten(&mut self, key: &InstanceKey) {
         assert!(!self.trees.contains_key(key), "{key} was forgotten while its tree lived");
         self.breakers.remove(key);
-        self.resting.remove(key);
+        self.evicted_unused.remove(key);
     }
 
-    pub fn admitted(&mut self, now: Moment, ticket: CallId, purpose: Purpose, settings: &Server) {
-        let key = self.open[&ticket].key.clone();
-        let (state, spell) = self.breakers.get(&key).copied().unwrap_or_default();
+    pub fn admitted(&mut self, now: Moment, call_id: CallId, purpose: Purpose, settings: &Server) {
+        let key = self.open[&call_id].key.clone();
+        let (state, period) = self.breakers.get(&key).copied().unwrap_or_default();
         let fresh = purpose == Purpose::Call(CallKind::Fresh);
-        let trial_of = (fresh && state == BreakerState::HalfOpen).then_some(spell);
-        self.open.insert(ticket, Entry { key: key.clone(), stage: Stage::Running, trial_of });
+        let trial_of = (fresh && state == BreakerState::HalfOpen).then_some(period);
+        self.open.insert(call_id, Entry { key: key.clone(), stage: Stage::Running, trial_of });
         let held = self.holds.get(&key.server).is_some_and(|ends| ends.is_none_or(|ends| now < ends));
         assert!(!(fresh && held), "a call passed the hold on {key}");
         assert!(!(fresh && state == BreakerState::Open), "a call passed the open breaker of {key}");
@@ -83,7 +83,7 @@ impl Auditor {
             return;
         }
         assert!(!self.shutting_down, "{order:?} for {key} after the shutdown");
-        assert!(!self.resting.contains(key), "{order:?} for {key} after its eviction");
+        assert!(!self.evicted_unused.contains(key), "{order:?} for {key} after its eviction");
         if order == Order::Start && owned {
             self.spawned(now, key, caps);
         }
@@ -122,7 +122,7 @@ impl Auditor {
             assert!(!pinned, "{key} was evicted ({reason}) though pinned");
         }
         if reason != "over_limit" && !stages().any(|stage| matches!(stage, Stage::Waiting(_))) {
-            self.resting.insert(key);
+            self.evicted_unused.insert(key);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Random configs.
+//! Makes random configs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ pub fn caps(rng: &mut Rng) -> Caps {
 }
 
 pub fn config(rng: &mut Rng, caps: Caps) -> Config {
-    // Now and then, more servers than may start at once.
+    // Now and then there are more servers than may start at once.
     let count = if caps.servers > 8 && rng.u8(..4) == 0 { 12 } else { rng.usize(1..6) };
     let mut config = Config::default();
     (config.fleet.server_memory, config.fleet.queue_timeout) =
@@ -32,7 +32,8 @@ pub fn config(rng: &mut Rng, caps: Caps) -> Config {
         let mut server = server(rng);
         server.pinned = index == 0 && caps.servers > 1 && server.scope == Scope::Shared && rng.bool();
         if count > 8 {
-            (server.start, server.scope) = (Start::Eager, Scope::Shared);
+            server.start = Start::Eager;
+            server.scope = Scope::Shared;
         }
         config.servers.insert(format!("s{index}").into(), Arc::new(server));
     }
@@ -60,15 +61,18 @@ pub fn server(rng: &mut Rng) -> Server {
         },
         ..Server::default()
     };
-    (server.keepalive.interval, server.keepalive.timeout) = (millis(rng, 2000..12000), millis(rng, 300..2000));
-    (server.keepalive.misses, server.restart.attempts) = (rng.u32(1..3), rng.u32(1..4));
-    (server.restart.max_backoff, server.restart.stable_after) = (millis(rng, 2000..6000), millis(rng, 0..5000));
+    server.keepalive.interval = millis(rng, 2000..12000);
+    server.keepalive.timeout = millis(rng, 300..2000);
+    server.keepalive.misses = rng.u32(1..3);
+    server.restart.attempts = rng.u32(1..4);
+    server.restart.max_backoff = millis(rng, 2000..6000);
+    server.restart.stable_after = millis(rng, 0..5000);
     server.launch.command = owned.then(|| format!("program {}", rng.u8(..)));
     server.launch.url = networked.then(|| "address".into());
     server
 }
 
-/// A key that suits its server's scope.
+/// Picks a key that suits its server's scope.
 pub fn key(rng: &mut Rng, config: &Config) -> InstanceKey {
     let (name, server) = config.servers.iter().nth(rng.usize(..config.servers.len())).unwrap();
     let scope = (server.scope != Scope::Shared).then(|| pick(rng, &["x", "y", "z"]).into());

@@ -1,5 +1,5 @@
-//! The real policy in a made-up world: random calls, faults and commands on a virtual clock, with its promises
-//! checked at every step. Then the faults stop, and everything must recover.
+//! Runs the real policy in a made-up world of random calls, faults and commands on a virtual clock, and checks its
+//! promises at every step. Then the faults stop, and everything must recover.
 //!
 //! `SEED=7` replays one run and prints its steps. `SEEDS=1000000` runs that many, on every core.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]

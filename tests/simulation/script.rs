@@ -1,28 +1,28 @@
-//! One run: a storm, the calm in which all must recover, and a shutdown.
+//! One run makes random moves, then waits for everything to recover, and then shuts down.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use mcpwarden::config::Scope;
 use mcpwarden::model::{InstanceKey, ServerName, Text};
-use mcpwarden::policy::{CallId, CallKind, Completion, Purpose, Removal, Report, Room, TroubleKind};
+use mcpwarden::policy::{CallId, CallKind, Completion, InstanceErrorKind, Purpose, Removal, Report, Room};
 use mcpwarden::snapshot::{BreakerState, Hold};
 
 use crate::auditor::Stage;
 use crate::fleet::{self, millis, pick};
-use crate::world::{Fault, World};
+use crate::world::{Misbehaviour, World};
 
-const STORM_STEPS: usize = 60;
+const RANDOM_MOVES: usize = 60;
 const FRESH: Purpose = Purpose::Call(CallKind::Fresh);
 
 type Move = fn(&mut World, InstanceKey);
 
-/// Each with its weight.
+/// Each move has a weight, which says how often it is chosen.
 const MOVES: [(u32, &str, Move); 14] = [
     (20, "call", call),
     (5, "burst", |world, key| (0..4).for_each(|_| world.call(&key, FRESH, "a"))),
     (3, "hang up", hang_up),
-    (2, "stir", stir),
+    (2, "activity", report_activity),
     (2, "lease", lease),
     (5, "fault", fault),
     (2, "crash or drop", crash_or_drop),
@@ -32,17 +32,18 @@ const MOVES: [(u32, &str, Move); 14] = [
     (1, "agent leaves", agent_leaves),
     (1, "reload", reload),
     (1, "upgrade", upgrade),
-    (1, "look", |world, _| look(world)),
+    (1, "check rows", |world, _| check_rows(world)),
 ];
 
 pub fn run(seed: u64, trace: bool) {
     let mut world = World::new(seed, trace);
     world.note(&(&world.caps, &world.config));
     let total: u32 = MOVES.iter().map(|(weight, ..)| weight).sum();
-    for _ in 0..STORM_STEPS {
+    for _ in 0..RANDOM_MOVES {
         let mut roll = world.rng.u32(..total);
         let chosen = MOVES.iter().find(|(weight, ..)| roll.checked_sub(*weight).map(|rest| roll = rest).is_none());
-        let ((_, name, make), key) = (chosen.unwrap(), fleet::key(&mut world.rng, &world.config));
+        let (_, name, make) = chosen.unwrap();
+        let key = fleet::key(&mut world.rng, &world.config);
         world.note(&(name, &key));
         make(&mut world, key);
         world.obey();
@@ -67,49 +68,55 @@ fn call(world: &mut World, key: InstanceKey) {
     world.call(&key, purpose, tool);
 }
 
-fn some_ticket(world: &mut World) -> Option<CallId> {
-    let mut tickets: Vec<_> = world.auditor.open.keys().copied().collect();
-    tickets.sort_unstable_by_key(|ticket| ticket.number);
-    world.rng.choice(tickets)
+fn some_call(world: &mut World) -> Option<CallId> {
+    let mut call_ids: Vec<_> = world.auditor.open.keys().copied().collect();
+    call_ids.sort_unstable_by_key(|call_id| call_id.number);
+    world.rng.choice(call_ids)
 }
 
 fn hang_up(world: &mut World, _: InstanceKey) {
-    if let Some(ticket) = some_ticket(world) {
-        world.settle(ticket, Completion::Cancelled);
+    if let Some(call_id) = some_call(world) {
+        world.settle(call_id, Completion::Cancelled);
     }
 }
 
-fn stir(world: &mut World, _: InstanceKey) {
-    match (some_ticket(world), world.rng.u8(..3)) {
-        (Some(ticket), 0) => world.policy.progress(world.now, ticket),
-        (Some(ticket), asking) => world.policy.asking(world.now, ticket, asking == 1),
+fn report_activity(world: &mut World, _: InstanceKey) {
+    match (some_call(world), world.rng.u8(..3)) {
+        (Some(call_id), 0) => world.policy.progress(world.now, call_id),
+        (Some(call_id), asking) => world.policy.asking(world.now, call_id, asking == 1),
         (None, _) => {}
     }
 }
 
 fn lease(world: &mut World, _: InstanceKey) {
-    let Some(call) = some_ticket(world).filter(|ticket| world.auditor.open[ticket].stage == Stage::Running) else {
+    let Some(call) = some_call(world).filter(|call_id| world.auditor.open[call_id].stage == Stage::Running) else {
         return;
     };
-    let (key, length) = (world.auditor.open[&call].key.clone(), millis(&mut world.rng, 0..4000));
+    let key = world.auditor.open[&call].key.clone();
+    let length = millis(&mut world.rng, 0..4000);
     let ready = world.policy.is_ready(call.instance);
-    if let Some(ticket) =
-        world.policy.lease(world.now, call.instance, World::demand(FRESH, "a"), length).filter(|_| ready)
-    {
-        world.auditor.opened(ticket, &key, Stage::Leased { until: world.now + length });
+    let lease = world.policy.lease(world.now, call.instance, World::request(FRESH, "a"), length);
+    if ready && let Some(call_id) = lease {
+        world.auditor.opened(call_id, &key, Stage::Leased { until: world.now + length });
     }
 }
 
 fn fault(world: &mut World, key: InstanceKey) {
-    use TroubleKind::*;
+    use InstanceErrorKind::*;
     let kind =
-        pick(&mut world.rng, &[Unreachable, Lost, Broken, TooLarge, RateLimited(Duration::from_secs(2)), NeedsAuth]);
-    let faults =
-        [Fault::Missing, Fault::DiesAtStart, Fault::DiesWhenReady, Fault::Hangs, Fault::CallsHang, Fault::Leaks];
+        pick(&mut world.rng, &[Unreachable, Lost, BadReply, TooLarge, RateLimited(Duration::from_secs(2)), NeedsAuth]);
+    let faults = [
+        Misbehaviour::Missing,
+        Misbehaviour::DiesAtStart,
+        Misbehaviour::DiesWhenReady,
+        Misbehaviour::Hangs,
+        Misbehaviour::CallsHang,
+        Misbehaviour::Leaks,
+    ];
     match world.rng.u8(..10) {
         0 | 1 => world.faults.remove(&key.server),
-        2 => world.faults.insert(key.server, Fault::CallsFail(kind)),
-        3 => world.faults.insert(key.server, Fault::Refuses(kind)),
+        2 => world.faults.insert(key.server, Misbehaviour::CallsFail(kind)),
+        3 => world.faults.insert(key.server, Misbehaviour::Refuses(kind)),
         _ => world.faults.insert(key.server, pick(&mut world.rng, &faults)),
     };
     world.note(&world.faults);
@@ -124,23 +131,26 @@ fn crash_or_drop(world: &mut World, key: InstanceKey) {
 }
 
 fn operate(world: &mut World, key: InstanceKey) {
-    let (now, by, id) = (world.now, Text::from("operator"), world.policy.id(&key));
-    let errand = match world.rng.u8(..7) {
+    let now = world.now;
+    let by = Text::from("operator");
+    let id = world.policy.id(&key);
+    let operator_request = match world.rng.u8(..7) {
         0 => return trip(world, key.server),
         1 => return reset(world, &key.server),
         2 => return cancel(world),
         3 => id.and_then(|id| world.policy.probe(now, id, &by)),
         _ => {
-            let (removal, force) = (pick(&mut world.rng, &[Removal::Evict, Removal::Restart]), world.rng.u8(..3) == 0);
+            let removal = pick(&mut world.rng, &[Removal::Evict, Removal::Restart]);
+            let force = world.rng.u8(..3) == 0;
             world.note(&(removal, force));
             if removal == Removal::Restart {
-                world.auditor.roused(Some(&key));
+                world.auditor.may_start(Some(&key));
             }
             id.and_then(|id| world.policy.remove(now, id, removal, force, &by))
         }
     };
-    if let Some(ticket) = errand {
-        world.auditor.opened(ticket, &key, Stage::Errand);
+    if let Some(call_id) = operator_request {
+        world.auditor.opened(call_id, &key, Stage::OperatorRequest);
     }
 }
 
@@ -158,11 +168,11 @@ fn reset(world: &mut World, server: &ServerName) {
 }
 
 fn cancel(world: &mut World) {
-    let Some(ticket) = some_ticket(world) else { return };
-    if matches!(world.auditor.open[&ticket].stage, Stage::Leased { .. }) {
-        world.auditor.ended(ticket);
+    let Some(call_id) = some_call(world) else { return };
+    if matches!(world.auditor.open[&call_id].stage, Stage::Leased { .. }) {
+        world.auditor.ended(call_id);
     }
-    world.policy.cancel(world.now, ticket.number, &Text::default());
+    world.policy.cancel(world.now, call_id.number, &Text::default());
 }
 
 fn agent_leaves(world: &mut World, key: InstanceKey) {
@@ -186,7 +196,7 @@ fn reload(world: &mut World, key: InstanceKey) {
         }
     }
     world.note(&(&world.caps, world.config.servers.get(key.server.as_str())));
-    world.auditor.roused(None);
+    world.auditor.may_start(None);
     world.policy.configure(world.now, &world.config, world.caps);
 }
 
@@ -196,7 +206,7 @@ fn upgrade(world: &mut World, _: InstanceKey) {
     }
 }
 
-fn look(world: &World) {
+fn check_rows(world: &World) {
     for (_, row) in world.policy.rows() {
         world.auditor.check_row(world.now, &row, &world.settings(&row.key.server));
     }
@@ -226,7 +236,7 @@ fn recover(world: &mut World) {
             serve_again(world, &row.key);
         }
     }
-    look(world);
+    check_rows(world);
 }
 
 fn serve_again(world: &mut World, key: &InstanceKey) {
@@ -257,7 +267,7 @@ fn shut_down(world: &mut World) {
     world.pass(Duration::from_secs(2));
     assert!(world.policy.is_at_rest() && world.auditor.trees.is_empty(), "a tree outlived the supervisor");
     finish_calls(world);
-    look(world);
+    check_rows(world);
     world.pass(Duration::from_secs(2 * 60 * 60));
     assert_eq!(world.policy.next_deadline(), None);
 }

@@ -13,19 +13,19 @@ use crate::auditor::{Auditor, Stage};
 use crate::fleet::{self, NORMAL_SIZE, millis};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Fault {
+pub enum Misbehaviour {
     Missing,
     DiesAtStart,
     DiesWhenReady,
     Hangs,
     CallsHang,
-    CallsFail(TroubleKind),
-    Refuses(TroubleKind),
+    CallsFail(InstanceErrorKind),
+    Refuses(InstanceErrorKind),
     Leaks,
 }
 
 #[derive(Debug)]
-enum Happening {
+enum Input {
     Report(Life, InstanceKey, Report),
     Settle(CallId, Completion),
     Measure,
@@ -38,18 +38,18 @@ pub struct World {
     pub config: Config,
     pub caps: Caps,
     pub auditor: Auditor,
-    pub faults: BTreeMap<ServerName, Fault>,
-    /// The lives that have been started and not stopped, and whether each is over a network.
+    pub faults: BTreeMap<ServerName, Misbehaviour>,
+    /// These lives have been started and not stopped. The flag says whether each is over a network.
     pub lives: BTreeMap<InstanceKey, (Life, bool)>,
-    /// Calls that a healthy server has answered.
+    /// This counts the calls that a healthy server has answered.
     pub successes: u64,
     pub trace: bool,
-    future: BTreeMap<(Moment, u64), Happening>,
+    future: BTreeMap<(Moment, u64), Input>,
     scheduled: u64,
 }
 
-fn trouble(kind: TroubleKind) -> Trouble {
-    Trouble { kind, delivered: kind != TroubleKind::Unreachable, detail: "trouble".into() }
+fn error(kind: InstanceErrorKind) -> InstanceError {
+    InstanceError { kind, delivered: kind != InstanceErrorKind::Unreachable, detail: "trouble".into() }
 }
 
 impl World {
@@ -57,7 +57,8 @@ impl World {
         let mut rng = Rng::with_seed(seed);
         let caps = fleet::caps(&mut rng);
         let config = fleet::config(&mut rng, caps);
-        let (now, policy) = (Moment::ZERO + Duration::from_secs(1000), Policy::new(seed));
+        let now = Moment::ZERO + Duration::from_secs(1000);
+        let policy = Policy::new(seed);
         let (auditor, faults, lives, future) = Default::default();
         let mut world =
             Self { rng, now, policy, config, caps, auditor, faults, lives, successes: 0, trace, future, scheduled: 0 };
@@ -76,13 +77,13 @@ impl World {
         self.config.servers.get(server.as_str()).cloned().unwrap_or_default()
     }
 
-    fn schedule(&mut self, delay: std::ops::Range<u64>, happening: Happening) {
+    fn schedule(&mut self, delay: std::ops::Range<u64>, input: Input) {
         self.scheduled += 1;
-        self.future.insert((self.now + millis(&mut self.rng, delay), self.scheduled), happening);
+        self.future.insert((self.now + millis(&mut self.rng, delay), self.scheduled), input);
     }
 
     pub fn report(&mut self, delay: std::ops::Range<u64>, life: Life, key: &InstanceKey, report: Report) {
-        self.schedule(delay, Happening::Report(life, key.clone(), report));
+        self.schedule(delay, Input::Report(life, key.clone(), report));
     }
 
     pub fn kill(&mut self, life: Life, key: &InstanceKey, after: u64) {
@@ -91,7 +92,7 @@ impl World {
     }
 
     pub fn measure_soon(&mut self) {
-        self.schedule(0..1000, Happening::Measure);
+        self.schedule(0..1000, Input::Measure);
     }
 
     pub fn pass(&mut self, span: Duration) {
@@ -102,12 +103,13 @@ impl World {
 
     /// Does the next thing that is due by `end`, if there is one.
     pub fn step(&mut self, end: Moment) -> bool {
-        let (happening, deadline) = (self.future.keys().next().map(|key| key.0), self.policy.next_deadline());
-        let Some(at) = happening.into_iter().chain(deadline).min().filter(|&at| at <= end) else { return false };
+        let input = self.future.keys().next().map(|key| key.0);
+        let deadline = self.policy.next_deadline();
+        let Some(at) = input.into_iter().chain(deadline).min().filter(|&at| at <= end) else { return false };
         self.now = self.now.max(at);
-        if happening == Some(at) {
-            let (_, happening) = self.future.pop_first().unwrap();
-            self.happen(happening);
+        if input == Some(at) {
+            let (_, input) = self.future.pop_first().unwrap();
+            self.run_scheduled(input);
         } else {
             self.policy.tick(self.now, |_| None);
             assert!(self.policy.next_deadline().is_none_or(|next| next > self.now), "a deadline did not move on");
@@ -116,19 +118,19 @@ impl World {
         true
     }
 
-    fn happen(&mut self, happening: Happening) {
-        self.note(&happening);
-        match happening {
-            Happening::Report(life, key, report) => self.deliver(life, &key, report),
-            Happening::Settle(ticket, outcome) => self.settle(ticket, outcome),
-            Happening::Measure => self.measure(),
+    fn run_scheduled(&mut self, input: Input) {
+        self.note(&input);
+        match input {
+            Input::Report(life, key, report) => self.deliver(life, &key, report),
+            Input::Settle(call_id, outcome) => self.settle(call_id, outcome),
+            Input::Measure => self.measure(),
         }
     }
 
     fn deliver(&mut self, life: Life, key: &InstanceKey, report: Report) {
         if report == Report::Gone {
             self.auditor.gone(key);
-        } else if let (Report::Linked { .. }, true) = (&report, self.policy.is_current(life)) {
+        } else if matches!(report, Report::Linked { .. }) && self.policy.is_current(life) {
             self.auditor.trees.entry(key.clone()).and_modify(|tree| tree.starting_since = None);
             self.measure_soon();
         }
@@ -141,26 +143,26 @@ impl World {
         let mut sizes = Vec::new();
         for (key, (life, _)) in &self.lives {
             let Some(tree) = self.auditor.trees.get_mut(key) else { continue };
-            let leaks = self.faults.get(&key.server) == Some(&Fault::Leaks);
+            let leaks = self.faults.get(&key.server) == Some(&Misbehaviour::Leaks);
             tree.measured = if leaks { tree.measured + 2 * NORMAL_SIZE } else { NORMAL_SIZE };
             sizes.push((*life, tree.measured));
         }
         self.policy.measured(self.now, sizes);
     }
 
-    /// A ticket that the policy has ended already is reported all the same, as a slow caller would.
-    pub fn settle(&mut self, ticket: CallId, outcome: Completion) {
-        let was_open = self.auditor.open.contains_key(&ticket);
+    /// A call that the policy has ended already is reported all the same, as a slow caller would report it.
+    pub fn settle(&mut self, call_id: CallId, outcome: Completion) {
+        let was_open = self.auditor.open.contains_key(&call_id);
         self.successes += u64::from(was_open && outcome == Completion::Answered);
-        let settlement = self.policy.settle(self.now, ticket, outcome);
-        assert!(was_open || settlement == Settlement::Done, "{ticket:?} was answered twice");
+        let settlement = self.policy.settle(self.now, call_id, outcome);
+        assert!(was_open || settlement == Settlement::Done, "{call_id:?} was answered twice");
         if was_open && settlement != Settlement::Deferred {
-            self.auditor.ended(ticket);
+            self.auditor.ended(call_id);
         }
     }
 
-    pub fn demand(purpose: Purpose, tool: &str) -> Demand {
-        Demand {
+    pub fn request(purpose: Purpose, tool: &str) -> AdmissionRequest {
+        AdmissionRequest {
             purpose,
             agent: AgentName::default(),
             method: Text::default(),
@@ -170,14 +172,14 @@ impl World {
     }
 
     pub fn call(&mut self, key: &InstanceKey, purpose: Purpose, tool: &str) {
-        self.auditor.roused(Some(key));
-        let admission = self.policy.admit(self.now, key, Self::demand(purpose, tool));
+        self.auditor.may_start(Some(key));
+        let admission = self.policy.admit(self.now, key, Self::request(purpose, tool));
         self.note(&(key, purpose, &admission));
         match admission {
-            Admission::Admitted(ticket) | Admission::Waiting(ticket) => {
-                self.auditor.opened(ticket, key, Stage::Waiting(purpose));
+            Admission::Admitted(call_id) | Admission::Waiting(call_id) => {
+                self.auditor.opened(call_id, key, Stage::Waiting(purpose));
                 if matches!(admission, Admission::Admitted(_)) {
-                    self.serve(ticket);
+                    self.serve(call_id);
                 }
             }
             Admission::Refused(refusal) => assert!(!refusal.delivered && !refusal.sentence.is_empty()),
@@ -185,33 +187,33 @@ impl World {
         self.obey();
     }
 
-    fn serve(&mut self, ticket: CallId) {
-        let entry = self.auditor.open.get(&ticket).expect("a call was admitted after it had ended");
+    fn serve(&mut self, call_id: CallId) {
+        let entry = self.auditor.open.get(&call_id).expect("a call was admitted after it had ended");
         let (key, Stage::Waiting(purpose)) = (entry.key.clone(), entry.stage) else { panic!("admitted twice") };
         if !matches!(purpose, Purpose::Call(_)) {
-            self.auditor.ended(ticket);
+            self.auditor.ended(call_id);
             return;
         }
         assert!(self.lives.contains_key(&key), "a call was admitted to {key}, which is not running");
-        self.auditor.admitted(self.now, ticket, purpose, &self.settings(&key.server));
+        self.auditor.admitted(self.now, call_id, purpose, &self.settings(&key.server));
         let outcome = match self.faults.get(&key.server) {
-            Some(Fault::Hangs | Fault::CallsHang) => return,
-            Some(&(Fault::CallsFail(kind) | Fault::Refuses(kind))) => Completion::Failed(trouble(kind)),
+            Some(Misbehaviour::Hangs | Misbehaviour::CallsHang) => return,
+            Some(&(Misbehaviour::CallsFail(kind) | Misbehaviour::Refuses(kind))) => Completion::Failed(error(kind)),
             Some(_) if self.rng.u8(..4) == 0 => Completion::AnsweredWithError,
             _ => Completion::Answered,
         };
-        self.schedule(0..900, Happening::Settle(ticket, outcome));
+        self.schedule(0..900, Input::Settle(call_id, outcome));
     }
 
-    /// Takes all that the policy asks for.
+    /// Carries out every action that the policy asks for.
     pub fn obey(&mut self) {
         while let Some(action) = self.policy.next_action() {
             self.note(&action);
             match action {
                 Action::Order(life, key, order) => self.carry_out(life, &key, order),
-                Action::Decide(ticket, Decision::Admit) => self.serve(ticket),
-                Action::Decide(ticket, decision) => {
-                    let was_running = self.auditor.ended(ticket).stage == Stage::Running;
+                Action::Decide(call_id, Decision::Admit) => self.serve(call_id),
+                Action::Decide(call_id, decision) => {
+                    let was_running = self.auditor.ended(call_id).stage == Stage::Running;
                     if let Decision::Refuse(refusal) = decision {
                         assert_eq!(refusal.delivered, was_running, "{refusal:?}");
                     }
@@ -227,16 +229,17 @@ impl World {
     }
 
     fn carry_out(&mut self, life: Life, key: &InstanceKey, order: Order) {
-        let (settings, fault) = (self.settings(&key.server), self.faults.get(&key.server).copied());
+        let settings = self.settings(&key.server);
+        let fault = self.faults.get(&key.server).copied();
         let owned = settings.launch.command.is_some();
         self.auditor.ordered(self.now, key, order, owned, self.caps);
         let refusal = match fault {
-            Some(Fault::Refuses(kind)) => Some(trouble(kind)),
+            Some(Misbehaviour::Refuses(kind)) => Some(error(kind)),
             _ => None,
         };
         match (order, fault) {
-            (Order::Resolve, Some(Fault::Missing)) => {
-                self.report(0..5, life, key, Report::StartFailed(trouble(TroubleKind::Unreachable)));
+            (Order::Resolve, Some(Misbehaviour::Missing)) => {
+                self.report(0..5, life, key, Report::StartFailed(error(InstanceErrorKind::Unreachable)));
             }
             (Order::Resolve, _) => self.report(0..5, life, key, Report::Resolved),
             (Order::Start | Order::Reconnect, _) => {
@@ -245,8 +248,8 @@ impl World {
                 }
                 self.link(life, key, fault, refusal);
             }
-            (Order::Probe(_), Some(Fault::Hangs)) | (Order::ReplaceIdleConnections, _) => {}
-            (Order::Probe(probe), _) => self.report(0..200, life, key, Report::Probed { probe, trouble: refusal }),
+            (Order::Probe(_), Some(Misbehaviour::Hangs)) | (Order::ReplaceIdleConnections, _) => {}
+            (Order::Probe(probe), _) => self.report(0..200, life, key, Report::Probed { probe, error: refusal }),
             (Order::Stop, _) => {
                 self.lives.remove(key);
                 self.auditor.open.retain(|_, entry| entry.key != *key || !matches!(entry.stage, Stage::Leased { .. }));
@@ -255,25 +258,25 @@ impl World {
         }
     }
 
-    fn link(&mut self, life: Life, key: &InstanceKey, fault: Option<Fault>, refusal: Option<Trouble>) {
+    fn link(&mut self, life: Life, key: &InstanceKey, fault: Option<Misbehaviour>, refusal: Option<InstanceError>) {
         let linked = Report::Linked { transport: "any".into(), protocol: "any".into() };
         match fault {
-            Some(Fault::Hangs) => {}
-            Some(Fault::DiesAtStart) => self.kill(life, key, 10),
+            Some(Misbehaviour::Hangs) => {}
+            Some(Misbehaviour::DiesAtStart) => self.kill(life, key, 10),
             _ => self.report(1..600, life, key, refusal.map_or(linked, Report::StartFailed)),
         }
-        if fault == Some(Fault::DiesWhenReady) {
+        if fault == Some(Misbehaviour::DiesWhenReady) {
             self.kill(life, key, 700);
         }
     }
 
-    /// As an upgrade does: the state goes through JSON, and all that was under way is dropped.
+    /// Passes the state through JSON and drops all that was under way, as an upgrade does.
     pub fn hand_over(&mut self) {
-        self.future.retain(|_, happening| matches!(happening, Happening::Report(_, _, Report::Died(_))));
+        self.future.retain(|_, input| matches!(input, Input::Report(_, _, Report::Died(_))));
         self.auditor.open.clear();
-        self.policy = serde_json::from_str(&serde_json::to_string(&self.policy).unwrap()).unwrap();
+        let saved = serde_json::from_str(&serde_json::to_string(&self.policy.save()).unwrap()).unwrap();
         let kept = |id| self.lives.values().any(|&(life, networked)| life.instance == id && !networked);
-        self.policy.resume(self.now, &self.config, self.caps, kept);
+        self.policy = Policy::restore(saved, self.now, &self.config, self.caps, kept);
         self.measure_soon();
     }
 }

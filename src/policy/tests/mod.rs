@@ -1,9 +1,10 @@
-//! The policy on a virtual clock, among servers that do as they are told at once.
+//! Tests the policy on a virtual clock, among servers that do as they are told at once.
 
 mod breaker;
 mod fleet;
 mod keepalive;
 mod restart;
+mod saved;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
@@ -25,14 +26,15 @@ fn key(name: &str) -> InstanceKey {
     InstanceKey { server: server.into(), scope }
 }
 
-fn trouble(kind: TroubleKind) -> Trouble {
-    Trouble { kind, delivered: true, detail: "trouble".into() }
+fn error(kind: InstanceErrorKind) -> InstanceError {
+    InstanceError { kind, delivered: true, detail: "trouble".into() }
 }
 
+/// How one made-up server departs from doing as it is told.
 #[derive(Clone, Copy, PartialEq)]
-enum Habit {
+enum Behaviour {
     /// It answers no probe.
-    Deaf,
+    IgnoresProbes,
     SlowToStart,
     SlowToStop,
     Missing,
@@ -40,29 +42,29 @@ enum Habit {
 }
 
 #[derive(Default)]
-struct Bench {
+struct Harness {
     policy: Policy,
     now: Moment,
-    habits: HashMap<String, Habit>,
+    behaviours: HashMap<String, Behaviour>,
     lives: BTreeMap<String, Life>,
     orders: Vec<(String, Order)>,
     events: Vec<Event>,
     decisions: HashMap<CallId, Decision>,
 }
 
-impl Bench {
+impl Harness {
     fn new(toml: &str) -> Self {
-        Self::with_habits(toml, &[])
+        Self::with_behaviours(toml, &[])
     }
 
-    fn with_habits(toml: &str, habits: &[(&str, Habit)]) -> Self {
-        let habits = habits.iter().map(|(name, habit)| (name.to_string(), *habit)).collect();
-        let mut bench = Self { habits, now: Moment::ZERO + secs(1000), ..Self::default() };
-        bench.configure(toml);
-        bench
+    fn with_behaviours(toml: &str, behaviours: &[(&str, Behaviour)]) -> Self {
+        let behaviours = behaviours.iter().map(|(name, behaviour)| (name.to_string(), *behaviour)).collect();
+        let mut harness = Self { behaviours, now: Moment::ZERO + secs(1000), ..Self::default() };
+        harness.configure(toml);
+        harness
     }
 
-    /// One stdio server, `db`, with these settings.
+    /// Makes a fleet of one stdio server, `db`, with these settings.
     fn one(settings: &str) -> Self {
         Self::new(&format!("[servers.db]\ncommand = 'db'\n{settings}"))
     }
@@ -77,7 +79,7 @@ impl Bench {
         while let Some(action) = self.policy.next_action() {
             match action {
                 Action::Order(life, key, order) => self.obey(life, key.to_string(), order),
-                Action::Decide(ticket, decision) => drop(self.decisions.insert(ticket, decision)),
+                Action::Decide(call_id, decision) => drop(self.decisions.insert(call_id, decision)),
                 Action::Record(event) => self.events.push(event),
                 Action::HoldsChanged | Action::Forget(..) => {}
             }
@@ -86,14 +88,16 @@ impl Bench {
     }
 
     fn obey(&mut self, life: Life, name: String, order: Order) {
-        let report = match (order, self.habits.get(&name)) {
-            (Order::Resolve, Some(Habit::Missing)) => Some(Report::StartFailed(Trouble::unreachable("not found"))),
+        let report = match (order, self.behaviours.get(&name)) {
+            (Order::Resolve, Some(Behaviour::Missing)) => {
+                Some(Report::StartFailed(InstanceError::unreachable("not found")))
+            }
             (Order::Resolve, _) => Some(Report::Resolved),
-            (Order::Start, Some(Habit::DiesAtStart)) => Some(Report::Died("exited with status 1".into())),
-            (Order::Start | Order::Reconnect, Some(Habit::SlowToStart)) => None,
+            (Order::Start, Some(Behaviour::DiesAtStart)) => Some(Report::Died("exited with status 1".into())),
+            (Order::Start | Order::Reconnect, Some(Behaviour::SlowToStart)) => None,
             (Order::Start | Order::Reconnect, _) => Some(linked()),
-            (Order::Probe(_), Some(Habit::Deaf)) | (Order::Stop, Some(Habit::SlowToStop)) => None,
-            (Order::Probe(probe), _) => Some(Report::Probed { probe, trouble: None }),
+            (Order::Probe(_), Some(Behaviour::IgnoresProbes)) | (Order::Stop, Some(Behaviour::SlowToStop)) => None,
+            (Order::Probe(probe), _) => Some(Report::Probed { probe, error: None }),
             (Order::Stop, _) => Some(Report::Gone),
             (Order::ReplaceIdleConnections, _) => None,
         };
@@ -122,13 +126,13 @@ impl Bench {
 
     fn ask(&mut self, name: &str, purpose: Purpose, tool: &str) -> Result<CallId, Refusal> {
         let (agent, method) = ("agent".into(), "tools/call".into());
-        let demand = Demand { purpose, agent, method, tool: Some(tool.into()), connected: true };
-        match self.act(|policy, now| policy.admit(now, &key(name), demand)) {
-            Admission::Admitted(ticket) => {
-                self.decisions.insert(ticket, Decision::Admit);
-                Ok(ticket)
+        let request = AdmissionRequest { purpose, agent, method, tool: Some(tool.into()), connected: true };
+        match self.act(|policy, now| policy.admit(now, &key(name), request)) {
+            Admission::Admitted(call_id) => {
+                self.decisions.insert(call_id, Decision::Admit);
+                Ok(call_id)
             }
-            Admission::Waiting(ticket) => self.refusal(ticket).cloned().map_or(Ok(ticket), Err),
+            Admission::Waiting(call_id) => self.refusal(call_id).cloned().map_or(Ok(call_id), Err),
             Admission::Refused(refusal) => Err(refusal),
         }
     }
@@ -142,15 +146,15 @@ impl Bench {
         self.try_call(name).unwrap()
     }
 
-    fn settle(&mut self, ticket: CallId, outcome: Completion) {
-        self.act(|policy, now| policy.settle(now, ticket, outcome));
+    fn settle(&mut self, call_id: CallId, outcome: Completion) {
+        self.act(|policy, now| policy.settle(now, call_id, outcome));
     }
 
     #[track_caller]
     fn complete(&mut self, name: &str, outcome: Completion) {
-        let ticket = self.call(name);
-        assert!(self.admitted(ticket));
-        self.settle(ticket, outcome);
+        let call_id = self.call(name);
+        assert!(self.admitted(call_id));
+        self.settle(call_id, outcome);
     }
 
     #[track_caller]
@@ -160,7 +164,7 @@ impl Bench {
 
     #[track_caller]
     fn fail(&mut self, name: &str) {
-        self.complete(name, Completion::Failed(trouble(TroubleKind::Broken)));
+        self.complete(name, Completion::Failed(error(InstanceErrorKind::BadReply)));
     }
 
     fn report(&mut self, name: &str, report: Report) {
@@ -172,7 +176,7 @@ impl Bench {
         self.report(name, Report::Died("was killed".into()));
     }
 
-    fn weigh(&mut self, name: &str, mebibytes: u64) {
+    fn measure(&mut self, name: &str, mebibytes: u64) {
         let life = self.lives[name];
         self.act(|policy, now| policy.measured(now, [(life, mebibytes * MIB)]));
     }
@@ -188,19 +192,19 @@ impl Bench {
         self.act(|policy, now| policy.trip(now, hold, now, length.map(|length| now + length)));
     }
 
-    fn admitted(&self, ticket: CallId) -> bool {
-        self.decisions.get(&ticket) == Some(&Decision::Admit)
+    fn admitted(&self, call_id: CallId) -> bool {
+        self.decisions.get(&call_id) == Some(&Decision::Admit)
     }
 
-    fn refusal(&self, ticket: CallId) -> Option<&Refusal> {
-        match self.decisions.get(&ticket)? {
+    fn refusal(&self, call_id: CallId) -> Option<&Refusal> {
+        match self.decisions.get(&call_id)? {
             Decision::Refuse(refusal) => Some(refusal),
             _ => None,
         }
     }
 
-    fn reason(&self, ticket: CallId) -> Option<Reason> {
-        self.refusal(ticket).map(|refusal| refusal.reason)
+    fn reason(&self, call_id: CallId) -> Option<Reason> {
+        self.refusal(call_id).map(|refusal| refusal.reason)
     }
 
     fn row(&self, name: &str) -> Row {
@@ -227,7 +231,7 @@ impl Bench {
         self.count(name, |order| matches!(order, Order::Probe(_)))
     }
 
-    /// As "server reason".
+    /// Lists the evictions so far, each as "server reason".
     fn evictions(&self) -> Vec<String> {
         let evictions = self.events.iter().filter(|event| event.kind == EventKind::Evicted);
         evictions

@@ -1,4 +1,4 @@
-//! Short commands of our own: an alert's, a container runtime's, the check of a new binary.
+//! Runs short commands of our own, such as an alert's, a container runtime's or the check of a new binary.
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -8,13 +8,13 @@ use futures_util::future::join3;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 
-use super::ledger::{Record, Role, Schedule};
-use super::{Exit, LAST_GRACE, Processes, Spec, locate};
+use super::record::{Role, SignalTimes, TreeRecord};
+use super::{DEFAULT_GRACE, Exit, Processes, Spec, locate};
 use crate::model::units;
 
-/// How much of the end of each stream is kept.
+/// This much of the end of each stream is kept.
 const TAIL_BYTES: usize = 4096;
-/// A pipe holds no more, unless its size was raised.
+/// A pipe holds no more than this, unless its size was raised.
 const PIPE_BYTES: usize = 64 << 10;
 
 pub struct Output {
@@ -30,15 +30,16 @@ impl Processes {
         let (command, args) = argv.split_first().ok_or_else(|| io::Error::other("the command is empty"))?;
         let program = locate(command, std::env::var_os("PATH").as_deref(), None).map_err(io::Error::other)?;
         let spec = Spec { program, args: args.to_vec(), env: std::env::vars_os().collect(), cwd: None };
-        self.errand(&spec, stdin, timeout).await.map(|output| (output.exit, output.stderr))
+        self.run_command(&spec, stdin, timeout).await.map(|output| (output.exit, output.stderr))
     }
 
-    pub(super) async fn errand(&self, spec: &Spec, input: Vec<u8>, timeout: Duration) -> io::Result<Output> {
+    pub(super) async fn run_command(&self, spec: &Spec, input: Vec<u8>, timeout: Duration) -> io::Result<Output> {
         let expiry = tokio::time::sleep(timeout);
-        let schedule = Some(Schedule::after(timeout, LAST_GRACE));
-        let (tree, pipes) = self.launch(spec, Record { schedule, ..Record::new(Role::Errand)? })?;
+        let schedule = Some(SignalTimes::after(timeout, DEFAULT_GRACE));
+        let (tree, pipes) = self.launch(spec, TreeRecord { schedule, ..TreeRecord::new(Role::Command)? })?;
         let mut stdin = pipe::Sender::from_owned_fd(pipes.stdin)?;
-        let (mut stdout, mut stderr) = (Tail::new(pipes.stdout)?, Tail::new(pipes.stderr)?);
+        let mut stdout = Tail::new(pipes.stdout)?;
+        let mut stderr = Tail::new(pipes.stderr)?;
         let streams = async {
             // A command need not read its input.
             let _ = join3(async move { stdin.write_all(&input).await }, stdout.follow(), stderr.follow()).await;
@@ -56,6 +57,7 @@ impl Processes {
     }
 }
 
+/// Reads a pipe and keeps only the end of what came through it.
 struct Tail {
     pipe: pipe::Receiver,
     kept: Vec<u8>,

@@ -1,68 +1,69 @@
-//! What instances weigh, and in which order they make room.
+//! How much of the fleet's caps instances use, and the order in which they are evicted.
 
 use super::instance::{Instance, Phase};
-use super::lifecycle::Departure;
+use super::lifecycle::PendingStop;
 use super::{Context, InstanceId};
 use crate::config::{Caps, Scope};
 use crate::model::{Moment, units};
 use crate::snapshot::EvictionReason;
 
-/// A count of trees and their memory, against the caps.
+/// Counts trees and their memory against the caps.
 #[derive(Clone, Copy, Debug)]
-pub struct Ledger {
+pub struct Usage {
     caps: Caps,
     trees: usize,
     bytes: u64,
 }
 
-impl Ledger {
+impl Usage {
     pub fn new(caps: Caps) -> Self {
         Self { caps, trees: 0, bytes: 0 }
     }
 
-    pub fn add(&mut self, weight: u64) {
+    pub fn add(&mut self, bytes: u64) {
         self.trees += 1;
-        self.bytes = self.bytes.saturating_add(weight);
+        self.bytes = self.bytes.saturating_add(bytes);
     }
 
-    pub fn remove(&mut self, weight: u64) {
+    pub fn remove(&mut self, bytes: u64) {
         self.trees = self.trees.saturating_sub(1);
-        self.bytes = self.bytes.saturating_sub(weight);
+        self.bytes = self.bytes.saturating_sub(bytes);
     }
 
-    /// The same count, with no bound on memory.
-    pub fn weightless(&self) -> Self {
+    /// Gives the same usage with no cap on memory.
+    pub fn without_memory_cap(&self) -> Self {
         Self { caps: Caps { memory: None, ..self.caps }, ..*self }
     }
 
-    pub fn has_room_for(&self, weight: u64) -> bool {
+    pub fn has_room_for(&self, bytes: u64) -> bool {
         let mut grown = *self;
-        grown.add(weight);
+        grown.add(bytes);
         grown.within_bounds(0)
     }
 
-    /// One tree may always run, however large.
+    /// Checks the caps as if `discount` fewer bytes were in use. One tree may always run, however large it is.
     pub fn within_bounds(&self, discount: u64) -> bool {
         let memory_fits = self.caps.memory.is_none_or(|cap| self.bytes.saturating_sub(discount) <= cap);
         self.trees <= self.caps.servers && (memory_fits || self.trees <= 1)
     }
 }
 
-/// An instance that could make room.
+/// An instance that could be evicted to make room.
 #[derive(Clone, Copy, Debug)]
-pub struct Occupant {
+pub struct EvictionCandidate {
     pub id: InstanceId,
-    pub weight: u64,
+    pub bytes: u64,
     pub idle: bool,
     pub draining: bool,
-    /// The lowest goes first.
+    /// The candidate with the lowest rank is evicted first.
     pub rank: Rank,
 }
 
+/// Ranks are compared field by field, and `false` is evicted before `true`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     busy: bool,
-    /// A drain is not moved from one server to another as their calls end.
+    /// It still takes new calls. This keeps a drain from moving between servers as their calls end.
     serving: bool,
     /// It may hold a connected agent's state.
     private: bool,
@@ -78,44 +79,54 @@ impl Instance {
     }
 
     pub fn is_idle(&self) -> bool {
-        let unwanted = self.work.waiting.is_empty() || self.yielding;
-        self.phase == Phase::Ready && self.departure.is_none() && self.in_flight() == 0 && unwanted
+        let unwanted = self.work.waiting.is_empty() || self.making_room;
+        self.phase == Phase::Ready && self.pending_stop.is_none() && self.in_flight() == 0 && unwanted
     }
 
-    pub fn weight_measured(&self) -> u64 {
+    /// Gives its measured size, or the `memory` in its config if that is larger.
+    pub fn measured_bytes(&self) -> u64 {
         self.size.measured.max(self.settings.memory).unwrap_or(0)
     }
 
-    /// Until its size has settled it counts as what it weighed before, or failing that as `assumed`.
-    pub fn weight(&self, assumed: u64) -> u64 {
+    /// Gives the size that plans allow for it. Until it has been measured when ready, that is at least its earlier
+    /// size, or `assumed` if it has none.
+    pub fn expected_bytes(&self, assumed: u64) -> u64 {
         let expected = self.size.known.or(self.settings.memory).unwrap_or(assumed);
-        self.weight_measured().max(if self.size.settled { 0 } else { expected })
+        self.measured_bytes().max(if self.size.measured_when_ready { 0 } else { expected })
     }
 
-    /// A size that it once grew to must not keep it from starting for good.
-    pub fn doubt_known_size(&mut self, now: Moment) {
+    /// Forgets a size that is older than a cooldown, so that a size it once grew to cannot keep it from starting for
+    /// good.
+    pub fn expire_known_size(&mut self, now: Moment) {
         let last_ran = self.last_used.max(self.history.linked);
         if last_ran.is_none_or(|at| at + self.settings.breaker.cooldown <= now) {
             self.size.known = None;
         }
     }
 
-    pub fn as_victim(&self, assumed: u64) -> Option<Occupant> {
+    pub fn as_candidate(&self, assumed: u64) -> Option<EvictionCandidate> {
         if self.settings.pinned || self.tree.is_none() || !self.alive() {
             return None;
         }
         // A hung start or reconnect that nobody waits for must not keep a slot from a call.
         let unattended = self.phase != Phase::Dying && self.work.waiting.is_empty() && self.in_flight() == 0;
-        let idle = self.is_idle() || unattended && self.departure.is_none() && self.work.errands.is_empty();
+        let idle =
+            self.is_idle() || unattended && self.pending_stop.is_none() && self.work.operator_requests.is_empty();
         let rank = Rank {
             busy: !idle,
-            serving: !self.yielding && self.departure.is_none(),
+            serving: !self.making_room && self.pending_stop.is_none(),
             private: self.connected && self.settings.scope == Scope::Client,
             leased: !self.work.leases.is_empty(),
             unused_since: if self.phase == Phase::Starting { self.since } else { self.unused_since() },
             id: self.id,
         };
-        Some(Occupant { id: self.id, weight: self.weight(assumed), idle, draining: self.yielding, rank })
+        Some(EvictionCandidate {
+            id: self.id,
+            bytes: self.expected_bytes(assumed),
+            idle,
+            draining: self.making_room,
+            rank,
+        })
     }
 
     pub fn measured(&mut self, cx: &mut Context, bytes: u64) {
@@ -124,7 +135,8 @@ impl Instance {
         }
         self.size.measured = Some(bytes);
         if self.phase == Phase::Ready {
-            (self.size.settled, self.size.known) = (true, Some(bytes));
+            self.size.measured_when_ready = true;
+            self.size.known = Some(bytes);
         }
         cx.fleet_changed = true;
         if let Some(limit) = self.settings.memory_limit.filter(|&limit| bytes > limit) {
@@ -132,7 +144,7 @@ impl Instance {
             self.history.last_error = Some(detail.as_str().into());
             // Its next life starts small again.
             self.size.known = None;
-            self.depart(Departure::eviction(EvictionReason::OverLimit, detail));
+            self.request_stop(PendingStop::eviction(EvictionReason::OverLimit, detail));
         }
     }
 }

@@ -9,18 +9,17 @@ use procfs::FromRead;
 use procfs::process::Stat;
 use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
-use serde::{Deserialize, Serialize};
 
 use super::TreeId;
 
-/// The variable that holds a tree's id in the environment of its processes.
+/// This variable holds a tree's id in the environment of its processes.
 pub const MARKER: &str = "MCPWARDEN_TREE";
 
-/// A pid is used again, but never with the same start time.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+/// Identifies one process for good. A pid is used again, but never with the same start time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Identity {
     pub pid: i32,
-    /// In clock ticks since boot.
+    /// This is in clock ticks since boot.
     pub started: u64,
 }
 
@@ -33,32 +32,35 @@ pub struct Process {
     alive: bool,
 }
 
-/// What is known of a tree, from which the rest is found.
-pub struct Claim {
+/// What is already known of a tree, from which a scan finds the rest.
+pub struct KnownMembers {
     pub id: TreeId,
-    /// The leader, for as long as its session has anyone in it.
+    /// This is the leader, for as long as its session has any process in it.
     pub session: Option<Identity>,
     pub members: Vec<Identity>,
     pub container_init: Option<Identity>,
 }
 
+/// The live processes that a scan has found of one tree.
 #[derive(Debug, Default)]
-pub struct Found {
+pub struct FoundMembers {
     pub members: Vec<Process>,
-    /// Measured, and never signalled: these are the container runtime's to end.
+    /// These are in the container. They are measured and never signalled, since they are the container runtime's to
+    /// end.
     pub contained: Vec<Process>,
     pub session_lives: bool,
 }
 
-/// The host's processes. A stranger never joins a tree, so only newcomers and members are read again.
-pub struct Census {
-    /// Whose children the orphans become, if that is known.
-    adopter: Option<Pid>,
+/// A cache of the host's processes. An unrelated process never joins a tree, so only new processes and members are read
+/// again.
+pub struct Scanner {
+    /// Orphans become children of this process, if it is known.
+    subreaper: Option<Pid>,
     entries: HashMap<i32, Entry>,
 }
 
 struct Entry {
-    /// Of its folder in `/proc`. A new process under the same pid has another.
+    /// This is the inode of its folder in `/proc`. A new process under the same pid has another.
     inode: u64,
     process: Process,
     marker: Marker,
@@ -71,29 +73,30 @@ enum Marker {
     Of(TreeId),
 }
 
+/// A reason to count a process as a member of a tree.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Bond {
+enum Relation {
     Parent(i32),
     Session(i32),
     Marker(TreeId),
 }
 
-type Bonds = HashMap<Bond, Vec<Identity>>;
+type Relations = HashMap<Relation, Vec<Identity>>;
 
-impl Census {
-    pub fn new(adopter: Option<Pid>) -> Self {
-        Self { adopter, entries: HashMap::new() }
+impl Scanner {
+    pub fn new(subreaper: Option<Pid>) -> Self {
+        Self { subreaper, entries: HashMap::new() }
     }
 
-    /// Fails, rather than miss a process, when `/proc` cannot be read.
-    pub fn take(&mut self, claims: &[Claim]) -> io::Result<Vec<(TreeId, Found)>> {
-        if claims.is_empty() {
+    /// Finds the processes of each tree. It fails, rather than miss a process, when `/proc` cannot be read.
+    pub fn scan(&mut self, known_trees: &[KnownMembers]) -> io::Result<Vec<(TreeId, FoundMembers)>> {
+        if known_trees.is_empty() {
             return Ok(Vec::new());
         }
         self.list()?;
         self.follow_orphans()?;
-        let bonds = self.bonds();
-        claims.iter().map(|claim| Ok((claim.id, self.find(claim, &bonds)?))).collect()
+        let relations = self.relations();
+        known_trees.iter().map(|known| Ok((known.id, self.find(known, &relations)?))).collect()
     }
 
     fn list(&mut self) -> io::Result<()> {
@@ -122,48 +125,51 @@ impl Census {
         for orphan in processes.filter(|process| !has_parent(process)).collect::<Vec<_>>() {
             self.reread(orphan.identity)?;
         }
-        let adopter = self.adopter.map(Pid::as_raw_pid);
+        let subreaper = self.subreaper.map(Pid::as_raw_pid);
         for (pid, entry) in &mut self.entries {
-            if entry.marker == Marker::Unread && adopter.is_none_or(|adopter| entry.process.parent == adopter) {
+            if entry.marker == Marker::Unread && subreaper.is_none_or(|subreaper| entry.process.parent == subreaper) {
                 entry.marker = read_marker(*pid)?;
             }
         }
         Ok(())
     }
 
-    fn bonds(&self) -> Bonds {
-        let mut bonds = Bonds::new();
+    fn relations(&self) -> Relations {
+        let mut relations = Relations::new();
         for Entry { process, marker, .. } in self.entries.values() {
-            let marker = if let Marker::Of(id) = marker { Some(Bond::Marker(*id)) } else { None };
-            for bond in [Bond::Parent(process.parent), Bond::Session(process.session)].into_iter().chain(marker) {
-                bonds.entry(bond).or_default().push(process.identity);
+            let marker = if let Marker::Of(id) = marker { Some(Relation::Marker(*id)) } else { None };
+            for relation in
+                [Relation::Parent(process.parent), Relation::Session(process.session)].into_iter().chain(marker)
+            {
+                relations.entry(relation).or_default().push(process.identity);
             }
         }
-        bonds
+        relations
     }
 
-    fn find(&mut self, claim: &Claim, bonds: &Bonds) -> io::Result<Found> {
+    fn find(&mut self, known: &KnownMembers, relations: &Relations) -> io::Result<FoundMembers> {
         // The kernel gives out a session's number again only when that session is empty.
         let reused =
             |leader: &Identity| self.entries.get(&leader.pid).is_some_and(|now| now.process.identity != *leader);
-        let session = claim.session.filter(|leader| !reused(leader));
-        let mut roots = claim.members.clone();
-        roots.extend(bonds.get(&Bond::Marker(claim.id)).into_iter().flatten());
-        roots.extend(session.into_iter().flat_map(|leader| bonded(bonds, Bond::Session(leader.pid), leader)));
+        let session = known.session.filter(|leader| !reused(leader));
+        let mut roots = known.members.clone();
+        roots.extend(relations.get(&Relation::Marker(known.id)).into_iter().flatten());
+        roots.extend(session.into_iter().flat_map(|leader| related(relations, Relation::Session(leader.pid), leader)));
 
         let mut seen = HashSet::new();
-        let mut members = self.descend(roots, bonds, &mut seen)?;
-        let mut contained = self.descend(claim.container_init.into_iter().collect(), bonds, &mut seen)?;
+        let mut members = self.descend(roots, relations, &mut seen)?;
+        let mut contained = self.descend(known.container_init.into_iter().collect(), relations, &mut seen)?;
         let session_lives = session.is_some_and(|leader| members.iter().any(|member| member.session == leader.pid));
         members.retain(|process| process.alive);
         contained.retain(|process| process.alive);
-        Ok(Found { members, contained, session_lives })
+        Ok(FoundMembers { members, contained, session_lives })
     }
 
+    /// Finds these processes and all their descendants, but for any in `seen`.
     fn descend(
         &mut self,
         mut open: Vec<Identity>,
-        bonds: &Bonds,
+        relations: &Relations,
         seen: &mut HashSet<Identity>,
     ) -> io::Result<Vec<Process>> {
         let mut found = Vec::new();
@@ -172,7 +178,7 @@ impl Census {
                 && let Some(process) = self.reread(identity)?
             {
                 found.push(process);
-                open.extend(bonded(bonds, Bond::Parent(identity.pid), identity));
+                open.extend(related(relations, Relation::Parent(identity.pid), identity));
             }
         }
         found.sort_by_key(|process| process.identity);
@@ -181,16 +187,19 @@ impl Census {
 
     fn reread(&mut self, identity: Identity) -> io::Result<Option<Process>> {
         let process = read(identity.pid)?.filter(|process| process.identity == identity);
-        if let (Some(process), Some(entry)) = (process, self.entries.get_mut(&identity.pid)) {
+        if let Some(process) = process
+            && let Some(entry) = self.entries.get_mut(&identity.pid)
+        {
             entry.process = process;
         }
         Ok(process)
     }
 }
 
-/// Leaves out any process older than `elder`, since its bond was to an earlier holder of that pid.
-fn bonded(bonds: &Bonds, bond: Bond, elder: Identity) -> impl Iterator<Item = Identity> {
-    bonds.get(&bond).into_iter().flatten().copied().filter(move |process| process.started >= elder.started)
+/// Lists the processes that have this relation to `ancestor`. Any that is older is left out, since it was related to an
+/// earlier holder of that pid.
+fn related(relations: &Relations, relation: Relation, ancestor: Identity) -> impl Iterator<Item = Identity> {
+    relations.get(&relation).into_iter().flatten().copied().filter(move |process| process.started >= ancestor.started)
 }
 
 /// A process that is gone, or hidden from us, is `None`. Being out of descriptors is an error.
@@ -230,12 +239,12 @@ pub fn identify(pid: i32) -> Option<Identity> {
     Some(read(pid).ok()??.identity)
 }
 
-/// Its PSS in bytes, which costs about a millisecond. `None` if it is gone or another account's.
+/// Reads a process's PSS in bytes, which costs about a millisecond. Returns `None` if it is gone or another account's.
 pub fn proportional_size(pid: i32) -> Option<u64> {
     super::host::kibibyte_field(&fs::read_to_string(format!("/proc/{pid}/smaps_rollup")).ok()?, "Pss:")
 }
 
-/// Signals that very process, or nothing.
+/// Signals exactly that process. If its pid has passed to another, nothing is signalled.
 pub fn signal(target: Identity, signal: Signal) {
     let Some(pid) = Pid::from_raw(target.pid) else { return };
     let is_same = || identify(target.pid) == Some(target);
@@ -248,7 +257,7 @@ pub fn signal(target: Identity, signal: Signal) {
     }
 }
 
-/// With another pid namespace's `/proc`, we would take strangers for our children.
+/// Checks that `/proc` is our own pid namespace's. With another's, we would take unrelated processes for our children.
 pub fn check_proc() -> io::Result<()> {
     match fs::read_link("/proc/self") {
         Ok(link) if link.as_os_str() == std::process::id().to_string().as_str() => Ok(()),

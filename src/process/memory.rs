@@ -1,21 +1,21 @@
-//! The memory of each tree. RSS is cheap to read but counts shared pages twice; PSS is right but slow. So a tree's
-//! size is its last PSS plus the change in its RSS since, and PSS is read again when that change grows.
+//! Measures the memory of each tree. RSS is cheap to read but counts shared pages twice, and PSS is right but slow. So
+//! a tree's size is its last PSS plus the change in its RSS since, and PSS is read again when that change grows.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::Duration;
 
 use super::TreeId;
-use super::census::Process;
+use super::scan::Process;
 use crate::model::Moment;
 
 /// PSS moves with no change in RSS when another process maps or drops the same pages.
 const MAX_AGE: Duration = Duration::from_secs(60);
-/// Processes whose PSS is read in one pass, beyond those of trees that are new or have changed by half.
+/// One pass reads the PSS of about this many processes, beyond those of trees that are new or have changed by half.
 const ROUTINE_READS: usize = 3;
 
 #[derive(Default)]
-pub struct Gauge {
+pub struct MemoryMeter {
     readings: HashMap<TreeId, Reading>,
 }
 
@@ -26,7 +26,7 @@ struct Reading {
     at: Moment,
 }
 
-impl Gauge {
+impl MemoryMeter {
     pub fn measure(
         &mut self,
         trees: Vec<(TreeId, Vec<Process>)>,
@@ -59,7 +59,7 @@ impl Gauge {
 }
 
 impl Reading {
-    /// By more than one part in `parts`.
+    /// Returns true if RSS has changed by more than one part in `parts`.
     fn has_moved(&self, resident: u64, parts: u64) -> bool {
         resident.abs_diff(self.resident) > self.resident / parts
     }
@@ -70,10 +70,10 @@ mod tests {
     use super::*;
 
     /// Measures trees of one process each, whose PSS is half its RSS. Gives their sizes, and how many were read.
-    fn pass(gauge: &mut Gauge, second: u64, resident: &[u64]) -> (Vec<u64>, usize) {
+    fn pass(meter: &mut MemoryMeter, second: u64, resident: &[u64]) -> (Vec<u64>, usize) {
         let trees = (0..).zip(resident).map(|(pid, bytes)| (TreeId(pid as u64), vec![Process::sample(pid, *bytes)]));
         let mut reads = 0;
-        let mut sizes = gauge.measure(trees.collect(), Moment::ZERO + Duration::from_secs(second), |pid| {
+        let mut sizes = meter.measure(trees.collect(), Moment::ZERO + Duration::from_secs(second), |pid| {
             reads += 1;
             Some(resident[pid as usize] / 2)
         });
@@ -83,19 +83,19 @@ mod tests {
 
     #[test]
     fn pss_is_read_again_only_when_rss_has_moved_or_it_is_old() {
-        let mut gauge = Gauge::default();
-        assert_eq!(pass(&mut gauge, 0, &[1000]), (vec![500], 1));
-        assert_eq!(pass(&mut gauge, 1, &[1040]), (vec![540], 0));
-        assert_eq!(pass(&mut gauge, 2, &[1100]), (vec![550], 1));
-        assert_eq!(pass(&mut gauge, 61, &[1100]), (vec![550], 0));
-        assert_eq!(pass(&mut gauge, 62, &[1100]), (vec![550], 1));
+        let mut meter = MemoryMeter::default();
+        assert_eq!(pass(&mut meter, 0, &[1000]), (vec![500], 1));
+        assert_eq!(pass(&mut meter, 1, &[1040]), (vec![540], 0));
+        assert_eq!(pass(&mut meter, 2, &[1100]), (vec![550], 1));
+        assert_eq!(pass(&mut meter, 61, &[1100]), (vec![550], 0));
+        assert_eq!(pass(&mut meter, 62, &[1100]), (vec![550], 1));
     }
 
     #[test]
     fn a_restless_fleet_is_read_a_few_at_a_time_but_a_leap_is_read_at_once() {
-        let mut gauge = Gauge::default();
-        assert_eq!(pass(&mut gauge, 0, &[1000; 50]).1, 50);
-        assert_eq!(pass(&mut gauge, 1, &[1200; 50]).1, ROUTINE_READS);
-        assert_eq!(pass(&mut gauge, 2, &[4000; 50]), (vec![2000; 50], 50));
+        let mut meter = MemoryMeter::default();
+        assert_eq!(pass(&mut meter, 0, &[1000; 50]).1, 50);
+        assert_eq!(pass(&mut meter, 1, &[1200; 50]).1, ROUTINE_READS);
+        assert_eq!(pass(&mut meter, 2, &[4000; 50]), (vec![2000; 50], 50));
     }
 }
