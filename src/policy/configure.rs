@@ -104,7 +104,8 @@ impl Policy {
     }
 
     /// Rebuilds what a saved state leaves out, and has each instance carry on.
-    pub(super) fn resume(&mut self, now: Moment, config: &Config, caps: Caps, kept_link: impl Fn(InstanceId) -> bool) {
+    pub(super) fn rebuild(&mut self, now: Moment, config: &Config, caps: Caps, kept_link: impl Fn(InstanceId) -> bool) {
+        self.cx.awaiting_leases = true;
         self.cx.now = now;
         self.set_bounds(config, caps);
         self.ids = self.instances.values().map(|instance| (instance.key.clone(), instance.id)).collect();
@@ -114,10 +115,19 @@ impl Policy {
                 if !config.servers.contains_key(instance.key.server.as_str()) {
                     instance.reconfigure(cx, config);
                 }
-                instance.resume(cx, kept_link(id));
+                instance.redo_interrupted(cx, kept_link(id));
             });
         }
         self.create_shared(config);
+    }
+
+    /// Lets a restored policy stop and evict instances again, now that their leases are back. It does no harm after a boot.
+    pub fn resume(&mut self, now: Moment) {
+        self.cx.now = now;
+        self.cx.awaiting_leases = false;
+        for id in self.instances.keys().copied().collect::<Vec<_>>() {
+            self.update_without_plan(id, |_, _| {});
+        }
         self.cx.fleet_changed = true;
         self.replan();
     }
@@ -176,7 +186,7 @@ impl Instance {
     }
 
     /// Begins again whatever was under way, since it ended with the old binary's tasks.
-    fn resume(&mut self, cx: &mut Context, kept_link: bool) {
+    fn redo_interrupted(&mut self, cx: &mut Context, kept_link: bool) {
         self.breakers.tools.values_mut().chain([&mut self.breakers.server]).for_each(|breaker| breaker.forget_trials());
         match self.phase {
             Phase::Ready if kept_link => {}

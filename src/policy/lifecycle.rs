@@ -84,7 +84,7 @@ impl Instance {
     /// Acts on whatever has just changed. It may admit waiting calls, carry out a pending stop, or queue a start.
     pub fn advance(&mut self, cx: &mut Context) {
         self.dispatch(cx);
-        if self.can_stop_now() {
+        if !cx.awaiting_leases && self.can_stop_now() {
             self.carry_out_stop(cx);
         }
         if !self.work.waiting.is_empty() && self.inactive() {

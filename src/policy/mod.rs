@@ -89,6 +89,9 @@ struct Context {
     fleet_changed: bool,
     fleet_full_events: Throttle,
     shutting_down: bool,
+    /// This is set from `Policy::restore` until `Policy::resume`. An instance that seems idle meanwhile may have a task
+    /// whose lease has not been taken again yet, so nothing is stopped or evicted.
+    awaiting_leases: bool,
 }
 
 impl Context {
@@ -318,7 +321,7 @@ impl Policy {
 
     /// Plans until nothing changes, since a plan may start or stop instances and so call for another.
     fn replan(&mut self) {
-        while self.cx.fleet_changed {
+        while self.cx.fleet_changed && !self.cx.awaiting_leases {
             self.plan();
         }
     }

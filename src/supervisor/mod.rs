@@ -136,8 +136,10 @@ impl Handle {
         }))
     }
 
-    /// Starts the supervisor's own tasks, which last as long as the runtime.
+    /// Starts the supervisor's own tasks, which last as long as the runtime. After an upgrade, the relay must have
+    /// taken its leases again before this.
     pub fn run(&self) {
+        self.with(|state, now| state.policy.resume(now));
         self.announce_inherited_links();
         self.publish();
         tokio::spawn(self.clone().drive());

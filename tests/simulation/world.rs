@@ -277,6 +277,7 @@ impl World {
         let saved = serde_json::from_str(&serde_json::to_string(&self.policy.save()).unwrap()).unwrap();
         let kept = |id| self.lives.values().any(|&(life, networked)| life.instance == id && !networked);
         self.policy = Policy::restore(saved, self.now, &self.config, self.caps, kept);
+        self.policy.resume(self.now);
         self.measure_soon();
     }
 }

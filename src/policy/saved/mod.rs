@@ -42,6 +42,8 @@ impl Policy {
 
     /// Carries on from a saved state, and orders again whatever was under way. `config` is the one that was in force
     /// when it was saved, and `kept_link` tells which instances' links crossed the upgrade.
+    ///
+    /// The caller must then take the leases of unfinished tasks and questions again, and call `resume`.
     pub fn restore(
         saved: SavedPolicy,
         now: Moment,
@@ -50,11 +52,11 @@ impl Policy {
         kept_link: impl Fn(InstanceId) -> bool,
     ) -> Self {
         let mut policy = Self::from_saved(saved, config);
-        policy.resume(now, config, caps, kept_link);
+        policy.rebuild(now, config, caps, kept_link);
         policy
     }
 
-    /// Gives exactly the state that was saved. It is not fit for use until it has been resumed.
+    /// Gives exactly the state that was saved, which is not fit for use until `rebuild` has run.
     pub(super) fn from_saved(saved: SavedPolicy, config: &Config) -> Self {
         let instances = saved.instances.into_values().map(|instance| instance.restore(config));
         let SavedContext { holds, counter, seed } = saved.cx;

@@ -107,6 +107,53 @@ fn an_instance_saved_under_a_redacted_name_is_replaced_by_one_that_calls_can_rea
     harness.act(|policy, now| {
         *policy = Policy::restore(serde_json::from_str(&json).unwrap(), now, &config, caps, |_| true)
     });
-    assert_eq!(harness.orders.first(), Some(&("[redacted]".into(), Order::Stop)));
+    harness.act(Policy::resume);
+    assert_eq!(harness.count("[redacted]", |order| order == Order::Stop), 1);
     assert_eq!((harness.policy.rows().len(), harness.state("db")), (1, State::Ready));
+}
+
+/// Upgrades a fleet in which only `db` has an unfinished task, and gives that task's new lease.
+fn upgrade_with_task(harness: &mut Harness, toml: &str) -> CallId {
+    let config = config(toml);
+    let saved = harness.policy.save();
+    harness.act(|policy, now| *policy = Policy::restore(saved, now, &config, config.fleet.caps(None), |_| true));
+    let lease = harness.lease("db");
+    harness.act(Policy::resume);
+    lease
+}
+
+impl Harness {
+    fn lease(&mut self, name: &str) -> CallId {
+        let id = self.lives[name].instance;
+        let request = AdmissionRequest {
+            purpose: Purpose::Call(CallKind::Fresh),
+            agent: "agent".into(),
+            method: "tools/call".into(),
+            tool: None,
+            connected: true,
+        };
+        self.act(|policy, now| policy.lease(now, id, request, secs(60))).unwrap()
+    }
+}
+
+#[test]
+fn a_server_that_is_to_be_evicted_still_finishes_its_task_after_an_upgrade() {
+    let mut harness = Harness::one("");
+    harness.lease("db");
+    harness.evict("db");
+    let lease = upgrade_with_task(&mut harness, "[servers.db]\ncommand = 'db'");
+    assert_eq!(harness.state("db"), State::Ready);
+    harness.settle(lease, Completion::Answered);
+    assert_eq!(harness.state("db"), State::Stopped);
+}
+
+#[test]
+fn a_fleet_over_its_cap_does_not_take_a_server_with_a_task_for_idle_after_an_upgrade() {
+    let servers = "[servers.db]\ncommand = 'db'\n[servers.web]\ncommand = 'web'";
+    let mut harness = Harness::new(servers);
+    harness.lease("db");
+    harness.pass(secs(1));
+    harness.succeed("web");
+    upgrade_with_task(&mut harness, &format!("[fleet]\nmax_servers = 1\n{servers}"));
+    assert_eq!(harness.evictions(), ["web over_cap"]);
 }
