@@ -1,4 +1,4 @@
-//! The commands that act on servers. Each returns when it is done, and prints what was done.
+//! Runs the commands that act on servers. Each returns when it is done, and prints what was done.
 
 use std::time::Duration;
 
@@ -9,10 +9,10 @@ use crate::model::units::parse_duration;
 use crate::model::{Text, ToolName};
 use crate::snapshot::{Command, CommandError, Reply, ServerCommand, Snapshot};
 
-type Built = Result<Command, CommandError>;
+type BuiltCommand = Result<Command, CommandError>;
 
 #[derive(Debug, clap::Args)]
-struct Terms {
+struct HoldOptions {
     /// Why; agents and other operators are told
     #[arg(long, value_name = "TEXT")]
     reason: Option<Text>,
@@ -31,7 +31,7 @@ pub struct Trip {
     /// The server, with all its instances
     name: Name,
     #[command(flatten)]
-    terms: Terms,
+    hold: HoldOptions,
     /// Hold this tool alone
     #[arg(long)]
     tool: Option<ToolName>,
@@ -51,11 +51,11 @@ pub struct Drain {
     /// The server, with all its instances
     name: Name,
     #[command(flatten)]
-    terms: Terms,
+    hold: HoldOptions,
 }
 
 #[derive(Debug, clap::Args)]
-pub struct Stopping {
+pub struct StopOptions {
     /// SERVER, or SERVER@INSTANCE
     name: Name,
     /// Cut the calls in flight, rather than wait for them
@@ -63,7 +63,7 @@ pub struct Stopping {
     force: bool,
 }
 
-pub async fn run(context: &Context, build: impl FnOnce(&Snapshot) -> Built) -> anyhow::Result<()> {
+pub async fn run(context: &Context, build: impl FnOnce(&Snapshot) -> BuiltCommand) -> anyhow::Result<()> {
     let mut client = context.client(Purpose::Operate).await?;
     let command = build(client.snapshot())?;
     print_done(client.ask(command).await?)
@@ -74,36 +74,36 @@ pub fn print_done(reply: Reply) -> anyhow::Result<()> {
     output::lines(sentences)
 }
 
-pub fn probe(name: &Name, snapshot: &Snapshot) -> Built {
+pub fn probe(name: &Name, snapshot: &Snapshot) -> BuiltCommand {
     Ok(ServerCommand::Probe { target: name.resolve(snapshot)? }.into())
 }
 
 impl Trip {
-    pub fn command(self, snapshot: &Snapshot) -> Built {
-        let Self { name, terms: Terms { reason, duration }, tool } = self;
+    pub fn command(self, snapshot: &Snapshot) -> BuiltCommand {
+        let Self { name, hold: HoldOptions { reason, duration }, tool } = self;
         Ok(ServerCommand::Trip { server: name.whole_server(snapshot)?, tool, reason, duration }.into())
     }
 }
 
 impl Reset {
-    pub fn command(self, snapshot: &Snapshot) -> Built {
+    pub fn command(self, snapshot: &Snapshot) -> BuiltCommand {
         Ok(ServerCommand::Reset { server: self.name.whole_server(snapshot)?, tool: self.tool }.into())
     }
 }
 
 impl Drain {
-    pub fn command(self, snapshot: &Snapshot) -> Built {
-        let Self { name, terms: Terms { reason, duration } } = self;
+    pub fn command(self, snapshot: &Snapshot) -> BuiltCommand {
+        let Self { name, hold: HoldOptions { reason, duration } } = self;
         Ok(ServerCommand::Drain { server: name.whole_server(snapshot)?, reason, duration }.into())
     }
 }
 
-impl Stopping {
-    pub fn evict(self, snapshot: &Snapshot) -> Built {
+impl StopOptions {
+    pub fn evict(self, snapshot: &Snapshot) -> BuiltCommand {
         Ok(ServerCommand::Evict { target: self.name.resolve(snapshot)?, force: self.force }.into())
     }
 
-    pub fn restart(self, snapshot: &Snapshot) -> Built {
+    pub fn restart(self, snapshot: &Snapshot) -> BuiltCommand {
         Ok(ServerCommand::Restart { target: self.name.resolve(snapshot)?, force: self.force }.into())
     }
 }

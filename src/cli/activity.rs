@@ -1,4 +1,4 @@
-//! `calls` and `agents`.
+//! Runs `calls` and `agents`.
 
 use serde_json::{Value, json};
 

@@ -1,4 +1,4 @@
-//! `attach`, the bare command, and the far end of `--ssh`.
+//! Runs `attach`, `mcpwarden` with no command, and the remote end of `--ssh`.
 
 use std::io::{IsTerminal, stdin, stdout};
 
@@ -22,7 +22,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     open_console(context.client(purpose).await?, args.console).await
 }
 
-/// With no terminal to draw on, it prints the status.
+/// Starts a supervisor if none runs, and opens the console. With no terminal to draw on, it prints the status.
 pub async fn start_and_attach(context: &Context) -> anyhow::Result<()> {
     let client = match context.running().await? {
         Some(client) => client,

@@ -1,4 +1,4 @@
-//! `mcpwarden check`.
+//! Runs `check`, which validates the config and tries each server.
 
 use std::path::PathBuf;
 
@@ -15,7 +15,7 @@ use crate::snapshot::{CheckCommand, CommandError, Reply};
 use crate::supervisor;
 use crate::sys::runtime::block_on;
 
-/// The copies are outside the fleet's cap, so there are few of them.
+/// A trial starts a copy of a server outside the fleet's cap, so only a few run at once.
 const TRIALS_AT_ONCE: usize = 4;
 
 #[derive(Debug, clap::Args)]
@@ -29,7 +29,7 @@ pub struct Args {
     config_only: bool,
 }
 
-/// A server to try, and the agent's folder to try it in if it has an instance for each.
+/// Names a server to try. One that has an instance for each agent is tried in `folder`.
 pub struct Trial<'a> {
     pub name: &'a str,
     pub folder: Option<PathBuf>,
@@ -66,11 +66,11 @@ fn chosen<'a>(names: &[String], config: &'a Config) -> Result<Vec<Trial<'a>>, Co
         named => named.iter().any(|named| named == name),
     };
     let servers = config.servers.iter().filter(|(name, server)| is_chosen(name, server));
-    let folder = |server: &Server| std::env::current_dir().ok().filter(|_| server.scope == Scope::Client);
+    let folder = |server: &Server| if server.scope == Scope::Client { std::env::current_dir().ok() } else { None };
     Ok(servers.map(|(name, server)| Trial { name, folder: folder(server) }).collect())
 }
 
-/// The running supervisor, unless it is another account's, which would start nothing for us.
+/// Connects to the running supervisor, unless it is another account's, which would start nothing for us.
 pub async fn own_supervisor(context: &Context) -> anyhow::Result<Option<Client>> {
     let may_ask = context.control_socket()?.ours || rustix::process::geteuid().is_root();
     if may_ask { context.running().await } else { Ok(None) }
@@ -87,7 +87,8 @@ pub async fn try_all<'a>(context: &Context, config: &Config, trials: &[Trial<'a>
         output::note(format_args!("  [{}/{}] {} ...", index + 1, trials.len(), trial.name));
         (trial, attempt(context, config, trial, own.as_ref()).await)
     });
-    let (mut outcomes, mut failed) = (stream::iter(attempts).buffer_unordered(TRIALS_AT_ONCE), Vec::new());
+    let mut outcomes = stream::iter(attempts).buffer_unordered(TRIALS_AT_ONCE);
+    let mut failed = Vec::new();
     while let Some((trial, outcome)) = outcomes.next().await {
         match outcome? {
             Ok(found) => output::line(format_args!("  ok      {:width$}  {}", trial.name, Text::new(found)))?,
@@ -105,7 +106,7 @@ pub async fn try_all<'a>(context: &Context, config: &Config, trials: &[Trial<'a>
     Ok(failed)
 }
 
-/// The inner result is the server's; the outer one says that it could not be tried at all.
+/// The inner result says whether the server works. The outer error means that it could not be tried at all.
 async fn attempt(
     context: &Context,
     config: &Config,

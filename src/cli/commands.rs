@@ -1,12 +1,12 @@
-//! Every command, and what runs it.
+//! Declares every command, and dispatches it.
 
 use std::time::Duration;
 
 use clap::{Parser, Subcommand};
 
-use super::actions::{self, Drain, Reset, Stopping, Trip};
+use super::actions::{self, Drain, Reset, StopOptions, Trip};
 use super::name::Name;
-use super::output::Format;
+use super::output::{self, Format};
 use super::{Context, activity, attach, check, connect, detach, events};
 use super::{import, lifecycle, login, logs, manual, report, status};
 use crate::daemon;
@@ -36,7 +36,7 @@ enum Command {
     Operator(Operator),
 }
 
-// The commands that work on this host alone.
+// These commands work on this host alone.
 #[derive(Debug, Subcommand)]
 enum Local {
     /// Watch a built-in fleet with live traffic and faults; needs nothing and leaves nothing
@@ -71,7 +71,7 @@ enum Local {
     },
 }
 
-// The commands that speak to a supervisor, here or through ssh.
+// These commands talk to a supervisor, here or through ssh.
 #[derive(Debug, Subcommand)]
 enum Operator {
     /// Stop the supervisor and its servers
@@ -108,9 +108,9 @@ enum Operator {
     /// Close a server's breaker, and end its hold
     Reset(Reset),
     /// Stop a server until its next call
-    Evict(Stopping),
+    Evict(StopOptions),
     /// Stop a server and start it again
-    Restart(Stopping),
+    Restart(StopOptions),
     /// Trip a server, let its calls finish, and stop it
     Drain(Drain),
     /// End one call in flight
@@ -138,7 +138,7 @@ impl Cli {
 impl Local {
     fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
-            Self::Demo(options) => demo::run(options),
+            Self::Demo(options) => demo::run(options, |event| output::line(events::describe(event))),
             Self::Import(args) => import::run(args, context),
             Self::Check(args) => check::run(args, context),
             Self::Login(args) => login::run(args, context),

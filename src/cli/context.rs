@@ -1,4 +1,4 @@
-//! The options that every command takes, and the files and supervisor that they point at.
+//! Holds the options that every command takes, and finds the files and the supervisor that they point at.
 
 use std::path::{Path, PathBuf};
 
@@ -34,11 +34,11 @@ pub struct Context {
     pub remote_command: Option<String>,
 }
 
-/// Where a supervisor is expected to listen.
+/// A supervisor is expected to listen at this socket.
 #[derive(Clone, Debug)]
 pub struct Socket {
     pub path: PathBuf,
-    /// It is in this account's state folder, so that we may start its supervisor.
+    /// This is true if the socket is in this account's state folder, so that we may start its supervisor.
     pub ours: bool,
 }
 
@@ -59,14 +59,19 @@ impl Context {
         self.socket(StateDir::control_socket)
     }
 
-    /// `--socket`, else our own, unless we have no supervisor, name no folder, and the host has one.
+    /// Chooses `--socket` if it is given, and otherwise the socket in our state folder. The host's shared socket is
+    /// chosen only if it exists, no state folder was named, and no supervisor of our own runs.
     fn socket(&self, in_folder: fn(&StateDir) -> PathBuf) -> anyhow::Result<Socket> {
         if let Some(path) = self.socket.clone() {
             return Ok(Socket { path, ours: false });
         }
-        let (own, hosts) = (in_folder(&self.state()?), in_folder(&StateDir::at(paths::HOST_SOCKETS.into())));
-        let vacant = |path: &Path| paths::connect(path).is_err_and(|error| paths::nobody_listens(&error));
-        let use_hosts = paths::named_state_dir(self.state_dir.clone()).is_none() && hosts.exists() && vacant(&own);
+        let own = in_folder(&self.state()?);
+        let hosts = in_folder(&StateDir::at(paths::HOST_SOCKETS.into()));
+        let is_unused = |path: &Path| paths::connect(path).is_err_and(|error| paths::nobody_listens(&error));
+        let use_hosts = paths::named_state_dir(self.state_dir.clone()).is_none() && hosts.exists() && is_unused(&own);
+        if use_hosts {
+            log::debug!("using the host's {}, since nothing listens at {}", hosts.display(), own.display());
+        }
         Ok(Socket { path: if use_hosts { hosts } else { own }, ours: !use_hosts })
     }
 
@@ -90,7 +95,7 @@ impl Context {
         Ok(Client::open(&self.target()?, purpose).await?)
     }
 
-    /// A connection to the supervisor, or `None` if none runs.
+    /// Connects to the supervisor, or returns `None` if none runs.
     pub async fn running(&self) -> anyhow::Result<Option<Client>> {
         match Client::open(&self.target()?, Purpose::Operate).await {
             Err(control::Error::Absent(_)) => Ok(None),

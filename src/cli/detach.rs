@@ -1,4 +1,4 @@
-//! Starting a supervisor in the background, and bounding its log.
+//! Starts a supervisor in the background, and keeps its log from growing without limit.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Read, Seek, SeekFrom};
@@ -17,47 +17,50 @@ use crate::process::leave_session;
 use crate::snapshot::CommandError;
 use crate::sys::paths::StateDir;
 
-/// Tells a supervisor, and the binaries that it upgrades to, that its stderr is this file.
+/// This variable tells a supervisor, and the binaries that it upgrades to, which file its stderr is.
 const LOG_VARIABLE: &str = "MCPWARDEN_DETACHED_LOG";
 const MAX_LOG_BYTES: u64 = 4 << 20;
 const LOG_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 const START_TIMEOUT: Duration = Duration::from_secs(60);
 const START_POLL: Duration = Duration::from_millis(10);
 
-/// With the pid of the supervisor that now serves.
-pub enum Outcome {
+/// Says whether a supervisor was started or was already running, and gives its pid.
+pub enum Startup {
     Started(u32),
-    Found(u32),
+    AlreadyRunning(u32),
 }
 
 /// Goes through `serve --detach`, so that the supervisor is no child of ours: an agent that ends its `connect`
 /// with all descendants must not take the fleet along.
 pub fn start_unless_running(config: &Path, state: &StateDir) -> anyhow::Result<()> {
+    log::debug!("making sure that a supervisor serves {}, with {}", state.path().display(), config.display());
     let ended = serve(config, state)?.args(["--detach", "--unless-running"]).output().context("cannot run itself")?;
     if ended.status.success() { Ok(()) } else { Err(failure(ended.status, &ended.stderr).into()) }
 }
 
-/// Those who start at once take turns, and all but the first find a supervisor.
-pub fn start(config: &Path, state: &StateDir) -> anyhow::Result<Outcome> {
+/// Starts a supervisor unless one runs. Processes that call this at once take turns, so that only the first starts one.
+pub fn start(config: &Path, state: &StateDir) -> anyhow::Result<Startup> {
     state.create()?;
-    let turn = File::create(state.start_lock_file()).and_then(|file| file.lock().map(|()| file));
-    let _turn = turn.with_context(|| format!("cannot lock {}", state.start_lock_file().display()))?;
+    let lock = File::create(state.start_lock_file()).and_then(|file| file.lock().map(|()| file));
+    let _lock = lock.with_context(|| format!("cannot lock {}", state.start_lock_file().display()))?;
     if let Some(pid) = serving(state)? {
-        return Ok(Outcome::Found(pid));
+        log::debug!("no supervisor is started, since pid {pid} already serves {}", state.path().display());
+        return Ok(Startup::AlreadyRunning(pid));
     }
     let mut log = open_log(&state.log_file()).with_context(|| format!("cannot open {}", state.log_file().display()))?;
-    let earlier = log.metadata()?.len();
+    let earlier_bytes = log.metadata()?.len();
     let mut command = serve(config, state)?;
     command.stderr(log.try_clone()?).env(LOG_VARIABLE, state.log_file());
     // The folder that we were started in may be a worktree that is about to be deleted.
     command.current_dir(config.parent().unwrap_or(Path::new("/")));
     // SAFETY: the hook makes two system calls, and so may run between fork and exec.
     let mut child = unsafe { command.pre_exec(leave_session) }.spawn().context("cannot start the supervisor")?;
+    log::debug!("started a supervisor as pid {}, since none served {}", child.id(), state.path().display());
     await_start(&mut child, state)?.or_else(|status| {
-        let mut last_words = Vec::new();
-        log.seek(SeekFrom::Start(earlier))?;
-        log.take(MAX_LOG_BYTES).read_to_end(&mut last_words)?;
-        Err(failure(status, &last_words).into())
+        let mut stderr = Vec::new();
+        log.seek(SeekFrom::Start(earlier_bytes))?;
+        log.take(MAX_LOG_BYTES).read_to_end(&mut stderr)?;
+        Err(failure(status, &stderr).into())
     })
 }
 
@@ -76,28 +79,29 @@ fn serving(state: &StateDir) -> anyhow::Result<Option<u32>> {
     }
 }
 
-/// The inner error is how the child ended, if it did before anyone served.
-fn await_start(child: &mut Child, state: &StateDir) -> anyhow::Result<Result<Outcome, ExitStatus>> {
+/// Waits until a supervisor answers. If the child ends before that, the inner error is its exit status.
+fn await_start(child: &mut Child, state: &StateDir) -> anyhow::Result<Result<Startup, ExitStatus>> {
     let began = Instant::now();
     while began.elapsed() < START_TIMEOUT {
         let ended = child.try_wait()?;
         match (serving(state)?, ended) {
-            (Some(pid), _) if pid == child.id() => return Ok(Ok(Outcome::Started(pid))),
-            (Some(pid), _) => return Ok(Ok(Outcome::Found(pid))),
+            (Some(pid), _) if pid == child.id() => return Ok(Ok(Startup::Started(pid))),
+            (Some(pid), _) => return Ok(Ok(Startup::AlreadyRunning(pid))),
             (None, Some(status)) => return Ok(Err(status)),
             (None, None) => thread::sleep(START_POLL),
         }
     }
-    let (pid, waited) = (child.id(), units::duration(START_TIMEOUT));
+    let pid = child.id();
+    let waited = units::duration(START_TIMEOUT);
     bail!("the supervisor (pid {pid}) does not serve after {waited}; see {}", state.log_file().display())
 }
 
-/// Passes on the words and the kind of another mcpwarden's failure.
+/// Turns the failure of another mcpwarden process into our own, with the same message and exit status.
 fn failure(status: ExitStatus, stderr: &[u8]) -> CommandError {
-    let said = String::from_utf8_lossy(stderr);
-    let failure = match said.trim() {
+    let message = String::from_utf8_lossy(stderr);
+    let failure = match message.trim() {
         "" => CommandError::failed(format_args!("the supervisor ended as it started ({status})")),
-        said => CommandError::failed(said.trim_start_matches("mcpwarden: ")),
+        message => CommandError::failed(message.trim_start_matches("mcpwarden: ")),
     };
     CommandError { misuse: status.code() == Some(2), ..failure }
 }

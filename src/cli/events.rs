@@ -1,4 +1,4 @@
-//! `events`.
+//! Runs `events`.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
 use super::name::Name;
-use super::output::{self, Format, LinkNotes};
+use super::output::{self, Format, LinkReporter};
 use super::{Context, wrong_reply};
 use crate::control::{self, Client, Purpose};
 use crate::model::Text;
@@ -59,7 +59,7 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     if printer.args.follow { printer.follow(client).await } else { Ok(()) }
 }
 
-/// A server that has left the config still has its history.
+/// Refuses a name that is neither in the config nor in the history, which outlives a server's removal.
 async fn ensure_known(name: &Name, client: &mut Client) -> anyhow::Result<()> {
     let Err(unknown) = name.known_server(client.snapshot()) else { return Ok(()) };
     let any = EventQuery { server: Some(name.server().clone()), limit: 1, ..EventQuery::default() };
@@ -75,13 +75,14 @@ fn before(now: DateTime<Utc>, span: Duration) -> DateTime<Utc> {
 struct Printer {
     args: Args,
     query: EventQuery,
-    /// Everything up to this number has been printed or passed over.
+    /// Every event up to this number has been printed or skipped.
     seen: u64,
 }
 
 impl Printer {
     async fn newest(&mut self, limit: usize, client: &mut Client) -> anyhow::Result<()> {
-        let (mut newest_first, mut before) = (Vec::new(), None);
+        let mut newest_first = Vec::new();
+        let mut before = None;
         while newest_first.len() < limit {
             let page = page(client.ask(Query::Events(EventQuery { before, ..self.query.clone() })).await)?;
             let is_last = page.len() < PAGE;
@@ -105,15 +106,17 @@ impl Printer {
         }
     }
 
-    /// A snapshot holds only the latest events, so it is the signal, and history the source.
+    /// A snapshot holds only the latest events. It therefore serves only as a sign of new ones, which are read from the
+    /// history.
     async fn follow(mut self, client: Client) -> anyhow::Result<()> {
         let (mut snapshots, commander) = control::attach(client);
-        let (mut notes, mut caught_up_to) = (LinkNotes::default(), self.seen);
+        let mut notes = LinkReporter::default();
+        let mut caught_up_to = self.seen;
         while snapshots.changed().await.is_ok() {
             let snapshot = snapshots.borrow_and_update().clone();
             let newest = snapshot.events.last().map_or(0, |event| event.seq);
-            if notes.regained(&snapshot) && newest < caught_up_to {
-                // Its history was lost, and the numbers have begun again.
+            if notes.report_change(&snapshot) && newest < caught_up_to {
+                // The supervisor has lost its history, so its events are numbered from the start again.
                 self.seen = 0;
             }
             if snapshot.attachment.lost.is_none() && newest != caught_up_to {
@@ -128,11 +131,8 @@ impl Printer {
     }
 
     fn wants(&self, event: &Event) -> bool {
-        let server = event.server.as_ref().map_or("", |server| server.as_str());
-        self.args
-            .server
-            .as_ref()
-            .is_none_or(|name| name.matches(server, event.instance.as_ref().map(|instance| instance.as_str())))
+        let Some(name) = &self.args.server else { return true };
+        event.subject().is_some_and(|key| name.matches(&key))
     }
 
     fn print(&mut self, event: &Event) -> anyhow::Result<()> {
@@ -153,11 +153,13 @@ pub fn page(answer: Answer) -> anyhow::Result<Vec<Event>> {
 pub fn describe(event: &Event) -> String {
     let kind = event.kind;
     let message = event.message.in_full();
-    // Most sentences say these themselves.
-    let unsaid = |label, word: &Option<Text>| {
+    // The reason and the operator are added only if the message does not already name them.
+    let note_if_missing = |label, word: &Option<Text>| {
         word.as_deref().filter(|word| !message.contains(*word)).map(|word: &str| format!(" [{label}: {word}]"))
     };
-    let notes: String = [unsaid("reason", &event.reason), unsaid("by", &event.by)].into_iter().flatten().collect();
-    let (at, about) = (event.at.to_rfc3339_opts(SecondsFormat::Secs, true), super::table::or_dash(event.subject()));
+    let notes: String =
+        [note_if_missing("reason", &event.reason), note_if_missing("by", &event.by)].into_iter().flatten().collect();
+    let at = event.at.to_rfc3339_opts(SecondsFormat::Secs, true);
+    let about = super::table::or_dash(event.subject());
     format!("{at}  {about:<14}  {kind:<18}  {message}{notes}")
 }

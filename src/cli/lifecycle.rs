@@ -1,4 +1,4 @@
-//! `serve`, `stop` and `upgrade`.
+//! Runs `serve`, `stop` and `upgrade`.
 
 use std::path::Path;
 use std::time::Duration;
@@ -36,15 +36,15 @@ pub fn serve(args: Serve, context: &Context) -> anyhow::Result<()> {
     }
     let log = state.log_file();
     match detach::start(&config_path, &state)? {
-        detach::Outcome::Started(pid) => output::line(format!("Serving as pid {pid}; its log is {}", log.display())),
-        detach::Outcome::Found(_) if args.unless_running => Ok(()),
-        detach::Outcome::Found(pid) => {
+        detach::Startup::Started(pid) => output::line(format!("Serving as pid {pid}; its log is {}", log.display())),
+        detach::Startup::AlreadyRunning(_) if args.unless_running => Ok(()),
+        detach::Startup::AlreadyRunning(pid) => {
             bail!("a supervisor (pid {pid}) already holds {}; `mcpwarden stop` ends it", state.path().display())
         }
     }
 }
 
-/// With no config, says how to begin.
+/// Loads the config. If there is none, the error says how to begin.
 pub fn load_config(path: &Path) -> anyhow::Result<Config> {
     config::load(path).map_err(|error| match error.is_missing() {
         false => error.into(),

@@ -1,4 +1,4 @@
-//! `mcpwarden login`: OAuth for a hosted server, with the browser on any machine.
+//! Runs `login`, which logs in to a hosted server with OAuth. The browser may be on any machine.
 
 use std::io::BufRead;
 use std::path::PathBuf;
@@ -43,12 +43,13 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let url = server_url(&args.name, context)?;
     let state = context.state()?;
     state.create()?;
-    let (name, file) = (args.name.clone(), oauth_file(&state.credentials(), &args.name));
+    let name = args.name.clone();
+    let file = oauth_file(&state.credentials(), &name);
     block_on(async {
-        // An issuer's words end up in these errors.
+        // These errors may quote the issuer, so they are cleaned before they are shown.
         log_in(args, url, file).await.map_err(|error| anyhow!(Text::new(format!("{error:#}"))))?;
         output::note(format_args!("Logged in to {name}."));
-        wake_server(&name, context).await;
+        probe_server(&name, context).await;
         Ok(())
     })
 }
@@ -60,16 +61,16 @@ fn server_url(name: &str, context: &Context) -> anyhow::Result<Url> {
     if server.launch.headers.keys().any(|header| header.eq_ignore_ascii_case("authorization")) {
         Err(misuse("its config sets an Authorization header, which would be sent instead; remove that first"))?;
     }
-    // Only the URL matters here, and the variables in the rest may be the supervisor's alone.
+    // The headers are left out, since only the URL matters here and their variables may be set only for the supervisor.
     let launch = config::Launch { headers: Default::default(), ..server.launch.clone() };
     let resolved = launch.resolve(&Place::default()).map_err(|problem| misuse(&problem))?;
-    // They must stay redacted until this command exits.
+    // These secrets must stay redacted until this command exits.
     std::mem::forget(Secrets::new(&resolved.secrets));
     Ok(resolved.remote.ok_or_else(|| misuse("it has no url; a stdio server takes its credentials from env"))?.url)
 }
 
 async fn log_in(args: Args, url: Url, file: PathBuf) -> anyhow::Result<()> {
-    let remembered = || Login::remembered_redirect(&url, file.clone()).filter(|_| args.client_id.is_none());
+    let remembered = || if args.client_id.is_none() { Login::remembered_redirect(&url, file.clone()) } else { None };
     let listener = RedirectListener::bind(args.redirect_uri.or_else(remembered)).await?;
     let secret = args.client_secret_file.map(read_secret).transpose()?;
     let client = args.client_id.map(|id| Client { id, secret, fixed_redirect: Some(listener.uri.clone()) });
@@ -95,7 +96,8 @@ fn read_secret(path: PathBuf) -> anyhow::Result<String> {
     Ok(text.trim().to_owned())
 }
 
-/// `None` at the end of stdin, after which only the redirect itself can answer.
+/// Waits for the user to paste the redirect's address. It returns `None` at the end of stdin, after which only the
+/// redirect itself can answer.
 async fn pasted_answer(login: &Login) -> Option<Url> {
     let (sender, mut lines) = mpsc::channel(1);
     std::thread::spawn(move || {
@@ -111,8 +113,8 @@ async fn pasted_answer(login: &Login) -> Option<Url> {
     }
 }
 
-/// A running supervisor would find the token at its next attempt. This makes that now.
-async fn wake_server(name: &str, context: &Context) {
+/// Asks a running supervisor to probe the server, so that it uses the new token now rather than at its next attempt.
+async fn probe_server(name: &str, context: &Context) {
     let Ok(Some(mut supervisor)) = context.running().await else { return };
     let target = InstanceKey { server: name.into(), scope: None };
     if let Err(failure) = supervisor.ask(ServerCommand::Probe { target }).await {

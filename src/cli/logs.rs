@@ -1,11 +1,11 @@
-//! `logs`.
+//! Runs `logs`.
 
 use std::time::Duration;
 
 use chrono::SecondsFormat;
 
 use super::name::Name;
-use super::output::{self, Format, LinkNotes};
+use super::output::{self, Format, LinkReporter};
 use super::{Context, schema, wrong_reply};
 use crate::control::{self, Client, Purpose};
 use crate::model::InstanceKey;
@@ -44,12 +44,12 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
 async fn follow(client: Client, target: InstanceKey, mut after: Option<u64>, format: Format) -> anyhow::Result<()> {
     let mut started = client.snapshot().supervisor.started;
     let (snapshots, commander) = control::attach(client);
-    let mut notes = LinkNotes::default();
+    let mut notes = LinkReporter::default();
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
         let snapshot = snapshots.borrow().clone();
-        notes.regained(&snapshot);
-        // Another supervisor numbers its lines afresh.
+        notes.report_change(&snapshot);
+        // A supervisor that has restarted numbers its lines from the start again.
         if std::mem::replace(&mut started, snapshot.supervisor.started) != started {
             after = None;
         }

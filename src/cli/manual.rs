@@ -1,4 +1,4 @@
-//! Shell completions and the man page, both made from the command tree.
+//! Makes the shell completions and the man page from the tree of commands.
 
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
@@ -14,7 +14,7 @@ const ENVIRONMENT: &[(&str, &str)] = &[
     ("NO_COLOR", "The console uses no colours."),
 ];
 
-/// The tree without its hidden commands and options, which completions would otherwise offer.
+/// Returns the tree without its hidden commands and options, which completions would otherwise offer.
 fn public_tree() -> Command {
     let public = |command: &Command| {
         let bare = Command::new(command.get_name().to_owned().leak() as &str);
@@ -32,7 +32,7 @@ pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
     output::bytes(&script)
 }
 
-/// One page for all commands.
+/// Prints one man page that covers all the commands.
 pub fn man_page() -> anyhow::Result<()> {
     let (man, mut page) = (Man::new(public_tree()), Vec::new());
     man.render_title(&mut page)?;

@@ -1,4 +1,4 @@
-//! The command line.
+//! Parses the command line, and runs each command.
 
 mod actions;
 mod activity;
@@ -15,13 +15,11 @@ mod login;
 mod logs;
 mod manual;
 mod name;
-pub mod output;
+mod output;
 mod report;
 mod schema;
 mod status;
 mod table;
-
-pub use events::describe as describe_event;
 
 use std::process::ExitCode;
 
@@ -33,13 +31,13 @@ use crate::config::ConfigError;
 use crate::snapshot::CommandError;
 use crate::sys::stderr;
 
-/// Starts no runtime and no thread: each command makes what it needs.
+/// This starts no runtime and no thread, since each command makes what it needs.
 pub fn main() -> ExitCode {
     if let Err(problem) = stderr::start_debug_log() {
         output::note(format_args!("mcpwarden: {problem}"));
     }
     let outcome = match std::env::args_os().nth(1) {
-        // It idles for as long as the supervisor does, and would hold the parser's memory all that time.
+        // The watchdog skips the parser, whose memory it would otherwise hold for as long as the supervisor runs.
         Some(command) if command == "watchdog" => crate::process::watchdog_main(),
         _ => commands::Cli::parse().run(),
     };

@@ -1,4 +1,4 @@
-//! Writing to stdout and stderr, either of which may have been closed.
+//! Writes to stdout and stderr, either of which may have been closed.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
@@ -39,20 +39,20 @@ pub fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
     })
 }
 
-/// A line for the person, not for the pipe.
+/// Writes a line to stderr, where a person sees it and a pipe does not.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 
 /// Tells whoever follows a stream when the link to the supervisor drops and returns.
 #[derive(Default)]
-pub struct LinkNotes {
+pub struct LinkReporter {
     lost: bool,
 }
 
-impl LinkNotes {
-    /// Whether this snapshot is the first since the link returned.
-    pub fn regained(&mut self, snapshot: &Snapshot) -> bool {
+impl LinkReporter {
+    /// Reports any change in the link, and returns whether this snapshot is the first since the link returned.
+    pub fn report_change(&mut self, snapshot: &Snapshot) -> bool {
         let was_lost = std::mem::replace(&mut self.lost, snapshot.attachment.lost.is_some());
         match (was_lost, &snapshot.attachment.lost) {
             (false, Some(why)) => note(format_args!("mcpwarden: disconnected ({why}); reconnecting")),

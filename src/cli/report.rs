@@ -1,4 +1,4 @@
-//! `report`: what a ticket needs, in one piece. All of it was redacted before the supervisor kept it.
+//! Runs `report`, which gathers what a ticket needs. All of it was redacted before the supervisor kept it.
 
 use chrono::SecondsFormat;
 use serde_json::{Value, json};
@@ -12,13 +12,13 @@ use crate::snapshot::{Event, EventQuery, Health, LogLine, Query, Reply, Row, Sna
 
 const EVENTS: usize = 100;
 const LOG_LINES: usize = 30;
-/// Those in trouble come first. The table lists them all.
+/// This many instances get a section of their own, unhealthy ones first. The table still lists them all.
 const SERVERS_IN_FULL: usize = 30;
 
 struct Section<'a> {
     row: &'a Row,
     settings: Vec<(Text, Text)>,
-    /// Empty for a viewer, who may not read logs.
+    /// This is empty for a viewer, who may not read logs.
     log: Vec<LogLine>,
 }
 
@@ -66,7 +66,7 @@ fn as_json(snapshot: &Snapshot, sections: &[Section], events: &[Event]) -> Value
 
 fn as_markdown(snapshot: &Snapshot, sections: &[Section], events: &[Event]) -> Vec<String> {
     let mut lines = vec![format!("# mcpwarden report, {}", snapshot.wall.to_rfc3339_opts(SecondsFormat::Secs, true))];
-    // Indented, so that no text from a server can end its block and become markup.
+    // Each block is indented rather than fenced, so that no text from a server can end it and become markup.
     let mut block = |title: &str, body: Vec<String>| {
         lines.extend([String::new(), format!("## {title}"), String::new()]);
         lines.extend(body.into_iter().map(|line| format!("    {line}").trim_end().to_owned()));
@@ -74,7 +74,7 @@ fn as_markdown(snapshot: &Snapshot, sections: &[Section], events: &[Event]) -> V
     block("Status", status::overview(snapshot));
     block("Recent events", events.iter().map(events::describe).collect());
     for Section { row, settings, log } in sections {
-        let mut body = status::account_of(row, snapshot);
+        let mut body = status::describe_instance(row, snapshot);
         body.push("Settings".into());
         body.extend(settings.iter().map(|(key, value)| format!("  {key} = {value}")));
         body.extend((!log.is_empty()).then(|| "Log".into()));

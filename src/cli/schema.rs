@@ -1,5 +1,5 @@
-//! The JSON that commands print. Scripts depend on it, so it is spelled out here rather than derived from our
-//! own types: a field may be added, and any other change needs a new `SCHEMA`.
+//! Builds the JSON that commands print. Scripts depend on it, so it is spelled out here rather than derived from our
+//! own types. A field may be added, and any other change needs a new `SCHEMA`.
 
 use std::time::Duration;
 
@@ -39,7 +39,8 @@ fn instance(key: &InstanceKey) -> Value {
 }
 
 fn server(row: &Row, snapshot: &Snapshot) -> Value {
-    let (now, explanation) = (snapshot.now, explain(row, snapshot, snapshot.now));
+    let now = snapshot.now;
+    let explanation = explain(row, snapshot, now);
     let health = match row.health() {
         Health::Healthy => "healthy",
         Health::AtRisk => "at_risk",
@@ -53,7 +54,7 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
         "health": health,
         "why": explanation.why,
         "next": explanation.next,
-        "impact": row.impact.as_ref().map(|spell| impact(spell, now)),
+        "impact": row.impact.as_ref().map(|recent| impact(recent, now)),
         "transport": row.transport,
         "protocol": row.protocol,
         "pinned": row.pinned,
@@ -91,8 +92,8 @@ fn keepalive(row: &Row, now: Moment) -> Value {
     })
 }
 
-fn impact(spell: &Impact, now: Moment) -> Value {
-    json!({"calls": spell.calls, "agents": spell.agents, "for_ms": whole_ms(now - spell.since)})
+fn impact(impact: &Impact, now: Moment) -> Value {
+    json!({"calls": impact.calls, "agents": impact.agents, "for_ms": whole_ms(now - impact.since)})
 }
 
 pub fn call(call: &CallView, now: Moment) -> Value {
@@ -126,7 +127,7 @@ pub fn log_line(line: &LogLine) -> Value {
     json!({"seq": line.seq, "at": line.at, "text": line.text})
 }
 
-/// A latency, to the microsecond.
+/// Gives a latency in milliseconds, exact to the microsecond.
 fn ms(span: Duration) -> f64 {
     span.as_micros() as f64 / 1e3
 }

@@ -1,4 +1,4 @@
-//! `status`: the fleet as a table, or one server in sentences.
+//! Runs `status`, which shows the fleet as a table or one server in sentences.
 
 use super::name::Name;
 use super::output::{self, Format};
@@ -35,13 +35,15 @@ const COLUMNS: &[Column<Row, Moment>] = &[
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let client = context.client(Purpose::Watch).await?;
     let snapshot = client.snapshot();
-    let target = args.name.map(|name| name.resolve(snapshot)).transpose()?;
-    let rows = snapshot.servers.iter().map(AsRef::as_ref);
-    let rows = rows.filter(|row: &&Row| target.as_ref().is_none_or(|target| target.covers(&row.key)));
+    let rows = match &args.name {
+        Some(name) => name.rows(snapshot)?,
+        None => snapshot.servers.iter().map(AsRef::as_ref).collect(),
+    };
+    let rows = rows.into_iter();
     if args.format.json {
         output::json(&schema::status(snapshot, rows))
-    } else if target.is_some() {
-        output::line(rows.map(|row| account_of(row, snapshot).join("\n")).collect::<Vec<_>>().join("\n\n"))
+    } else if args.name.is_some() {
+        output::line(rows.map(|row| describe_instance(row, snapshot).join("\n")).collect::<Vec<_>>().join("\n\n"))
     } else {
         output::lines(overview(snapshot))
     }
@@ -70,8 +72,8 @@ pub fn overview(snapshot: &Snapshot) -> Vec<String> {
 }
 
 fn heading(snapshot: &Snapshot) -> Vec<String> {
-    let Snapshot { supervisor: us, fleet, .. } = snapshot;
-    let uptime = elapsed(snapshot.now - us.started);
+    let Snapshot { supervisor, fleet, .. } = snapshot;
+    let uptime = elapsed(snapshot.now - supervisor.started);
     let at_cap = if fleet.running >= fleet.max_servers { " (at cap)" } else { "" };
     let budget = fleet.max_memory_bytes.map(|budget| format!(" of {}", units::size(budget))).unwrap_or_default();
     let mut facts = vec![
@@ -82,7 +84,10 @@ fn heading(snapshot: &Snapshot) -> Vec<String> {
     ];
     facts.extend(fleet.next_out.as_ref().map(|key| format!("next out: {key}")));
     let mut lines = vec![
-        format!("mcpwarden {} on {}, pid {}, up {uptime}, generation {}", us.version, us.host, us.pid, us.generation),
+        format!(
+            "mcpwarden {} on {}, pid {}, up {uptime}, generation {}",
+            supervisor.version, supervisor.host, supervisor.pid, supervisor.generation
+        ),
         format!("Fleet: {}", facts.join(", ")),
     ];
     if !fleet.queue.is_empty() {
@@ -91,9 +96,10 @@ fn heading(snapshot: &Snapshot) -> Vec<String> {
     lines
 }
 
-/// The console's sentences about one instance, under a line of its facts.
-pub fn account_of(row: &Row, snapshot: &Snapshot) -> Vec<String> {
-    let (now, explanation) = (snapshot.now, explain(row, snapshot, snapshot.now));
+/// Describes one instance, with a line of facts and then the same explanation that the console gives.
+pub fn describe_instance(row: &Row, snapshot: &Snapshot) -> Vec<String> {
+    let now = snapshot.now;
+    let explanation = explain(row, snapshot, now);
     let facts = [
         Some(row.state.to_string()),
         Some(format!("breaker {}", breaker(row, &now))),

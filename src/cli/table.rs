@@ -1,19 +1,19 @@
-//! Columns of text for people.
+//! Lays out text in columns.
 
 use std::fmt::Display;
 
 use unicode_width::UnicodeWidthStr;
 
-/// A heading, and how to fill its cell from an item and what surrounds the item.
-pub type Column<Item, Around> = (&'static str, fn(&Item, &Around) -> String);
+/// A column is a heading and a function that fills its cell, from an item and from a value that all rows share.
+pub type Column<Item, Shared> = (&'static str, fn(&Item, &Shared) -> String);
 
-pub fn render<'a, Item: 'a, Around>(
-    columns: &[Column<Item, Around>],
+pub fn render<'a, Item: 'a, Shared>(
+    columns: &[Column<Item, Shared>],
     items: impl IntoIterator<Item = &'a Item>,
-    around: &Around,
+    shared: &Shared,
 ) -> Vec<String> {
     let mut rows: Vec<Vec<String>> = vec![columns.iter().map(|(heading, _)| heading.to_string()).collect()];
-    rows.extend(items.into_iter().map(|item| columns.iter().map(|(_, cell)| cell(item, around)).collect()));
+    rows.extend(items.into_iter().map(|item| columns.iter().map(|(_, cell)| cell(item, shared)).collect()));
     let widest = |column| rows.iter().filter_map(|row| row.get(column)).map(|cell: &String| cell.width()).max();
     let widths: Vec<usize> = (0..columns.len()).filter_map(widest).collect();
     let pad = |(cell, width): (&String, &usize)| format!("{cell}{}", " ".repeat(width - cell.width() + 2));

@@ -1,4 +1,4 @@
-//! A key of the file with its place, so that whoever reads it can say where it is wrong.
+//! Keeps each key together with its position in the file, so that a mistake can be reported with its line.
 
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use toml_edit::{Item, Value};
 use super::error::{ConfigError, Mistake};
 use super::{is_name_character, line_at};
 
-/// The file being read, and every mistake found in it so far.
+/// Holds the file that is being read, and collects the mistakes that are found in it.
 pub struct Source<'a> {
     text: &'a str,
     path: &'a Path,
@@ -26,15 +26,17 @@ impl<'a> Source<'a> {
         Entry { source: self, item, name: "", key: String::new(), offset: 0 }
     }
 
-    pub fn verdict(&self) -> Result<(), ConfigError> {
+    /// Fails with all the mistakes that were found since the last call, if there are any.
+    pub fn fail_on_mistakes(&self) -> Result<(), ConfigError> {
         let mut mistakes = self.mistakes.take();
         mistakes.sort_by_key(|mistake| mistake.line);
-        // A wrong default is found again in each server that takes it.
+        // A mistake in `[defaults]` is found again in each server that inherits it.
         mistakes.dedup();
         if mistakes.is_empty() { Ok(()) } else { Err(ConfigError::Wrong { path: self.path.to_owned(), mistakes }) }
     }
 }
 
+/// An entry is one key of the file and its value, which may be a table.
 #[derive(Clone)]
 pub struct Entry<'a> {
     source: &'a Source<'a>,
@@ -76,11 +78,13 @@ impl<'a> Entry<'a> {
         Vec::new()
     }
 
+    /// Records a mistake at this key. Reading goes on, so that all mistakes are reported together.
     pub fn reject(&self, problem: impl Into<String>) {
         let line = line_at(self.source.text.as_bytes(), self.offset);
         self.source.mistakes.borrow_mut().push(Mistake { line, key: self.key.clone(), problem: problem.into() });
     }
 
+    /// Returns the value that was read, or records its error as a mistake at this key.
     pub fn accept<T>(&self, read: Result<T, String>) -> Option<T> {
         read.map_err(|problem| self.reject(problem)).ok()
     }
@@ -90,18 +94,18 @@ impl<'a> Entry<'a> {
         format!("expected {wanted}, but found {} {found}", if found.starts_with(['a', 'i']) { "an" } else { "a" })
     }
 
-    /// The value as text; a number or a boolean is taken as it was typed.
+    /// Returns the value as text. A number or a boolean is taken as it was typed.
     pub fn text(&self, wanted: &str) -> Result<&'a str, String> {
-        self.item.as_value().and_then(|value| self.spelling(value)).ok_or_else(|| self.expected(wanted))
+        self.item.as_value().and_then(|value| self.as_written(value)).ok_or_else(|| self.expected(wanted))
     }
 
     pub fn texts(&self) -> Result<Vec<&'a str>, String> {
         let list = self.item.as_array().ok_or_else(|| self.expected(r#"a list of strings, such as ["a", "b"]"#))?;
-        let texts = list.iter().map(|value| self.spelling(value));
+        let texts = list.iter().map(|value| self.as_written(value));
         texts.collect::<Option<_>>().ok_or_else(|| "each item of this list must be a string".to_owned())
     }
 
-    fn spelling(&self, value: &'a Value) -> Option<&'a str> {
+    fn as_written(&self, value: &'a Value) -> Option<&'a str> {
         match value {
             Value::String(text) => Some(text.value()),
             Value::Array(_) | Value::InlineTable(_) => None,
@@ -110,7 +114,7 @@ impl<'a> Entry<'a> {
     }
 }
 
-/// A key's full name, with a part quoted unless it is plain.
+/// Joins a key's name to its parent's, and quotes it if TOML would need that.
 pub fn dotted(parent: &str, name: &str) -> String {
     let dot = if parent.is_empty() { "" } else { "." };
     match !name.is_empty() && name.chars().all(is_name_character) {

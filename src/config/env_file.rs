@@ -1,24 +1,25 @@
-//! A file of `NAME=value` lines.
+//! Reads an env file, which has a `NAME=value` on each line.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::{file, line_at};
 
-/// Takes the place of a `$`, so that the parser leaves it alone. No variable can hold one.
+/// This takes the place of a `$`, so that the parser leaves it alone. No variable can hold a NUL.
 const PLAIN_DOLLAR: &str = "\0";
 
 type Variables = BTreeMap<String, String>;
 
-/// Guarded like the config, since a variable such as PATH decides what runs.
+/// Refuses a file that other accounts can write, since a variable such as PATH decides what runs.
 pub fn read_env_file(path: &Path) -> Result<Variables, String> {
     let text = file::read_guarded(path).map_err(|error| format!("cannot use {}: {error}", path.display()))?;
     let text = format!("{}\n", text.trim_start_matches('\u{feff}'));
     let remedy = "put a value that has spaces or $ in single quotes, and write a variable as ${NAME}";
     let malformed = |line| format!("{}:{line}: expected NAME=value; {remedy}", path.display());
-    let (expanded, literal) = (parse(&text).map_err(malformed)?, parse(&without_bare_variables(&text)));
-    // In `pa$sword` a shell sees a variable, and systemd and Docker a password.
-    let literal = literal.map_err(malformed)?;
+    let expanded = parse(&text).map_err(malformed)?;
+    // In `pa$sword` a shell sees a variable, while systemd and Docker see a password. The file is read in both ways,
+    // and refused if they disagree.
+    let literal = parse(&without_bare_variables(&text)).map_err(malformed)?;
     let differs =
         |name: &&String| literal.get(*name).map(|it| it.replace(PLAIN_DOLLAR, "$")).as_ref() != expanded.get(*name);
     match expanded.keys().find(differs) {

@@ -1,4 +1,4 @@
-//! What is wrong with a config file, and where.
+//! Says what is wrong with a config file, and where.
 
 use std::path::{Path, PathBuf};
 use std::{fmt, io};

@@ -1,4 +1,4 @@
-//! Reading files that decide what we run, and refusing those that another account could have written.
+//! Reads the files that decide what we run, and refuses those that another account could have written.
 
 use std::fs::{self, Metadata};
 use std::io;
@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nix::unistd::{Gid, Group, Uid, User};
 
-/// Far above any config, and above the history that some clients keep in theirs.
+/// This is far larger than any config, even that of a client which keeps its history in the same file.
 const MAX_FILE_BYTES: u64 = 256 << 20;
 const GROUP_WRITES: u32 = 0o020;
 const ANYONE_WRITES: u32 = 0o002;
@@ -27,11 +27,12 @@ pub fn read_text(path: &Path) -> io::Result<String> {
     })
 }
 
-/// The line, counted from 1, that holds the byte at `offset`.
+/// Returns the number of the line that holds the byte at `offset`, counting from 1.
 pub fn line_at(text: &[u8], offset: usize) -> usize {
     1 + memchr::memchr_iter(b'\n', text.get(..offset).unwrap_or(text)).count()
 }
 
+/// Reads a file, unless another account can write it or the folder that it is in.
 pub fn read_guarded(path: &Path) -> io::Result<String> {
     let text = read_text(path)?;
     let (named, real) = (std::path::absolute(path)?, fs::canonicalize(path)?);
@@ -43,14 +44,15 @@ pub fn read_guarded(path: &Path) -> io::Result<String> {
 }
 
 fn refuse_other_writers(path: &Path, metadata: &Metadata) -> io::Result<()> {
-    let (us, owner) = (Uid::effective(), Uid::from_raw(metadata.uid()));
+    let our_uid = Uid::effective();
+    let owner = Uid::from_raw(metadata.uid());
     // In a sticky folder, such as /tmp, only a file's owner can replace it.
     let mode = if metadata.is_dir() && metadata.mode() & STICKY != 0 { 0 } else { metadata.mode() };
-    let (who, remedy) = if owner != us && !owner.is_root() {
-        (format!("its owner, uid {owner},"), format!("chown {us}"))
+    let (who, remedy) = if owner != our_uid && !owner.is_root() {
+        (format!("its owner, uid {owner},"), format!("chown {our_uid}"))
     } else if mode & ANYONE_WRITES != 0 {
         ("any account".to_owned(), "chmod go-w".to_owned())
-    } else if mode & GROUP_WRITES != 0 && !is_own_group(Gid::from_raw(metadata.gid()), us) {
+    } else if mode & GROUP_WRITES != 0 && !is_own_group(Gid::from_raw(metadata.gid()), our_uid) {
         ("its group".to_owned(), "chmod g-w".to_owned())
     } else {
         return Ok(());
@@ -62,7 +64,10 @@ fn refuse_other_writers(path: &Path, metadata: &Metadata) -> io::Result<()> {
 }
 
 /// Many systems give each account a group to itself, and make every new file writable by it.
-fn is_own_group(gid: Gid, us: Uid) -> bool {
-    let (Ok(Some(user)), Ok(Some(group))) = (User::from_uid(us), Group::from_gid(gid)) else { return false };
-    !us.is_root() && user.gid == gid && user.name == group.name && group.mem.iter().all(|member| *member == user.name)
+fn is_own_group(gid: Gid, our_uid: Uid) -> bool {
+    let (Ok(Some(user)), Ok(Some(group))) = (User::from_uid(our_uid), Group::from_gid(gid)) else { return false };
+    !our_uid.is_root()
+        && user.gid == gid
+        && user.name == group.name
+        && group.mem.iter().all(|member| *member == user.name)
 }

@@ -1,4 +1,4 @@
-//! The names and globs of `allow_tools` and `deny_tools`.
+//! Matches tools against the names and globs of `allow_tools` and `deny_tools`.
 
 use globset::{Glob, GlobSet};
 

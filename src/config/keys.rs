@@ -1,11 +1,11 @@
-//! Every key of the file, with what it holds.
+//! Lists every key of the config file, with the kind of value that it holds.
 
 use super::nearest::nearest;
 use super::settings::*;
 use super::shape::{Key, Keyed, Map, Optional, Section, Shape, names};
 use super::values::*;
 
-/// Each key has its field's name; `in part` says that the field lies in a part of the section.
+/// A key has the same name as its field. `key in part` says that the field is `section.part.key`.
 macro_rules! keys {
     ($($field:ident $(in $part:ident)?: $shape:ty,)+) => {
         &[$(Key {
@@ -150,7 +150,7 @@ words! {
     ProbeMethod { Auto = "auto", ToolsList = "tools/list" }
 }
 
-/// What clients' configs call some of our keys.
+/// Each pair is a key as clients' configs name it, and our name for the same thing.
 const SYNONYMS: &[(&str, &str)] = &[
     ("mcpServers", "servers"),
     ("mcp_servers", "servers"),
@@ -161,9 +161,9 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("port", "listen"),
 ];
 
-/// What to do about a key that is none of `known`.
+/// Suggests what to do about a key that is not among those `known` in its table.
 pub fn advice(typed: &str, known: &[&str]) -> String {
-    let homes = [
+    let sections = [
         ("at the top of the file", names::<Config>()),
         ("under [gateway]", names::<Gateway>()),
         ("under [control]", names::<Control>()),
@@ -175,9 +175,9 @@ pub fn advice(typed: &str, known: &[&str]) -> String {
         ("in a server's `restart` table", names::<Restart>()),
     ];
     let synonym = SYNONYMS.iter().find(|(theirs, ours)| *theirs == typed && known.contains(ours)).map(|pair| pair.1);
-    let home = homes.iter().find(|(_, names)| synonym.is_none() && names.contains(&typed));
-    match (home, synonym.or_else(|| nearest(typed, known.iter().copied()))) {
-        (Some((home, _)), _) => format!("it belongs {home}"),
+    let section = sections.iter().find(|(_, names)| synonym.is_none() && names.contains(&typed));
+    match (section, synonym.or_else(|| nearest(typed, known.iter().copied()))) {
+        (Some((section, _)), _) => format!("it belongs {section}"),
         (None, Some("enabled")) if typed == "disabled" => "did you mean `enabled = false`?".into(),
         (None, Some(meant)) => format!("did you mean `{meant}`?"),
         (None, None) => format!("the keys here are {}", known.join(", ")),

@@ -1,4 +1,4 @@
-//! From a server's entry to the exact program or URL, at each start.
+//! Turns a server's settings into the exact program to run or URL to reach. This is done again at each start.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -11,7 +11,7 @@ use url::Url;
 use super::template::{self, Expander};
 use super::{Launch, read_env_file, secrets};
 
-/// What every server gets of our environment. `*` stands for any ending.
+/// Every server inherits these variables from our environment. A `*` stands for any ending.
 const PASSED_ON: &[&str] = &[
     "PATH",
     "HOME",
@@ -39,21 +39,22 @@ const PASSED_ON: &[&str] = &[
 /// These describe our own process, and would mislead a child even under `inherit_env`.
 const NEVER_PASSED_ON: &[&str] = &["PWD", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_PID", "LISTEN_FD*"];
 
-/// Where the agent that an instance serves is working.
+/// Says where the agent that an instance serves is working.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Place {
     pub workspace: Option<Workspace>,
-    /// The default `cwd`.
+    /// The server starts in this folder, unless its settings have a `cwd`.
     pub folder: Option<Arc<Path>>,
-    /// Whether the agent holds a connection, whose end will tell us that it left.
+    /// This is true if the agent holds a connection, whose end will tell us that the agent has left.
     pub connected: bool,
 }
 
+/// These are a server's launch settings with every variable expanded.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Resolved {
     pub program: Option<Program>,
     pub remote: Option<Remote>,
-    /// Values that must be redacted from now on.
+    /// These values must be redacted for as long as the server runs.
     pub secrets: Vec<String>,
 }
 
@@ -61,7 +62,7 @@ pub struct Resolved {
 pub struct Program {
     pub command: String,
     pub args: Vec<String>,
-    /// The child's whole environment.
+    /// This is the child's whole environment. It inherits nothing else.
     pub env: BTreeMap<OsString, OsString>,
     pub cwd: Option<PathBuf>,
 }
@@ -77,14 +78,15 @@ pub fn is_passed_on(variable: &str) -> bool {
 }
 
 impl Launch {
-    /// Reads files, so it blocks. An error names the key and the variable, and never a value.
+    /// Expands the settings for one start. It reads files, so it blocks. An error names the key and the variable, but
+    /// never a value.
     pub fn resolve(&self, place: &Place) -> Result<Resolved, String> {
         let mut expander = Expander::new(&self.base);
         expander.workspace = place.workspace.as_ref().map(Workspace::path).or(place.folder.as_deref());
         if let Some(env_file) = &self.env_file {
             let variables =
-                expander.path(env_file).and_then(|path| read_env_file(&path)).map_err(within("env_file"))?;
-            expander.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::of_expanded(name, value)));
+                expander.path(env_file).and_then(|path| read_env_file(&path)).map_err(prefixed_with("env_file"))?;
+            expander.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_outside_value(name, value)));
             expander.variables = variables;
         }
         let program = self.command.as_deref().map(|command| self.program(command, place, &mut expander)).transpose()?;
@@ -95,7 +97,7 @@ impl Launch {
         Ok(Resolved { program, remote, secrets })
     }
 
-    /// The variables that its strings read, each with whether it has a default.
+    /// Lists the variables that these settings use, and says of each whether it has a default.
     pub fn variables(&self) -> impl Iterator<Item = (&str, bool)> {
         let single = [&self.command, &self.env_file, &self.cwd, &self.url].into_iter().flatten();
         let templates = single.chain(&self.args).chain(self.env.values()).chain(self.headers.values());
@@ -103,18 +105,19 @@ impl Launch {
     }
 
     fn program(&self, command: &str, place: &Place, expander: &mut Expander) -> Result<Program, String> {
-        let cwd = self.cwd.as_deref().map(|cwd| expander.path(cwd)).transpose().map_err(within("cwd"))?;
-        let mut command = expander.expand(command).map_err(within("command"))?;
+        let cwd = self.cwd.as_deref().map(|cwd| expander.path(cwd)).transpose().map_err(prefixed_with("cwd"))?;
+        let mut command = expander.expand(command).map_err(prefixed_with("command"))?;
         // An agent's folder never decides which program runs, unless `cwd` says so.
         if command.contains('/') {
             let path: PathBuf = cwd.as_ref().unwrap_or(&self.base).join(&command).components().collect();
             command = path.to_string_lossy().into_owned();
         }
         let args = self.args.iter().map(|word| expander.expand(word));
-        let args = args.collect::<Result<Vec<_>, _>>().map_err(within("args"))?;
+        let args = args.collect::<Result<Vec<_>, _>>().map_err(prefixed_with("args"))?;
         expander.secrets.extend(secrets::in_arguments(&args));
-        let usual = place.folder.as_deref().or(place.workspace.as_ref().map(Workspace::path)).unwrap_or(&self.base);
-        let cwd = cwd.or_else(|| usual.is_absolute().then(|| usual.to_owned()));
+        let default_cwd =
+            place.folder.as_deref().or(place.workspace.as_ref().map(Workspace::path)).unwrap_or(&self.base);
+        let cwd = cwd.or_else(|| default_cwd.is_absolute().then(|| default_cwd.to_owned()));
         Ok(Program { command, args, env: self.environment(expander)?, cwd })
     }
 
@@ -123,29 +126,29 @@ impl Launch {
         let mut env: BTreeMap<_, _> = std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect();
         env.extend(expander.variables.iter().map(|(name, value)| (name.into(), value.into())));
         for (name, value) in &self.env {
-            env.insert(name.into(), expander.expand(value).map_err(within(&format!("env.{name}")))?.into());
+            env.insert(name.into(), expander.expand(value).map_err(prefixed_with(&format!("env.{name}")))?.into());
         }
         for (name, value) in &env {
-            expander.secrets.extend(secrets::of_named(&name.to_string_lossy(), &value.to_string_lossy()));
+            expander.secrets.extend(secrets::in_named_value(&name.to_string_lossy(), &value.to_string_lossy()));
         }
         Ok(env)
     }
 
     fn remote(&self, url: &str, expander: &mut Expander) -> Result<Remote, String> {
-        let url = expander.expand(url).and_then(|url| parse_url(&url)).map_err(within("url"))?;
+        let url = expander.expand(url).and_then(|url| parse_url(&url)).map_err(prefixed_with("url"))?;
         expander.secrets.extend(secrets::in_url(url.as_str()));
         let mut headers = Vec::new();
         for (name, value) in &self.headers {
             let value = expander.expand(value).and_then(|value| check_header_value(&value).map(|()| value));
-            let value = value.map_err(within(&format!("headers.{name}")))?;
-            expander.secrets.extend(secrets::of_header(name, &value));
+            let value = value.map_err(prefixed_with(&format!("headers.{name}")))?;
+            expander.secrets.extend(secrets::in_header(name, &value));
             headers.push((name.clone(), value));
         }
         Ok(Remote { url, headers })
     }
 }
 
-fn within(key: &str) -> impl Fn(String) -> String {
+fn prefixed_with(key: &str) -> impl Fn(String) -> String {
     move |problem| format!("{key}: {problem}")
 }
 

@@ -1,6 +1,7 @@
-//! Our config file: reading it, checking it, and turning a server's entry into what is started.
+//! Reads and checks our config file, and turns a server's settings into what is started.
 
 mod describe;
+mod digest;
 mod entry;
 mod env_file;
 mod error;
@@ -34,20 +35,20 @@ pub use nearest::no_such_server;
 pub use settings::*;
 pub use values::{MAX_NAME_LENGTH, is_name_character};
 
-/// The newest form of the file that this release reads.
+/// This is the newest version of the file that this release reads.
 pub const VERSION: i64 = 1;
 
 pub fn load(path: &Path) -> Result<Config, ConfigError> {
     parse(&read_guarded(path)?, path)
 }
 
-/// Like [`load`], but leaves the variables in the token and the alerts as written. It is for commands that run
+/// Works like [`load`], but leaves the variables in the token and the alerts unexpanded. It is for commands that run
 /// outside the supervisor, where those variables need not be set.
 pub fn inspect(path: &Path) -> Result<Config, ConfigError> {
     inspect_text(&read_guarded(path)?, path)
 }
 
-/// Reads `text` as if it stood at `path`.
+/// Reads `text` as if it were the file at `path`.
 pub fn parse(text: &str, path: &Path) -> Result<Config, ConfigError> {
     interpret(text, path, rules::expand_host_secrets)
 }
@@ -56,7 +57,7 @@ pub fn inspect_text(text: &str, path: &Path) -> Result<Config, ConfigError> {
     interpret(text, path, |_, _| ())
 }
 
-/// The file's text, unless another account could have written it.
+/// Returns the file's text, unless another account could have written it.
 pub fn read_guarded(path: &Path) -> Result<String, ConfigError> {
     file::read_guarded(path).map_err(|cause| ConfigError::Unreadable { path: path.to_owned(), cause })
 }
@@ -66,17 +67,17 @@ fn interpret(text: &str, path: &Path, finish: fn(&mut Config, &Entry)) -> Result
     let source = Source::new(text, path);
     let root = source.root(document.as_item());
     rules::check_version(&root);
-    source.verdict()?;
+    source.fail_on_mistakes()?;
 
     let mut config = Config { source: text.to_owned(), ..Config::default() };
     shape::read_section(&mut config, &root);
     read_servers(&mut config, &root);
-    // A value that could not be read would only make the rules between keys report mistakes that are none.
-    source.verdict()?;
+    // Stop here if a value could not be read, since the rules between keys would then report false mistakes.
+    source.fail_on_mistakes()?;
 
     rules::check(&config, &root);
     finish(&mut config, &root);
-    source.verdict().map(|()| config)
+    source.fail_on_mistakes().map(|()| config)
 }
 
 /// Each server begins as a copy of `[defaults]`, so that its own keys replace them one by one, at any depth.
@@ -90,7 +91,7 @@ fn read_servers(config: &mut Config, root: &Entry) {
         let mut server = defaults.clone();
         entry.accept(values::server_name(entry.name()));
         shape::read_section(&mut server, &entry);
-        rules::lift_unset_ceilings(&mut server, &entry, root);
+        rules::raise_default_limits(&mut server, &entry, root);
         config.servers.insert(entry.name().into(), Arc::new(server));
     }
 }

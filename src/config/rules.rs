@@ -1,4 +1,4 @@
-//! The rules between keys.
+//! Checks the rules that involve more than one key.
 
 use super::entry::Entry;
 use super::template::{Expander, WORKSPACE};
@@ -8,7 +8,7 @@ use crate::model::secrets::spare_server_names;
 
 const ONLY_FOR_A_SERVER: &[&str] = &["command", "args", "url", "headers"];
 
-/// A rule that one server can break: the key to blame, when it is broken, and what to say.
+/// A rule is the key to report, a test that is true when the rule is broken, and the message.
 type Rule = (&'static str, fn(&Server, &Config) -> bool, &'static str);
 
 const SERVER_RULES: &[Rule] = &[
@@ -92,18 +92,19 @@ fn check_host(config: &Config, root: &Entry) {
         reject(&["alerts", "command"], r#"this needs a program, such as ["notify-send", "mcpwarden"]"#);
     }
     let cap_is_known = config.fleet.max_servers.is_some() || config.fleet.caps(None).memory.is_some();
-    if let (true, Err(problem)) = (cap_is_known, config.pins_fit(None)) {
+    if cap_is_known && let Err(problem) = config.pins_fit(None) {
         reject(&["fleet", if config.fleet.max_servers.is_some() { "max_servers" } else { "max_memory" }], &problem);
     }
 }
 
-/// Where a server's setting was written: in its own table, or else in `[defaults]`.
+/// Finds where a server's setting was written, which is in its own table or else in `[defaults]`.
 fn written<'a>(server: &Entry<'a>, root: &Entry<'a>, key: &[&str]) -> Option<Entry<'a>> {
     server.find(key).or_else(|| root.get("defaults")?.find(key))
 }
 
-/// A ceiling that nobody set must not silently cut a value that somebody did.
-pub fn lift_unset_ceilings(server: &mut Server, entry: &Entry, root: &Entry) {
+/// Raises `max_call_time` and `max_backoff` where they are not set, so that a default limit never silently cuts a value
+/// that the user did set.
+pub fn raise_default_limits(server: &mut Server, entry: &Entry, root: &Entry) {
     if written(entry, root, &["max_call_time"]).is_none() {
         server.max_call_time = server.max_call_time.max(server.call_timeout);
     }
@@ -115,7 +116,8 @@ pub fn lift_unset_ceilings(server: &mut Server, entry: &Entry, root: &Entry) {
     }
 }
 
-/// Unlike a server's strings, these are expanded once, as the file is read.
+/// Expands the variables in the token and the alerts. Unlike a server's, they are expanded only once, when the file is
+/// read.
 pub fn expand_host_secrets(config: &mut Config, root: &Entry) {
     let mut expander = Expander::new(root.folder());
     let mut expand = |key: [&str; 2], text: &mut String, check: fn(&str) -> Result<(), String>| {
@@ -160,7 +162,8 @@ impl Config {
         Secrets::new(&self.secrets)
     }
 
-    /// Reading the file can check this only for a cap that does not depend on the host.
+    /// Checks that the pinned servers fit under the cap. The supervisor checks this again, since the cap may depend on
+    /// the host's memory.
     pub fn pins_fit(&self, host_memory: Option<u64>) -> Result<(), String> {
         let is_pin = |server: &Server| server.enabled && server.pinned && server.launch.command.is_some();
         let pins: Vec<&str> = self.servers.iter().filter(|(_, server)| is_pin(server)).map(|pin| &**pin.0).collect();
@@ -172,7 +175,7 @@ impl Config {
         Err(format!("{count} servers are pinned ({names}), but the cap is {cap}; unpin some, or raise max_servers"))
     }
 
-    /// What is allowed, but probably not meant.
+    /// Lists the settings that are allowed but probably not what the user meant.
     pub fn warnings(&self) -> Vec<&'static str> {
         let Self { gateway, control, .. } = self;
         let warnings = [

@@ -1,4 +1,5 @@
-//! Which values are secrets. Each is redacted wherever it appears, so a path or a name must not be taken for one.
+//! Decides which values are secrets. A secret is redacted wherever it appears, so a path or a name must not be taken
+//! for one.
 
 use base64::Engine;
 use percent_encoding::percent_decode_str;
@@ -7,7 +8,7 @@ use url::Url;
 
 pub use crate::model::secrets::MASK;
 
-/// Variables that say where and who we are. `*` stands for any ending.
+/// These variables only say where and who we are, so they are not secrets. A `*` stands for any ending.
 const PLAIN_VARIABLES: &[&str] = &[
     "workspace",
     "HOME",
@@ -28,13 +29,13 @@ const PLAIN_VARIABLES: &[&str] = &[
     "CREDENTIALS_DIRECTORY",
 ];
 const PLAIN_HEADERS: &[&str] = &["accept", "accept-encoding", "accept-language", "content-type", "user-agent"];
-/// A name is a secret's if one of its words ends like this, or is one of `SECRET_WORDS`.
+/// A value is taken for a secret if a word of its name ends like one of these, or is one of `SECRET_WORDS`.
 const SECRET_ENDINGS: &[&str] =
     &["token", "secret", "password", "passwd", "passphrase", "key", "credential", "credentials", "authorization"];
 const SECRET_WORDS: &[&str] = &["auth", "pass", "pw", "pat", "jwt", "bearer", "cookie", "sig", "signature", "dsn"];
-/// Last words which say that the value only locates or describes a secret.
-const POINTER_WORDS: &[&str] = &["file", "path", "dir", "sock", "url", "uri", "type", "mode", "method", "name"];
-/// Hosted servers often carry their key as a part of the path.
+/// A name that ends in one of these words only locates or describes a secret, as `TOKEN_FILE` does.
+const DESCRIBING_WORDS: &[&str] = &["file", "path", "dir", "sock", "url", "uri", "type", "mode", "method", "name"];
+/// Hosted servers often take their key as a part of the URL's path. A shorter part is not taken for a key.
 const MIN_PATH_KEY_LENGTH: usize = 20;
 
 pub fn is_listed(name: &str, list: &[&str]) -> bool {
@@ -45,10 +46,10 @@ fn sounds_secret(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     let mut words = name.split(|c: char| !c.is_ascii_alphanumeric());
     let is_secret = |word: &str| SECRET_WORDS.contains(&word) || SECRET_ENDINGS.iter().any(|end| word.ends_with(end));
-    words.clone().any(is_secret) && !words.next_back().is_some_and(|last| POINTER_WORDS.contains(&last))
+    words.clone().any(is_secret) && !words.next_back().is_some_and(|last| DESCRIBING_WORDS.contains(&last))
 }
 
-/// A secret, and the parts of it that a server might print alone.
+/// Returns a secret together with the parts of it that a server might print alone.
 pub fn with_parts(secret: &str) -> Vec<String> {
     let mut parts = vec![secret.to_owned()];
     if let [scheme, credential] = secret.split_whitespace().collect::<Vec<_>>()[..]
@@ -59,22 +60,23 @@ pub fn with_parts(secret: &str) -> Vec<String> {
         parts.extend(pair.and_then(|pair| Some(pair.split_once(':')?.1.to_owned())));
         parts.push(credential.to_owned());
     }
-    parts.extend(by_form(secret));
+    parts.extend(in_structure(secret));
     parts
 }
 
-/// Of a value that was kept out of the config, in the environment or an env file.
-pub fn of_expanded(name: &str, value: &str) -> Vec<String> {
+/// Finds the secrets in a value from the environment or an env file. The user kept it out of the config, so it is
+/// assumed to be secret.
+pub fn in_outside_value(name: &str, value: &str) -> Vec<String> {
     if is_listed(name, PLAIN_VARIABLES) { Vec::new() } else { with_parts(value) }
 }
 
-/// Of a value that only its name or its form can give away.
-pub fn of_named(name: &str, value: &str) -> Vec<String> {
-    if sounds_secret(name) { with_parts(value) } else { by_form(value) }
+/// Finds the secrets in a value that is assumed to be plain, unless its name or its structure says otherwise.
+pub fn in_named_value(name: &str, value: &str) -> Vec<String> {
+    if sounds_secret(name) { with_parts(value) } else { in_structure(value) }
 }
 
-/// In a URL, or in the JSON that many servers take their settings or headers as.
-fn by_form(value: &str) -> Vec<String> {
+/// Finds the secrets inside a URL, or inside the JSON in which many servers take their settings or headers.
+fn in_structure(value: &str) -> Vec<String> {
     match serde_json::from_str(value) {
         Ok(object @ Value::Object(_)) => in_json("", &object),
         _ => in_url(value),
@@ -83,14 +85,14 @@ fn by_form(value: &str) -> Vec<String> {
 
 fn in_json(name: &str, value: &Value) -> Vec<String> {
     match value {
-        Value::String(text) => of_named(name, text),
+        Value::String(text) => in_named_value(name, text),
         Value::Array(items) => items.iter().flat_map(|item| in_json(name, item)).collect(),
         Value::Object(members) => members.iter().flat_map(|(name, member)| in_json(name, member)).collect(),
         _ => Vec::new(),
     }
 }
 
-pub fn of_header(name: &str, value: &str) -> Vec<String> {
+pub fn in_header(name: &str, value: &str) -> Vec<String> {
     if is_listed(&name.to_ascii_lowercase(), PLAIN_HEADERS) { Vec::new() } else { with_parts(value) }
 }
 
@@ -100,10 +102,10 @@ pub fn in_arguments(words: &[String]) -> Vec<String> {
     let mut found = Vec::new();
     let mut flag = "";
     for word in words {
-        found.extend(of_named(if word.starts_with('-') { "" } else { flag }, word));
+        found.extend(in_named_value(if word.starts_with('-') { "" } else { flag }, word));
         let mut rest = word.as_str();
         while let Some((name, value)) = rest.split_once(['=', ':']).filter(|(name, _)| is_name(name)) {
-            found.extend(of_named(name, value.trim()));
+            found.extend(in_named_value(name, value.trim()));
             rest = value;
         }
         flag = if word.starts_with('-') && is_name(word) { word } else { "" };
@@ -111,7 +113,7 @@ pub fn in_arguments(words: &[String]) -> Vec<String> {
     found
 }
 
-/// Both as the URL spells them and decoded.
+/// Finds the secrets in a URL, and returns each both as it is written and percent-decoded.
 pub fn in_url(text: &str) -> Vec<String> {
     let Some(url) = Url::parse(text).ok().filter(Url::has_host) else { return Vec::new() };
     let is_web = matches!(url.scheme(), "http" | "https" | "ws" | "wss");
@@ -135,7 +137,7 @@ pub fn mask_arguments(words: &[String]) -> Vec<String> {
     words.iter().map(|word| mask(word, &secrets)).collect()
 }
 
-/// Works on the text, since a URL with a variable in it may not parse.
+/// Masks a URL's login, query and keys. It works on the text, since a URL with a variable in it may not parse.
 pub fn mask_url(url: &str) -> String {
     let (url, query) = url.split_once('?').map_or((url, String::new()), |(url, _)| (url, format!("?{MASK}")));
     let url = match url.split_once("://").zip(url.rsplit_once('@')) {

@@ -1,4 +1,4 @@
-//! A checked config, with every default filled in.
+//! These types hold a config that has been checked, with every default filled in.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -15,9 +15,9 @@ pub struct Config {
     pub fleet: Fleet,
     pub alerts: Alerts,
     pub servers: BTreeMap<Arc<str>, Arc<Server>>,
-    /// Values outside any server (the token, the webhook) that must never be shown.
+    /// These values must never be shown. They come from outside any server's table, as the token and the webhook do.
     pub secrets: Vec<String>,
-    /// The file's text, so that an upgrade can hand over the config that is in force.
+    /// An upgrade hands over this text of the file, so the config that is in force needs no saved form.
     pub source: String,
 }
 
@@ -57,7 +57,7 @@ pub struct Control {
 pub struct Fleet {
     pub max_memory: MemoryBudget,
     pub server_memory: u64,
-    /// `None` is "auto".
+    /// `None` means "auto", which fits the cap to the memory budget.
     pub max_servers: Option<usize>,
     pub queue_timeout: Duration,
 }
@@ -75,12 +75,12 @@ impl Default for Fleet {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MemoryBudget {
-    /// A fraction of the memory that this host, or our cgroup, allows.
+    /// The budget is this fraction of the memory that the host, or our cgroup, allows.
     Share(f64),
     Bytes(u64),
 }
 
-/// The fleet's bounds on one host.
+/// These are the fleet's limits, as they work out on one host.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Caps {
     pub servers: usize,
@@ -160,7 +160,8 @@ impl Server {
     }
 }
 
-/// How to start and reach a server, with its variables unexpanded. A reload restarts a server only if this changes.
+/// Says how to start and reach a server, with its variables unexpanded. A reload restarts a server only if this
+/// changes.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Launch {
     pub command: Option<String>,
@@ -173,7 +174,7 @@ pub struct Launch {
     pub headers: BTreeMap<String, String>,
     pub transport: Transport,
     pub protocol: Protocol,
-    /// The config file's folder, where relative paths begin.
+    /// Relative paths begin at this folder, which holds the config file.
     pub base: PathBuf,
 }
 
@@ -208,7 +209,8 @@ pub enum Scope {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum IdleTimeout {
-    /// Not set: ten minutes for a workspace and for a client that holds no connection, otherwise off.
+    /// This is the default. It means ten minutes for a workspace's instance and for a client that holds no connection,
+    /// and no timeout otherwise.
     ByScope,
     Off,
     After(Duration),
@@ -291,7 +293,7 @@ impl Default for Restart {
     }
 }
 
-/// One tool's own limits, where they differ from its server's.
+/// Holds one tool's own limits, where they differ from its server's.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Tool {
     pub call_timeout: Option<Duration>,

@@ -1,4 +1,4 @@
-//! How a table of keys drives both reading a section and listing it.
+//! One table of keys drives both the reading of a section and the listing of its settings.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -7,7 +7,8 @@ use std::marker::PhantomData;
 use super::entry::{Entry, dotted};
 use super::keys;
 
-/// One effective setting. `shown` may be rounded or hidden, so only `exact` tells whether it changed.
+/// A setting is one key with the value in effect. `shown` may be rounded or hidden, so only `exact` tells whether it
+/// changed.
 pub struct Setting {
     pub key: String,
     pub shown: String,
@@ -22,18 +23,18 @@ pub struct Key<T> {
 
 pub trait Keyed: Sized + 'static {
     const KEYS: &[Key<Self>];
-    /// Keys of the same table that are read elsewhere.
+    /// These keys are allowed in the same table, but other code reads them.
     const OTHER_KEYS: &[&str] = &[];
 }
 
-/// What a key holds. Reading changes only what the file sets, which is how defaults merge.
+/// A shape is the kind of value that a key holds. Reading changes only what the file sets, which is how defaults merge.
 pub trait Shape {
     type Value;
     fn read(value: &mut Self::Value, entry: &Entry);
     fn list(value: &Self::Value, key: String, settings: &mut Vec<Setting>);
 }
 
-/// A value that is replaced whole.
+/// A scalar is a value that the file replaces whole, rather than key by key.
 pub trait Scalar {
     type Value: Debug;
     fn parse(entry: &Entry) -> Result<Self::Value, String>;
@@ -70,7 +71,7 @@ impl<S: Scalar> Shape for Optional<S> {
     }
 }
 
-/// A table whose keys the user names.
+/// A map is a table whose keys the user chooses, such as `env`.
 pub struct Map<S>(PhantomData<S>);
 
 impl<S: Shape<Value: Default>> Shape for Map<S> {
@@ -87,7 +88,7 @@ impl<S: Shape<Value: Default>> Shape for Map<S> {
     }
 }
 
-/// A table whose keys we name.
+/// A section is a table with a fixed set of keys, such as `breaker`.
 pub struct Section<T>(PhantomData<T>);
 
 impl<T: Keyed> Shape for Section<T> {

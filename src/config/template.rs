@@ -1,4 +1,4 @@
-//! `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${workspace}` and a leading `~`.
+//! Parses and expands `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${workspace}` and a leading `~`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ pub enum Piece<'a> {
     File(Vec<Piece<'a>>),
 }
 
-/// `text` as a template that expands to itself.
+/// Returns a template that expands to exactly `text`.
 pub fn escape(text: &str) -> String {
     text.replace("${", "$${")
 }
@@ -24,9 +24,10 @@ pub fn is_variable_name(name: &str) -> bool {
     name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
 }
 
-/// The variables that a template reads, each with whether it has a default.
+/// Lists the variables that a template uses, and says of each whether it has a default.
 pub fn variables(template: &str) -> Vec<(&str, bool)> {
-    let (mut pending, mut found) = (parse(template).unwrap_or_default(), Vec::new());
+    let mut pending = parse(template).unwrap_or_default();
+    let mut found = Vec::new();
     while let Some(piece) = pending.pop() {
         match piece {
             Piece::Text(_) => {}
@@ -73,7 +74,7 @@ fn parse_nested(mut rest: &str, depth: usize) -> Result<Vec<Piece<'_>>, String> 
     Ok(pieces)
 }
 
-/// Splits around the brace that closes one which was opened just before `text`.
+/// Splits `text` at the `}` that matches a `{` which came just before it.
 pub fn split_at_close(text: &str) -> Option<(&str, &str)> {
     let mut open = 1;
     let close = text.find(|c| {
@@ -100,7 +101,7 @@ fn reference(inner: &str, depth: usize) -> Result<Piece<'_>, String> {
 pub struct Expander<'a> {
     base: &'a Path,
     pub workspace: Option<&'a Path>,
-    /// Looked up before our own environment.
+    /// These variables take precedence over our own environment.
     pub variables: BTreeMap<String, String>,
     pub secrets: Vec<String>,
 }
@@ -135,7 +136,7 @@ impl<'a> Expander<'a> {
             Piece::Variable { name, default } => match (self.lookup(name), default) {
                 (value, Some(default)) if value.as_ref().is_none_or(String::is_empty) => self.join(default),
                 (Some(value), _) => {
-                    self.secrets.extend(secrets::of_expanded(name, &value));
+                    self.secrets.extend(secrets::in_outside_value(name, &value));
                     Ok(value)
                 }
                 (None, _) if *name == WORKSPACE => Err("${workspace} has no value, since the agent named no folder; \

@@ -118,7 +118,7 @@ fn deny_wins_over_allow_and_an_empty_allow_list_allows_nothing() {
     assert!(!server("command = 'x'\nallow_tools = []").allows_tool("read"));
 }
 
-/// Each is wrong on its last line: the file, the key that is named, and a part of the remedy.
+/// Each case gives a file that is wrong on its last line, the key that the error names, and a part of the remedy.
 #[rustfmt::skip]
 const MISTAKES: &[(&str, &str, &str)] = &[
     ("future = 1\nversion = 2", "version", "upgrade mcpwarden"),
@@ -157,7 +157,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("{\"mcpServers\": {}}", "not valid TOML", "mcpwarden import"),
 ];
 
-/// The same, for a line in a server that is otherwise sound.
+/// These cases give only the wrong line, which is put into a server that is otherwise sound.
 #[rustfmt::skip]
 const SERVER_MISTAKES: &[(&str, &str, &str)] = &[
     ("call_timout = '5s'", "call_timout", "did you mean `call_timeout`?"),

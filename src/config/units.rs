@@ -1,4 +1,4 @@
-//! Sizes, shares and durations as the file spells them.
+//! Reads and shows sizes, percentages and durations as the config file writes them.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ pub fn show_duration(duration: Duration) -> String {
     humantime::format_duration(duration).to_string()
 }
 
-/// `"25%"` as 0.25, if it lies above 0 and at most at 100.
+/// Reads `"25%"` as 0.25. A percentage must be above 0 and at most 100.
 pub fn parse_percentage(text: &str) -> Option<f64> {
     let percent: f64 = text.trim().strip_suffix('%')?.trim().parse().ok()?;
     (percent > 0.0 && percent <= 100.0).then_some(percent / 100.0)

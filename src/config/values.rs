@@ -1,4 +1,4 @@
-//! The kinds of value that keys hold: how each is read, what it may be, and how it is shown.
+//! Defines the kinds of value that keys hold: how each is read, what it may be, and how it is shown.
 
 use std::fmt::{Debug, Display};
 use std::marker::PhantomData;
@@ -17,7 +17,7 @@ use crate::model::units::{self, parse_duration};
 pub const MAX_NAME_LENGTH: usize = 64;
 const MAX_COUNT: u32 = 1_000_000;
 const MAX_MESSAGE_BYTES: u64 = 2 << 30;
-/// Anything smaller is a number that lacks its unit.
+/// A smaller amount of memory is surely a number whose unit was forgotten.
 const MIN_MEMORY_BYTES: u64 = 1_000_000;
 
 macro_rules! scalars {
@@ -43,7 +43,7 @@ macro_rules! scalars {
 
 scalars! {
     Flag(bool): flag, bool::to_string;
-    /// A duration that may be zero.
+    /// Unlike a `Period`, this duration may be zero.
     Wait(Duration): wait, |wait| show_duration(*wait);
     Period(Duration): period, |period| show_duration(*period);
     Idle(IdleTimeout): idle, show_idle;
@@ -53,11 +53,11 @@ scalars! {
     Budget(MemoryBudget): budget, show_budget;
     Cap(Option<usize>): cap, |cap| cap.map_or("auto".into(), |cap| cap.to_string());
     Address(SocketAddr): address, SocketAddr::to_string;
-    GroupName(String): |entry| filled(entry.text("a group's name")?).map(str::to_owned), String::clone;
+    GroupName(String): |entry| non_empty(entry.text("a group's name")?).map(str::to_owned), String::clone;
     HostPath(PathBuf): |entry| host_path(entry, entry.text("a path")?), |path| path.display().to_string();
     Folders(Vec<PathBuf>): folders, |folders| format!("{folders:?}");
     Globs(ToolFilter): globs, |filter| format!("{:?}", filter.patterns());
-    /// Text whose variables are expanded when it is used.
+    /// The variables in this text are expanded when it is used.
     Template(String): template, String::clone;
     Hidden(String): template, |_| secrets::MASK.into();
     Command(String): command, String::clone;
@@ -200,12 +200,12 @@ fn address(entry: &Entry) -> Result<SocketAddr, String> {
     address.map_err(|_| format!("expected {WANTED}, but found {text:?}"))
 }
 
-fn filled(text: &str) -> Result<&str, String> {
+fn non_empty(text: &str) -> Result<&str, String> {
     if text.trim().is_empty() { Err("cannot be empty; give it a value or remove it".into()) } else { Ok(text) }
 }
 
 fn host_path(entry: &Entry, text: &str) -> Result<PathBuf, String> {
-    Expander::new(entry.folder()).path(filled(text)?)
+    Expander::new(entry.folder()).path(non_empty(text)?)
 }
 
 fn folders(entry: &Entry) -> Result<Vec<PathBuf>, String> {
@@ -221,7 +221,7 @@ fn expandable(text: &str) -> Result<String, String> {
 }
 
 fn template(entry: &Entry) -> Result<String, String> {
-    expandable(filled(entry.text("a string")?)?)
+    expandable(non_empty(entry.text("a string")?)?)
 }
 
 fn command(entry: &Entry) -> Result<String, String> {

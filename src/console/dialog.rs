@@ -1,11 +1,11 @@
-//! A confirmation: what is about to be done, to whom, and with what consequence.
+//! Asks for confirmation of an action, and says what it will do to which servers.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::input::Key;
 use crate::model::units::{count, parse_duration};
-use crate::model::{InstanceKey, Text};
+use crate::model::{InstanceKey, Text, ToolName};
 use crate::snapshot::{CallView, Command, Row, ServerCommand, Snapshot};
 
 const MAX_FIELD_CHARS: usize = 200;
@@ -22,7 +22,7 @@ pub enum Verb {
 }
 
 impl Verb {
-    /// The labels and placeholders of what can be typed for it.
+    /// Returns the label and the placeholder of each field that can be filled in for this action.
     pub fn fields(self) -> &'static [(&'static str, &'static str)] {
         const FIELDS: &[(&str, &str)] = &[
             ("Reason", "agents are told this"),
@@ -41,7 +41,7 @@ impl Verb {
     }
 }
 
-/// Its targets are fixed when it opens, whatever then happens to the list behind it.
+/// A dialog's targets are fixed when it opens, whatever then happens to the list behind it.
 pub struct Dialog {
     pub verb: Verb,
     pub force: bool,
@@ -105,22 +105,25 @@ impl Dialog {
         Decision::Pending
     }
 
-    /// The reason, the expiry and the tool, where they have been typed.
-    fn typed(&self) -> [Option<Text>; 3] {
-        let text = |value: &String| Some(Text::new(value.trim())).filter(|text| !text.is_empty());
-        self.form.as_ref().map(|form| form.values.each_ref().map(text)).unwrap_or_default()
+    /// Returns the reason, the expiry and the tool exactly as they were typed. An empty field is `None`.
+    fn typed(&self) -> [Option<&str>; 3] {
+        let Some(form) = &self.form else { return [None; 3] };
+        form.values.each_ref().map(|value| Some(value.trim()).filter(|value| !value.is_empty()))
     }
 
     fn expiry(&self) -> Result<Option<Duration>, String> {
         let [_, Some(typed), _] = self.typed() else { return Ok(None) };
-        let duration = parse_duration(&typed).ok().filter(|duration| !duration.is_zero());
+        let duration = parse_duration(typed).ok().filter(|duration| !duration.is_zero());
         duration.map(Some).ok_or_else(|| format!("`{typed}` is no length of time. Try 90s, 30m or 1h30m."))
     }
 
     fn commands(&self, duration: Option<Duration>) -> Vec<Command> {
         let command = |target: &InstanceKey| {
-            let (server, target, [reason, _, tool]) = (target.server.clone(), target.clone(), self.typed());
-            let tool = tool.map(|tool| tool.as_str().into());
+            let server = target.server.clone();
+            let target = target.clone();
+            let [reason, _, tool] = self.typed();
+            let reason = reason.map(Text::new);
+            let tool = tool.map(ToolName::new);
             Some(match self.verb {
                 Verb::Trip => ServerCommand::Trip { server, tool, reason, duration },
                 Verb::Reset => ServerCommand::Reset { server, tool },
@@ -134,13 +137,14 @@ impl Dialog {
         self.targets.iter().filter_map(command).chain(cancel).map(Command::from).collect()
     }
 
-    /// `Trip postgres`.
+    /// Returns a title such as `Trip postgres`.
     pub fn title(&self) -> String {
         let subject = self.call.as_ref().map_or_else(|| names(&self.targets), |call| format!("call {}", call.id));
         format!("{:?} {subject}", self.verb)
     }
 
-    /// Read from the latest snapshot, so that it stays true while the operator thinks.
+    /// Says what the action will do. This is read from the latest snapshot, so that it stays true while the operator
+    /// thinks.
     pub fn consequences(&self, snapshot: &Snapshot) -> Vec<String> {
         let rows = || self.targets.iter().flat_map(|target| instances(snapshot, target));
         let in_flight = match (rows().map(|row| row.in_flight).sum::<usize>(), self.force) {

@@ -1,4 +1,4 @@
-//! Bytes from the terminal, as keys.
+//! Decodes bytes from the terminal into keys.
 //!
 //! crossterm's reader is not used. It takes an escape byte that arrives alone for the Escape key and the rest of the
 //! sequence for letters, so that F3 over a slow link is `R`, and it spins for ever on a dead terminal.
@@ -10,15 +10,15 @@ use std::time::Duration;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, timeout_at};
 
-/// How long an escape byte stands alone before it is the Escape key. Any key that follows ends the wait.
+/// An escape byte that stands alone for this long is the Escape key. Any key that follows ends the wait.
 const ESCAPE_WAIT: Duration = Duration::from_millis(500);
-/// After this long, what comes is no longer taken for the rest of a sequence that has not shown its kind.
+/// After this long, new bytes are no longer taken for the rest of an escape sequence or of a terminal's reply.
 const SEQUENCE_WAIT: Duration = Duration::from_secs(3);
 const MAX_SEQUENCE_BYTES: usize = 32;
 const MAX_PASTE_BYTES: usize = 1024;
-/// More different characters than this in one read were pasted, by a terminal that does not mark pastes.
+/// A read with more different characters than this is a paste, from a terminal that does not mark pastes.
 const MAX_TYPED_AT_ONCE: usize = 8;
-/// The same, for a read that ends in a line break.
+/// This lower limit applies to a read that ends in a line break.
 const MAX_TYPED_BEFORE_ENTER: usize = 2;
 const QUEUED_READS: usize = 16;
 const ESC: u8 = 0x1b;
@@ -41,7 +41,7 @@ pub enum Key {
     PageUp,
     PageDown,
     Paste(String),
-    /// One that nothing is bound to, which still cancels a confirmation.
+    /// Nothing is bound to this key, but it still cancels a confirmation.
     Other,
 }
 
@@ -68,7 +68,7 @@ impl Keyboard {
         Ok(Self { reads, decoder: Decoder::default(), last_read: Instant::now() })
     }
 
-    /// The keys of one read, or `None` once the terminal is dead. Safe to cancel.
+    /// Returns the keys of one read, or `None` once the terminal is dead. It is safe to cancel.
     pub async fn keys(&mut self) -> Option<Vec<Key>> {
         let read = match self.decoder.state {
             State::Escape => timeout_at(self.last_read + ESCAPE_WAIT, self.reads.recv()).await,
@@ -79,7 +79,7 @@ impl Keyboard {
             self.decoder.state = State::Ground;
         }
         self.last_read = Instant::now();
-        Some(self.decoder.feed(&bytes?))
+        Some(self.decoder.view_data(&bytes?))
     }
 }
 
@@ -90,9 +90,9 @@ enum State {
     Escape,
     /// The escape byte was reported as a key, but the rest of a sequence may yet follow it.
     LateEscape,
-    /// After `ESC [` or `ESC O`, with the parameters so far.
+    /// `ESC [` or `ESC O` has been read, and then these parameters.
     Sequence(Vec<u8>),
-    /// A terminal's reply, which runs to a bell or to the next escape.
+    /// A terminal's reply is being skipped. It runs to a bell or to the next escape.
     Reply,
     Character(Vec<u8>),
     Paste {
@@ -107,8 +107,9 @@ struct Decoder {
 }
 
 impl Decoder {
-    fn feed(&mut self, bytes: &[u8]) -> Vec<Key> {
-        // Alt and a key come in one read. In two they are Escape and a key, however soon we get to them.
+    fn view_data(&mut self, bytes: &[u8]) -> Vec<Key> {
+        // Alt with a key arrives in one read. If the two bytes come in separate reads, they are Escape and then that
+        // key.
         let escaped = matches!(self.state, State::Escape) && !matches!(bytes.first(), Some(b'[' | b'O'));
         let mut keys = if escaped { self.pause() } else { Vec::new() };
         keys.extend(bytes.iter().filter_map(|&byte| self.step(byte)));
@@ -133,7 +134,7 @@ impl Decoder {
             (_, ESC) => (State::Escape, None),
             (State::Escape | State::LateEscape, b'[' | b'O') => (State::Sequence(Vec::new()), None),
             (State::Escape, b']' | b'P' | b'_') => (State::Reply, None),
-            // Alt and a key.
+            // This is Alt with a key.
             (State::Escape, _) => (State::Ground, Some(Key::Other)),
             (State::Reply, 0x07 | b'\r') => (State::Ground, None),
             (State::Reply, _) => (State::Reply, None),
@@ -207,7 +208,7 @@ mod tests {
         let mut decoder = Decoder::default();
         let mut keys = Vec::new();
         for byte in bytes {
-            keys.extend(decoder.feed(&[*byte]));
+            keys.extend(decoder.view_data(&[*byte]));
             if matches!(decoder.state, State::Escape) {
                 decoder.pause();
             }
@@ -217,9 +218,9 @@ mod tests {
 
     #[test]
     fn no_piece_of_a_slow_sequence_is_a_key() {
-        // F3, keypad 5, Left, Shift+F3 and the Linux console's F5: each holds an action's letter.
+        // These are F3, keypad 5, Left, Shift+F3 and the Linux console's F5. Each holds the letter of an action.
         assert_eq!(slowly(b"\x1bOR\x1b[E\x1b[D\x1b[1;2R\x1b[[E"), vec![Key::Other; 5]);
-        assert_eq!(Decoder::default().feed(b"\x1b]11;rgb:EE/DD/EE\x07j"), [Key::Char('j')]);
+        assert_eq!(Decoder::default().view_data(b"\x1b]11;rgb:EE/DD/EE\x07j"), [Key::Char('j')]);
     }
 
     #[test]
@@ -231,22 +232,22 @@ mod tests {
     fn a_paste_is_one_bounded_piece_of_text_however_it_arrives() {
         assert_eq!(slowly(b"\x1b[200~Ty\x03q\x1b[201~k"), [Key::Paste("Ty\x03q".into()), Key::Char('k')]);
         let flood = [b"\x1b[200~".as_slice(), &[b'y'; 10 * MAX_PASTE_BYTES], PASTE_END].concat();
-        assert_eq!(Decoder::default().feed(&flood), [Key::Paste("y".repeat(MAX_PASTE_BYTES))]);
+        assert_eq!(Decoder::default().view_data(&flood), [Key::Paste("y".repeat(MAX_PASTE_BYTES))]);
     }
 
     #[test]
     fn an_unmarked_paste_is_told_from_a_held_key() {
-        assert_eq!(Decoder::default().feed(b"Type quickly"), [Key::Paste("Type quickly".into())]);
-        assert_eq!(Decoder::default().feed(b"top\n"), [Key::Paste("top".into())]);
-        assert_eq!(Decoder::default().feed(b"/top\r").len(), 5);
-        assert_eq!(Decoder::default().feed(&[b'j'; 40]).len(), 40);
+        assert_eq!(Decoder::default().view_data(b"Type quickly"), [Key::Paste("Type quickly".into())]);
+        assert_eq!(Decoder::default().view_data(b"top\n"), [Key::Paste("top".into())]);
+        assert_eq!(Decoder::default().view_data(b"/top\r").len(), 5);
+        assert_eq!(Decoder::default().view_data(&[b'j'; 40]).len(), 40);
     }
 
     #[test]
     fn a_key_after_escape_is_a_key_unless_both_come_in_one_read() {
         let mut decoder = Decoder::default();
-        assert_eq!(decoder.feed(b"\x1bT\x1b"), [Key::Other]);
-        assert_eq!(decoder.feed(b"T"), [Key::Escape, Key::Char('T')]);
+        assert_eq!(decoder.view_data(b"\x1bT\x1b"), [Key::Other]);
+        assert_eq!(decoder.view_data(b"T"), [Key::Escape, Key::Char('T')]);
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,4 +1,4 @@
-//! The one table of keys, from which dispatch, the hints and the help screen are all made.
+//! Holds the one table of keys, from which dispatch, the hints and the help screen are all made.
 
 use super::app::View::{self, *};
 use super::dialog::Verb;
@@ -58,7 +58,8 @@ pub struct Binding {
     pub action: Action,
     pub views: &'static [View],
     pub help: &'static str,
-    /// Its word in the footer, and its rank there: the highest are dropped first.
+    /// This is the key's word in the footer and its rank there. The highest ranks are dropped first when room runs
+    /// short.
     pub hint: Option<(&'static str, u8)>,
 }
 

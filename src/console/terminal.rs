@@ -1,4 +1,4 @@
-//! The terminal: taken over, drawn on with as few bytes as will do, and always given back.
+//! Takes over the terminal, draws on it with as few bytes as possible, and always restores it.
 
 use std::io::{self, IsTerminal, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -17,11 +17,11 @@ use super::theme::Theme;
 const MAX_COLUMNS: u16 = 1000;
 const MAX_ROWS: u16 = 500;
 
-static TAKEN: AtomicBool = AtomicBool::new(false);
+static IS_RAW: AtomicBool = AtomicBool::new(false);
 
 pub struct Screen {
     theme: Theme,
-    /// What the terminal shows. Empty if that is not known.
+    /// This is what the terminal shows now. It is empty if that is not known.
     shown: Buffer,
 }
 
@@ -35,21 +35,21 @@ impl Screen {
         let report = std::panic::take_hook();
         let console = std::thread::current().id();
         std::panic::set_hook(Box::new(move |panic| {
-            // First, or the message would vanish with the alternate screen.
+            // The terminal is restored first, or the message would vanish with the alternate screen.
             if std::thread::current().id() == console {
                 restore();
             }
             report(panic);
         }));
         term::enable_raw_mode()?;
-        TAKEN.store(true, Ordering::SeqCst);
+        IS_RAW.store(true, Ordering::SeqCst);
         let screen = Self { theme, shown: Buffer::default() };
         execute!(io::stdout(), term::EnterAlternateScreen, term::DisableLineWrap, EnableBracketedPaste, cursor::Hide)?;
         Ok(screen)
     }
 
-    /// Makes the next frame a whole one.
-    pub fn forget(&mut self) {
+    /// Makes the next frame redraw every cell.
+    pub fn invalidate(&mut self) {
         self.shown = Buffer::default();
     }
 
@@ -85,7 +85,7 @@ impl Drop for Screen {
 fn size() -> io::Result<Rect> {
     let size = rustix::termios::tcgetwinsize(io::stdout())?;
     Ok(match (size.ws_col, size.ws_row) {
-        // A serial line, or a pty that nobody has sized.
+        // A serial line, or a pty that nobody has sized, reports zero.
         (0, _) | (_, 0) => Rect::new(0, 0, 80, 24),
         (columns, rows) => Rect::new(0, 0, columns.min(MAX_COLUMNS), rows.min(MAX_ROWS)),
     })
@@ -93,7 +93,7 @@ fn size() -> io::Result<Rect> {
 
 /// Errors go unreported, since the only place to report them is the terminal that caused them.
 fn restore() {
-    if TAKEN.swap(false, Ordering::SeqCst) {
+    if IS_RAW.swap(false, Ordering::SeqCst) {
         let _ = term::disable_raw_mode();
         let _ = execute!(
             io::stdout(),

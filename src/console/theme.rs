@@ -1,4 +1,4 @@
-//! Styles, and what becomes of them on a terminal with no colour or no Unicode.
+//! Defines the styles, and adapts them to a terminal with no colour or no Unicode.
 //!
 //! Only the terminal's own background and its ANSI colours are used, so that light and dark themes both work.
 
@@ -15,7 +15,7 @@ pub const KEY: Style = BOLD.fg(Color::Cyan);
 pub const GOOD: Style = PLAIN.fg(Color::Green);
 pub const WARN: Style = PLAIN.fg(Color::Yellow);
 pub const BAD: Style = PLAIN.fg(Color::Red);
-/// What an operator did on purpose, and evictions.
+/// This marks evictions, and whatever an operator did on purpose.
 pub const DELIBERATE: Style = PLAIN.fg(Color::Magenta);
 
 pub fn of(health: Health) -> Style {
@@ -34,12 +34,12 @@ pub fn mark(health: Health) -> &'static str {
     }
 }
 
-/// A style's colour as a solid background.
-pub fn chip(style: Style) -> Style {
+/// Turns a style's colour into a solid background.
+pub fn badge(style: Style) -> Style {
     PLAIN.fg(Color::Black).bg(style.fg.unwrap_or(Color::Cyan))
 }
 
-const STAND_INS: &[(&str, char)] = &[
+const ASCII_FALLBACKS: &[(&str, char)] = &[
     ("─━·–—", '-'),
     ("│", '|'),
     ("╭╮╰╯├┤", '+'),
@@ -69,7 +69,7 @@ impl Theme {
         Self { colour: variable("NO_COLOR").is_none(), unicode: !ascii && locale.to_lowercase().contains("utf") }
     }
 
-    /// Works on the finished frame, so that no view can forget to.
+    /// Removes what the terminal cannot show. It works on the finished frame, so that no view has to remember to.
     pub fn adapt(self, frame: &mut Buffer) {
         for cell in &mut frame.content {
             // Under NO_COLOR, crossterm's colour commands reset all attributes, so none may be sent.
@@ -78,8 +78,8 @@ impl Theme {
                 cell.set_fg(Color::Reset).set_bg(Color::Reset);
             }
             if !self.unicode && !cell.symbol().is_ascii() {
-                let stand_in = STAND_INS.iter().find(|(symbols, _)| symbols.contains(cell.symbol()));
-                cell.set_char(stand_in.map_or('?', |(_, ascii)| *ascii));
+                let fallback = ASCII_FALLBACKS.iter().find(|(symbols, _)| symbols.contains(cell.symbol()));
+                cell.set_char(fallback.map_or('?', |(_, ascii)| *ascii));
             }
         }
     }

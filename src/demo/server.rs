@@ -1,4 +1,4 @@
-//! One of the demo's servers: a real rmcp server on stdio, which has a fault while a file says so.
+//! Runs one of the demo's servers. It is a real rmcp server on stdio, which has a fault for as long as a file says so.
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -13,17 +13,17 @@ use rmcp::service::RequestContext;
 use rmcp::{RoleServer, ServerHandler, ServiceExt};
 use tokio::time::sleep;
 
-use super::personas::Persona;
+use super::profiles::ServerProfile;
 use crate::model::named_enum;
 
-/// Beside the config, where a server starts. It holds a file for each server that has a fault.
+/// This folder is beside the config, where a server starts. It holds a file for each server that has a fault.
 pub const FAULTS_FOLDER: &str = "faults";
-const LOOK_EVERY: Duration = Duration::from_millis(250);
+const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const LEAK_STEP_MEBIBYTES: usize = 3;
 const MAX_LEAK_STEPS: usize = 32;
 
 named_enum! {
-    Fault {
+    InjectedFault {
         /// Calls never end, though pings are answered.
         Stall = "stall",
         /// Calls take about a second.
@@ -39,18 +39,18 @@ named_enum! {
     }
 }
 
-pub async fn serve(persona: &'static Persona) -> anyhow::Result<()> {
-    let server = Server(persona);
+pub async fn serve(profile: &'static ServerProfile) -> anyhow::Result<()> {
+    let server = Server(profile);
     server.crash_if_told();
-    let _held = std::hint::black_box(memory(persona.mebibytes));
-    log(format_args!("INFO  {} is up, with {} tools", persona.name, persona.tools.len()));
+    let _held = std::hint::black_box(memory(profile.mebibytes));
+    log(format_args!("INFO  {} is up, with {} tools", profile.name, profile.tools.len()));
     let service = server.serve(rmcp::transport::stdio()).await?;
-    tokio::spawn(server.suffer());
+    tokio::spawn(server.watch_for_faults());
     service.waiting().await?;
     Ok(())
 }
 
-/// Not zeroes, which the kernel would not really allocate.
+/// The memory is filled with ones, since the kernel would not really allocate zeroes.
 fn memory(mebibytes: usize) -> Vec<u8> {
     vec![1; mebibytes << 20]
 }
@@ -60,54 +60,54 @@ fn log(line: std::fmt::Arguments) {
 }
 
 #[derive(Clone, Copy)]
-struct Server(&'static Persona);
+struct Server(&'static ServerProfile);
 
 impl Server {
     fn fault_file(self) -> PathBuf {
         Path::new(FAULTS_FOLDER).join(self.0.name)
     }
 
-    fn fault(self) -> Option<Fault> {
+    fn fault(self) -> Option<InjectedFault> {
         let word = fs::read_to_string(self.fault_file()).ok()?;
-        Fault::ALL.iter().copied().find(|fault| fault.as_str() == word)
+        InjectedFault::ALL.iter().copied().find(|fault| fault.as_str() == word)
     }
 
     fn crash_if_told(self) {
-        if self.fault() == Some(Fault::Crash) {
-            log(format_args!("FATAL {}", self.0.complaint));
+        if self.fault() == Some(InjectedFault::Crash) {
+            log(format_args!("FATAL {}", self.0.error_message));
             process::exit(1);
         }
     }
 
-    /// A fault of one process is taken out of its file, so that a restart cures it.
-    async fn suffer(self) {
+    /// The file of a hang or a leak is removed once it has been read, so that a restart cures the fault.
+    async fn watch_for_faults(self) {
         loop {
-            sleep(LOOK_EVERY).await;
+            sleep(FAULT_CHECK_INTERVAL).await;
             self.crash_if_told();
             match self.fault() {
-                Some(Fault::Hang) if fs::remove_file(self.fault_file()).is_ok() => {
-                    log(format_args!("WARN  {}", self.0.complaint));
+                Some(InjectedFault::Hang) if fs::remove_file(self.fault_file()).is_ok() => {
+                    log(format_args!("WARN  {}", self.0.error_message));
                     thread::sleep(Duration::MAX);
                 }
-                Some(Fault::Leak) if fs::remove_file(self.fault_file()).is_ok() => drop(tokio::spawn(leak())),
+                Some(InjectedFault::Leak) if fs::remove_file(self.fault_file()).is_ok() => drop(tokio::spawn(leak())),
                 _ => {}
             }
         }
     }
 
     async fn work(self, tool: &str, usual_milliseconds: u64) -> CallToolResult {
-        let usual_milliseconds = if self.fault() == Some(Fault::Slow) { 800 } else { usual_milliseconds };
+        let usual_milliseconds = if self.fault() == Some(InjectedFault::Slow) { 800 } else { usual_milliseconds };
         let milliseconds = fastrand::u64(usual_milliseconds / 2..=usual_milliseconds * 3 / 2);
         sleep(Duration::from_millis(milliseconds)).await;
-        let fault = self.fault().filter(|fault| matches!(fault, Fault::Stall | Fault::Reject));
+        let fault = self.fault().filter(|fault| matches!(fault, InjectedFault::Stall | InjectedFault::Reject));
         let Some(fault) = fault else {
             log(format_args!("INFO  {tool} took {milliseconds}ms"));
             return CallToolResult::success(vec![ContentBlock::text("done")]);
         };
-        log(format_args!("ERROR {tool}: {}", self.0.complaint));
+        log(format_args!("ERROR {tool}: {}", self.0.error_message));
         match fault {
-            Fault::Stall => future::pending().await,
-            _ => CallToolResult::error(vec![ContentBlock::text(self.0.complaint)]),
+            InjectedFault::Stall => future::pending().await,
+            _ => CallToolResult::error(vec![ContentBlock::text(self.0.error_message)]),
         }
     }
 }
@@ -116,7 +116,7 @@ async fn leak() {
     log(format_args!("WARN  the cache has stopped dropping old entries"));
     for _ in 0..MAX_LEAK_STEPS {
         std::hint::black_box(memory(LEAK_STEP_MEBIBYTES).leak());
-        sleep(LOOK_EVERY).await;
+        sleep(FAULT_CHECK_INTERVAL).await;
     }
 }
 

@@ -1,25 +1,26 @@
-//! Pointing a client's entries at `mcpwarden connect`.
+//! Rewrites a client's entries so that they run `mcpwarden connect`.
 
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
 
 use super::entry::{KIND, is_launch_key};
-use super::ledger::{Change, Ledger};
 use super::source::{self, Source};
 use super::syntax::Members;
+use super::undo_log::{Change, UndoLog};
 use crate::sys::disk;
 
+/// With this mask, a file that is replaced keeps all its permissions.
 pub const SAME_MODE: u32 = 0o7777;
 
-/// How a client runs us.
-pub struct Bridge {
+/// This is the command with which a client runs `mcpwarden connect`.
+pub struct ConnectCommand {
     pub program: String,
-    /// Whatever `connect` needs to find the supervisor, since a client may give it no environment.
+    /// These options tell `connect` where the supervisor is, since a client may give it no environment.
     pub options: Vec<String>,
 }
 
-/// An entry to point at one of our servers.
+/// Asks for the client's entry at `keys` to be pointed at one of our servers.
 pub struct Redirect<'a> {
     pub keys: &'a [String],
     pub server: &'a str,
@@ -29,18 +30,20 @@ pub struct Redirect<'a> {
 #[derive(Default)]
 pub struct Applied {
     pub backup: Option<PathBuf>,
-    /// The names of the entries that were rewritten.
+    /// These are the names of the entries that were rewritten.
     pub done: Vec<String>,
+    /// These entries were left alone, each for the reason that is given with it.
     pub refused: Vec<(String, &'static str)>,
 }
 
-impl Bridge {
-    /// `entry` with its launch keys replaced, in the form that it had. Approvals, timeouts and the like stay.
+impl ConnectCommand {
+    /// Returns `entry` with its launch keys replaced, in the form that it had. Its approvals, timeouts and other keys
+    /// stay.
     fn in_place_of(&self, entry: &Members, source: &Source, server: &str) -> Members {
-        let mut bridged: Members = entry.clone().into_iter().filter(|(key, _)| !is_launch_key(key)).collect();
+        let mut rewritten: Members = entry.clone().into_iter().filter(|(key, _)| !is_launch_key(key)).collect();
         let args: Vec<&str> = ["connect", server].into_iter().chain(self.options.iter().map(String::as_str)).collect();
         let kinds = KIND.iter().filter(|key| entry.get(**key).is_some_and(Value::is_string));
-        bridged.extend(kinds.map(|key| ((*key).to_owned(), json!("stdio"))));
+        rewritten.extend(kinds.map(|key| ((*key).to_owned(), json!("stdio"))));
         let launch = match entry.get("command") {
             _ if source.client.id == "opencode" => {
                 json!({"type": "local", "command": ([vec![&*self.program], args].concat())})
@@ -48,22 +51,23 @@ impl Bridge {
             Some(Value::Object(_)) => json!({"command": {"path": self.program, "args": args}}),
             _ => json!({"command": self.program, "args": args}),
         };
-        bridged.extend(launch.as_object().cloned().unwrap_or_default());
-        bridged
+        rewritten.extend(launch.as_object().cloned().unwrap_or_default());
+        rewritten
     }
 }
 
 pub fn apply(
     source: &Source,
-    redirects: Vec<Redirect>,
-    bridge: &Bridge,
-    ledger: &mut Ledger,
+    mut redirects: Vec<Redirect>,
+    connect_command: &ConnectCommand,
+    undo_log: &mut UndoLog,
 ) -> anyhow::Result<Applied> {
-    // Trying the servers took a while, in which the client may have written its file.
+    // The file is read again, since the client may have written it while the servers were being tried.
     let original = source::read(&source.path, source.document.syntax)?;
-    let (mut document, mut applied, mut edits) = (original.clone(), Applied::default(), Vec::new());
-    let mut redirects = redirects;
-    // From the last to the first, since a YAML entry may lend its keys to later ones.
+    let mut document = original.clone();
+    let mut applied = Applied::default();
+    let mut edits = Vec::new();
+    // Entries are edited from the last to the first, since a later YAML entry may be an alias of an earlier one.
     redirects.sort_by_cached_key(|redirect| std::cmp::Reverse(original.line_of(redirect.keys)));
     for redirect in redirects {
         let name = redirect.keys.last().cloned().unwrap_or_default();
@@ -73,7 +77,7 @@ pub fn apply(
             applied.refused.push((name, "it was changed during the import"));
             continue;
         };
-        let after = bridge.in_place_of(before, source, redirect.server);
+        let after = connect_command.in_place_of(before, source, redirect.server);
         match document.with_table(redirect.keys, &after) {
             Some(edited) => {
                 document = edited;
@@ -87,11 +91,11 @@ pub fn apply(
         return Ok(applied);
     }
 
-    // The way back is on disk before anything is changed.
-    let backup = ledger.back_up(source.client.id, &source.path, &original.text)?;
+    // The backup and the undo log are on disk before the client's file is changed.
+    let backup = undo_log.back_up(source.client.id, &source.path, &original.text)?;
     for (Redirect { keys, server, added }, before, after) in edits {
-        ledger.changes.retain(|earlier| !earlier.is_in(&source.path) || earlier.keys != keys);
-        ledger.changes.push(Change {
+        undo_log.changes.retain(|earlier| !earlier.is_in(&source.path) || earlier.keys != keys);
+        undo_log.changes.push(Change {
             file: source.path.clone(),
             syntax: original.syntax,
             keys: keys.to_vec(),
@@ -103,7 +107,13 @@ pub fn apply(
             added,
         });
     }
-    ledger.save()?;
+    undo_log.save()?;
+    log::debug!(
+        "rewriting {} in {}, whose backup is {}",
+        applied.done.join(", "),
+        source.path.display(),
+        backup.display()
+    );
     disk::replace(&source.path, &document.text, SAME_MODE)?;
     Ok(Applied { backup: Some(backup), ..applied })
 }

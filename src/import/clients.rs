@@ -1,4 +1,4 @@
-//! The clients whose configs we read: where they keep them, and how they spell things.
+//! Describes the clients whose configs we read: where they keep them, and which keys and variables they use.
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::syntax::Syntax;
-use super::variables::Form::{self, *};
+use super::variables::VariableSyntax::{self, *};
 
 #[derive(Debug)]
 pub struct Client {
@@ -14,46 +14,47 @@ pub struct Client {
     pub name: &'static str,
     pub syntax: Syntax,
     pub files: &'static [(Root, &'static str)],
-    /// The keys that lead to its servers; `*` is any key.
+    /// Each of these paths of keys leads to a table of servers. A `*` matches any key.
     pub sections: &'static [&'static [&'static str]],
-    /// A key that only this client's entries have.
-    pub telltales: &'static [&'static str],
-    pub variables: &'static [Form],
-    /// What 1 means in an entry's `timeout`.
+    /// Only this client's entries have these keys, so they identify a file whose name does not.
+    pub distinctive_keys: &'static [&'static str],
+    pub variables: &'static [VariableSyntax],
+    /// An entry's `timeout` is counted in this unit.
     pub timeout_unit: Duration,
-    /// How long it lets a call run if the entry does not say.
+    /// The client lets a call run this long if the entry does not say.
     pub call_timeout: Duration,
 }
 
+/// Says which folder the path of a client's file begins at.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Root {
     Home,
-    /// `~/.config`, or `XDG_CONFIG_HOME`.
+    /// This is `XDG_CONFIG_HOME`, or else `~/.config`.
     Settings,
     Project,
-    /// The folder that this variable names, if it is set.
+    /// This is the folder that the variable names, if it is set.
     Variable(&'static str),
 }
 
 use Root::*;
 
 const MILLISECOND: Duration = Duration::from_millis(1);
-/// Claude Code's default, which also stands for a client that has no limit.
-const ALL_DAY: Duration = Duration::from_secs(28 * 3600);
+/// This is Claude Code's default. It is also used for a client that puts no limit on a call.
+const NO_CALL_LIMIT: Duration = Duration::from_secs(28 * 3600);
 
-const USUAL: Client = Client {
+const DEFAULTS: Client = Client {
     id: "",
     name: "",
     syntax: Syntax::Json,
     files: &[],
     sections: &[&["mcpServers"]],
-    telltales: &[],
+    distinctive_keys: &[],
     variables: &[],
     timeout_unit: Duration::from_secs(1),
     call_timeout: Duration::from_secs(60),
 };
 
-/// Where a file's name and keys fit several, the first is taken.
+/// If a file's name and keys fit several clients, the first of them is taken.
 pub static CLIENTS: &[Client] = &[
     Client {
         id: "claude-code",
@@ -62,15 +63,15 @@ pub static CLIENTS: &[Client] = &[
         sections: &[&["mcpServers"], &["projects", "*", "mcpServers"]],
         variables: &[Braced, EnvPrefixed, Editor],
         timeout_unit: MILLISECOND,
-        call_timeout: ALL_DAY,
-        ..USUAL
+        call_timeout: NO_CALL_LIMIT,
+        ..DEFAULTS
     },
     Client {
         id: "claude-desktop",
         name: "Claude Desktop",
         files: &[(Settings, "Claude/claude_desktop_config.json")],
         timeout_unit: MILLISECOND,
-        ..USUAL
+        ..DEFAULTS
     },
     Client {
         id: "cursor",
@@ -78,7 +79,7 @@ pub static CLIENTS: &[Client] = &[
         files: &[(Home, ".cursor/mcp.json"), (Project, ".cursor/mcp.json")],
         variables: &[EnvPrefixed, Editor],
         timeout_unit: MILLISECOND,
-        ..USUAL
+        ..DEFAULTS
     },
     Client {
         id: "vscode",
@@ -95,26 +96,26 @@ pub static CLIENTS: &[Client] = &[
         sections: &[&["servers"], &["mcp", "servers"]],
         variables: &[EnvPrefixed, Editor],
         timeout_unit: MILLISECOND,
-        call_timeout: ALL_DAY,
-        ..USUAL
+        call_timeout: NO_CALL_LIMIT,
+        ..DEFAULTS
     },
     Client {
         id: "windsurf",
         name: "Windsurf",
         files: &[(Home, ".codeium/windsurf/mcp_config.json")],
-        telltales: &["serverUrl"],
+        distinctive_keys: &["serverUrl"],
         variables: &[EnvPrefixed, File],
-        ..USUAL
+        ..DEFAULTS
     },
     Client {
         id: "gemini",
         name: "Gemini CLI",
         files: &[(Home, ".gemini/settings.json"), (Project, ".gemini/settings.json")],
-        telltales: &["httpUrl", "trust", "includeTools", "excludeTools"],
+        distinctive_keys: &["httpUrl", "trust", "includeTools", "excludeTools"],
         variables: &[Braced, Bare],
         timeout_unit: MILLISECOND,
         call_timeout: Duration::from_secs(600),
-        ..USUAL
+        ..DEFAULTS
     },
     Client {
         id: "codex",
@@ -127,7 +128,7 @@ pub static CLIENTS: &[Client] = &[
         ],
         sections: &[&["mcp_servers"]],
         call_timeout: Duration::from_secs(300),
-        ..USUAL
+        ..DEFAULTS
     },
     Client {
         id: "hermes",
@@ -137,14 +138,14 @@ pub static CLIENTS: &[Client] = &[
         sections: &[&["mcp_servers"]],
         variables: &[Braced, EnvPrefixed],
         call_timeout: Duration::from_secs(300),
-        ..USUAL
+        ..DEFAULTS
     },
     Client {
         id: "zed",
         name: "Zed",
         files: &[(Settings, "zed/settings.json"), (Project, ".zed/settings.json")],
         sections: &[&["context_servers"]],
-        ..USUAL
+        ..DEFAULTS
     },
     Client {
         id: "opencode",
@@ -156,9 +157,9 @@ pub static CLIENTS: &[Client] = &[
             (Project, "opencode.jsonc"),
         ],
         sections: &[&["mcp"]],
-        variables: &[Undollared],
+        variables: &[WithoutDollar],
         timeout_unit: MILLISECOND,
-        ..USUAL
+        ..DEFAULTS
     },
     Client {
         id: "cline",
@@ -169,16 +170,16 @@ pub static CLIENTS: &[Client] = &[
             (Home, ".vscode-server/data/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"),
             (Home, ".cline/data/settings/cline_mcp_settings.json"),
         ],
-        telltales: &["transportType", "autoApprove"],
+        distinctive_keys: &["transportType", "autoApprove"],
         variables: &[EnvPrefixed],
-        ..USUAL
+        ..DEFAULTS
     },
 ];
 
-/// File names that several clients use, which alone say nothing.
+/// Several clients use these file names, so such a name alone does not identify a client.
 const COMMON_NAMES: &[&str] = &["mcp.json", "settings.json", "config.toml", "config.yaml"];
 
-/// The folders in which clients' files are looked for.
+/// Clients' files are looked for in these folders.
 #[derive(Clone, Debug)]
 pub struct Folders {
     pub home: PathBuf,
@@ -192,30 +193,35 @@ impl Client {
     }
 
     pub fn by_path(path: &Path) -> Option<&'static Self> {
-        let is_telling = |name: &&str| !COMMON_NAMES.contains(name);
+        let is_distinctive = |name: &&str| !COMMON_NAMES.contains(name);
         let fits = |file: &str| {
-            let name = file.rsplit('/').next().filter(is_telling);
-            name.or(Some(file).filter(is_telling)).is_some_and(|ending| path.ends_with(ending))
+            let name = file.rsplit('/').next().filter(is_distinctive);
+            name.or(Some(file).filter(is_distinctive)).is_some_and(|ending| path.ends_with(ending))
         };
         CLIENTS.iter().find(|client| client.files.iter().any(|(_, file)| fits(file)))
     }
 
-    /// The client whose sections `document` has; among several, one whose own keys or file name it has.
+    /// Finds the client whose sections `document` has. Among several, it prefers one whose distinctive keys or file
+    /// name match.
     pub fn by_content(path: &Path, syntax: Syntax, document: &Value) -> Option<&'static Self> {
         let fitting = CLIENTS.iter().filter(|client| client.syntax == syntax && !client.entries(document).is_empty());
-        let is_told = |client: &&Self| {
+        let has_distinctive_key = |client: &&Self| {
             client
                 .entries(document)
                 .iter()
-                .any(|(_, entry)| client.telltales.iter().any(|key| entry.get(key).is_some()))
+                .any(|(_, entry)| client.distinctive_keys.iter().any(|key| entry.get(key).is_some()))
         };
-        // Any client's servers may be passed around as `mcp.json`.
+        // The name `mcp.json` proves nothing, since people pass any client's servers around under it.
         let name = path.file_name().filter(|name| *name != "mcp.json");
         let is_named = |client: &&Self| client.files.iter().any(|(_, file)| Path::new(file).file_name() == name);
-        fitting.clone().find(is_told).or_else(|| fitting.clone().find(is_named)).or_else(|| fitting.clone().next())
+        fitting
+            .clone()
+            .find(has_distinctive_key)
+            .or_else(|| fitting.clone().find(is_named))
+            .or_else(|| fitting.clone().next())
     }
 
-    /// Each server in `document`, with the keys that lead to it.
+    /// Lists each server in `document`, with the path of keys that leads to it.
     pub fn entries<'a>(&self, document: &'a Value) -> Vec<(Vec<String>, &'a Value)> {
         let found: Vec<_> = self.sections.iter().flat_map(|section| below(document, section)).collect();
         let is_server = |entry: &Value| entry.get("command").or(entry.get("url")).is_some_and(Value::is_string);
@@ -237,7 +243,7 @@ impl Client {
         located.chain(nearby).filter(|path| path.is_file())
     }
 
-    /// The project that `path` belongs to, unless it is one of the user's own files.
+    /// Returns the project that `path` belongs to, or `None` if it is one of the user's own files.
     pub fn project_of(&self, path: &Path, folders: &Folders) -> Option<PathBuf> {
         let (_, file) = self.files.iter().find(|(root, file)| *root == Project && path.ends_with(file))?;
         let project = path.ancestors().nth(Path::new(file).components().count())?;

@@ -1,4 +1,4 @@
-//! What an entry's command line says: its program, and what it takes from the shell.
+//! Examines an entry's command line, to find its program and the variables that it takes from the shell.
 
 use std::path::Path;
 
@@ -9,7 +9,7 @@ const SHELLS: &[&str] = &["sh", "bash", "zsh", "dash", "fish"];
 const CONTAINER_RUNNERS: &[&str] = &["docker", "podman", "nerdctl"];
 const SHELL_OPERATORS: &[&str] = &["|", "||", "&&", ";", ">", "<", "2>", "2>&1"];
 /// A shell sets these by itself.
-const SHELLS_OWN: &[&str] = &["PWD", "OLDPWD", "UID", "EUID", "PPID", "RANDOM", "IFS", "HOSTNAME", "BASH_SOURCE"];
+const SET_BY_SHELL: &[&str] = &["PWD", "OLDPWD", "UID", "EUID", "PPID", "RANDOM", "IFS", "HOSTNAME", "BASH_SOURCE"];
 
 /// A `command` with a space in it is one path if that file exists, and otherwise a whole command line.
 pub fn split(command: &str, folder: &Path) -> Result<Vec<String>, String> {
@@ -45,7 +45,7 @@ pub fn runs_mcpwarden(words: &[String]) -> bool {
     words.first().is_some_and(is_us) || wrapped.any(|word| word == "connect")
 }
 
-/// Variables that the command reads from its environment by name, each with the template that passes it on.
+/// Lists the variables that the command reads from its environment by name, each with the template that passes it on.
 pub fn inherited(words: &[String]) -> Vec<(String, String)> {
     let runs = |programs: &[&str]| words.iter().position(|word| programs.contains(&base_name(word)));
     let after = |programs| runs(programs).and_then(|program| words.get(program..)).unwrap_or_default();
@@ -54,7 +54,7 @@ pub fn inherited(words: &[String]) -> Vec<(String, String)> {
     required.chain(optional).collect()
 }
 
-/// `-e NAME`, `--env NAME` and `--env=NAME`, with no value.
+/// Finds the names in `-e NAME`, `--env NAME` and `--env=NAME`, which take their values from the environment.
 fn forwarded_to_container(words: &[String]) -> impl Iterator<Item = &str> {
     let pairs = words.iter().zip(words.iter().skip(1));
     let names = pairs.filter_map(|(before, word)| match before.as_str() {
@@ -65,10 +65,10 @@ fn forwarded_to_container(words: &[String]) -> impl Iterator<Item = &str> {
 }
 
 fn read_by_script(words: &[String]) -> impl Iterator<Item = &str> {
-    // In a template, `${NAME}` is ours to expand, and the script's own is spelled `$${NAME}`.
+    // In a template we expand `${NAME}` ourselves, and a variable that is left to the script is written `$${NAME}`.
     let names = words.iter().flat_map(|word| word.split("$${").skip(1).chain(word.split('$').skip(1)));
     let is_exported = |name: &&str| is_variable_name(name) && !name.contains(char::is_lowercase) && name.len() > 1;
-    names.map(|rest| split_name(rest).0).filter(is_exported).filter(|name| !SHELLS_OWN.contains(name))
+    names.map(|rest| split_name(rest).0).filter(is_exported).filter(|name| !SET_BY_SHELL.contains(name))
 }
 
 fn base_name(word: &str) -> &str {

@@ -1,4 +1,4 @@
-//! One of a client's entries, as a server of ours.
+//! Translates one entry of a client's config into the settings of a server of ours.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::command;
 use super::source::Source;
 use super::syntax::Members;
-use super::variables::Speller;
+use super::variables::VariableTranslator;
 use crate::config::is_passed_on;
 use crate::config::template::{escape, is_variable_name};
 
@@ -21,71 +21,75 @@ const OTHER_LAUNCH_KEYS: &[&str] =
 const LOGIN: &[&str] = &["oauth", "auth", "scopes", "oauth_resource"];
 const ALLOWED: &[&str] = &["includeTools", "enabled_tools", "include"];
 const DENIED: &[&str] = &["excludeTools", "disabled_tools", "disabledTools", "exclude"];
-/// Keys that count in a unit of their own, whoever the client is.
+/// These keys have a fixed unit, whichever client uses them.
 const CALL_TIMEOUTS: &[(&str, Duration)] = &[("tool_timeout_sec", SECOND)];
 const START_TIMEOUTS: &[(&str, Duration)] =
     &[("startup_timeout_sec", SECOND), ("startup_timeout_ms", Duration::from_millis(1)), ("connect_timeout", SECOND)];
 const OTHER_UNDERSTOOD_KEYS: &[&str] = &["enabled", "disabled", "timeout", "source", "path", "tools"];
-/// Without these the server would not work, or would run with fewer restraints than its owner chose.
-const INDISPENSABLE: &[&str] = &["headersHelper", "sandboxEnabled", "authProviderType", "client_cert", "bearer_token"];
+/// We have no equivalent of these keys. Without them a server would not work, or would run with fewer restrictions than
+/// its owner chose.
+const UNSUPPORTED_KEYS: &[&str] =
+    &["headersHelper", "sandboxEnabled", "authProviderType", "client_cert", "bearer_token"];
 /// Some clients keep the launch keys one level down, and Hermes its tool filters.
-const NESTS: &[&str] = &["command", "transport", "tools"];
+const NESTED_TABLES: &[&str] = &["command", "transport", "tools"];
 
 const SECOND: Duration = Duration::from_secs(1);
 /// A `timeout` up to this could as well be seconds as milliseconds.
 const LONGEST_AMBIGUOUS_TIMEOUT: f64 = 3600.0;
 
-/// Whether the key says how to start or reach the server, and so has no place beside `mcpwarden connect`.
+/// Tells whether the key says how to start or reach the server. Such a key has no place beside `mcpwarden connect`.
 pub fn is_launch_key(key: &str) -> bool {
     [ENV, URL, HEADERS, KIND, LOGIN, OTHER_LAUNCH_KEYS].iter().any(|keys| keys.contains(&key))
 }
 
+/// A draft is a server that was read from a client's entry, and is not yet in our config.
 #[derive(Clone, Debug)]
 pub struct Draft {
-    /// The keys that make it this server and no other, as our config spells them.
+    /// Two entries are the same server if these keys are equal. They are named as in our config.
     pub identity: Members,
     pub sse: bool,
     pub enabled: bool,
     /// A project's file may be a stranger's, so its server is not contacted until an agent asks for it.
-    pub of_project: bool,
+    pub is_from_project: bool,
     pub call_timeout: Duration,
     pub start_timeout: Option<Duration>,
-    /// The entry's keys that mean nothing to us.
-    pub left_behind: Vec<String>,
+    /// These keys of the entry have no meaning in our config.
+    pub ignored_keys: Vec<String>,
 }
 
-pub enum Reading {
+pub enum ParsedEntry {
     Server(Draft),
-    /// With the server that it connects to, if it names one.
+    /// The entry already runs mcpwarden. This holds the server that it connects to, if it names one.
     Mcpwarden(Option<String>),
 }
 
-pub fn read(source: &Source, entry: &Value, project: Option<&Path>) -> Result<Reading, String> {
+pub fn read(source: &Source, entry: &Value, project: Option<&Path>) -> Result<ParsedEntry, String> {
     let mut members = entry.as_object().ok_or("it is not a table of settings")?.clone();
-    for nest in NESTS.iter().filter(|nest| entry.get(nest).is_some_and(Value::is_object)) {
-        members.remove(*nest);
-        members.extend(entry.get(nest).and_then(Value::as_object).cloned().unwrap_or_default());
+    for nested in NESTED_TABLES.iter().filter(|nested| entry.get(nested).is_some_and(Value::is_object)) {
+        members.remove(*nested);
+        members.extend(entry.get(nested).and_then(Value::as_object).cloned().unwrap_or_default());
     }
     members.retain(|_, value| !value.is_null() && value != "");
     let folder = escape(&source.path.parent().unwrap_or(&source.path).to_string_lossy());
-    let speller = Speller { forms: source.client.variables, folder, left_to_server: Vec::new() };
-    Reader { members: &members, source, project, speller }.reading()
+    let translator = VariableTranslator { forms: source.client.variables, folder, left_to_server: Vec::new() };
+    Reader { members: &members, source, project, translator }.parse()
 }
 
 struct Reader<'a> {
     members: &'a Members,
     source: &'a Source,
     project: Option<&'a Path>,
-    speller: Speller<'a>,
+    translator: VariableTranslator<'a>,
 }
 
 impl<'a> Reader<'a> {
-    fn reading(&self) -> Result<Reading, String> {
+    fn parse(&self) -> Result<ParsedEntry, String> {
         let words = self.command_line()?;
         if command::runs_mcpwarden(&words) {
-            return Ok(Reading::Mcpwarden(words.into_iter().skip_while(|word| word != "connect").nth(1)));
+            return Ok(ParsedEntry::Mcpwarden(words.into_iter().skip_while(|word| word != "connect").nth(1)));
         }
-        if let Some(key) = INDISPENSABLE.iter().find(|key| self.members.get(**key).is_some_and(|value| value != false))
+        if let Some(key) =
+            UNSUPPORTED_KEYS.iter().find(|key| self.members.get(**key).is_some_and(|value| value != false))
         {
             return Err(format!("mcpwarden has nothing like its `{key}`"));
         }
@@ -96,14 +100,14 @@ impl<'a> Reader<'a> {
             !value.is_null() && *value != Value::Array(Vec::new()) && *value != Value::Object(Members::new())
         });
         identity.extend(self.filters()?);
-        Ok(Reading::Server(Draft {
+        Ok(ParsedEntry::Server(Draft {
             identity,
             sse: is_remote && kind == "sse",
             enabled: self.flag("enabled")? != Some(false) && self.flag("disabled")? != Some(true),
-            of_project: self.project.is_some(),
+            is_from_project: self.project.is_some(),
             call_timeout: self.call_timeout()?,
             start_timeout: self.duration(START_TIMEOUTS)?,
-            left_behind: self.left_behind(),
+            ignored_keys: self.ignored_keys(),
         }))
     }
 
@@ -111,7 +115,7 @@ impl<'a> Reader<'a> {
         let mut words = match self.get(&["command", "path"]) {
             None => return Ok(Vec::new()),
             Some((_, Value::Array(_))) => {
-                self.list(&["command"])?.iter().map(|word| self.speller.respell(word)).collect()
+                self.list(&["command"])?.iter().map(|word| self.translator.translate(word)).collect()
             }
             Some((key, _)) => {
                 let command = self.template(&[key])?.unwrap_or_default();
@@ -120,9 +124,13 @@ impl<'a> Reader<'a> {
         }?;
         let env = self.get(ENV).and_then(|(_, env)| env.as_object()).into_iter().flatten();
         let given = env.filter(|(name, value)| !value.to_string().contains(*name)).map(|(name, _)| name.as_str());
-        let speller = Speller { left_to_server: given.collect(), folder: self.speller.folder.clone(), ..self.speller };
+        let translator = VariableTranslator {
+            left_to_server: given.collect(),
+            folder: self.translator.folder.clone(),
+            ..self.translator
+        };
         for word in self.list(&["args"])? {
-            words.push(speller.respell(&word)?);
+            words.push(translator.translate(&word)?);
         }
         Ok(words)
     }
@@ -137,10 +145,10 @@ impl<'a> Reader<'a> {
         for (name, reference) in forwarded.chain(command::inherited(&words)).filter(|(name, _)| !is_passed_on(name)) {
             env.entry(name).or_insert(reference.into());
         }
-        let cwd = self.template(&["cwd"])?.map(|cwd| self.anchored(cwd));
+        let cwd = self.template(&["cwd"])?.map(|cwd| self.absolute_path(cwd));
         let program =
-            if cwd.is_none() && program.contains('/') { self.anchored(program.clone()) } else { program.clone() };
-        let env_file = self.template(&["envFile"])?.map(|path| self.anchored(path));
+            if cwd.is_none() && program.contains('/') { self.absolute_path(program.clone()) } else { program.clone() };
+        let env_file = self.template(&["envFile"])?.map(|path| self.absolute_path(path));
         Ok(members([
             ("command", program.into()),
             ("args", args.into()),
@@ -183,15 +191,15 @@ impl<'a> Reader<'a> {
         Ok(written.unwrap_or(client.call_timeout))
     }
 
-    fn left_behind(&self) -> Vec<String> {
+    fn ignored_keys(&self) -> Vec<String> {
         let is_timeout = |key: &str| CALL_TIMEOUTS.iter().chain(START_TIMEOUTS).any(|(known, _)| *known == key);
         let is_listed = |key: &str| [ALLOWED, DENIED, OTHER_UNDERSTOOD_KEYS].iter().any(|keys| keys.contains(&key));
         let is_carried = |key: &str| is_launch_key(key) && !LOGIN.contains(&key) || is_timeout(key) || is_listed(key);
         self.members.keys().filter(|key| !is_carried(key)).cloned().collect()
     }
 
-    /// A client's relative paths begin in the project, whereas ours would begin at our config.
-    fn anchored(&self, path: String) -> String {
+    /// Makes a relative path absolute. A client's begin in the project, whereas ours would begin at our config.
+    fn absolute_path(&self, path: String) -> String {
         if path.starts_with(['/', '~']) || path.starts_with("${") {
             return path;
         }
@@ -208,7 +216,7 @@ impl<'a> Reader<'a> {
     }
 
     fn template(&self, keys: &[&str]) -> Result<Option<String>, String> {
-        self.text(keys)?.map(|text| self.speller.respell(&text)).transpose()
+        self.text(keys)?.map(|text| self.translator.translate(&text)).transpose()
     }
 
     fn flag(&self, key: &str) -> Result<Option<bool>, String> {
@@ -220,7 +228,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Zero and below, which some clients take for no limit, count as not set.
+    /// A value of zero or less counts as not set, since some clients take it to mean no limit.
     fn duration(&self, keys: &[(&str, Duration)]) -> Result<Option<Duration>, String> {
         let Some((key, unit)) = keys.iter().find(|(key, _)| self.members.contains_key(*key)) else { return Ok(None) };
         let number = self.text(&[key])?.and_then(|text| text.trim().parse::<f64>().ok());
@@ -242,15 +250,17 @@ impl<'a> Reader<'a> {
         let Some((key, value)) = self.get(keys) else { return Ok(Members::new()) };
         let wrong = || format!("its `{key}` is not a table of strings");
         let set = value.as_object().ok_or_else(wrong)?.iter().filter(|(_, value)| !value.is_null());
-        set.map(|(name, value)| Ok((name.clone(), self.speller.respell(&scalar(value).ok_or_else(wrong)?)?.into())))
-            .collect()
+        set.map(|(name, value)| {
+            Ok((name.clone(), self.translator.translate(&scalar(value).ok_or_else(wrong)?)?.into()))
+        })
+        .collect()
     }
 }
 
 pub fn scalar(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
-        // As the clients print it: 10.0 is "10".
+        // Clients print 10.0 as "10", and so do we.
         Value::Number(number) if number.is_f64() => number.as_f64().map(|float| float.to_string()),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         _ => None,

@@ -1,4 +1,4 @@
-//! Adding to our own config. New servers are appended as text, so all that was there stays as it was.
+//! Edits our own config. New servers are appended as text, so that all that was there stays as it was.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
+use super::digest::entry_digest;
 use super::entry::Draft;
 use super::plan::Addition;
 use super::syntax::{Document, Members, Syntax, inline};
@@ -16,14 +16,14 @@ use crate::config::template::escape;
 use crate::config::{self, Config};
 use crate::sys::disk;
 
-/// In the order in which they are written.
+/// These keys decide whether two servers are the same. They are written in this order.
 pub const IDENTITY_KEYS: &[&str] =
     &["command", "args", "cwd", "env", "env_file", "url", "headers", "allow_tools", "deny_tools"];
 
-/// Entries may hold secrets, so other accounts lose sight of a file that we add some to.
+/// Entries may hold secrets, so a config that we write loses its permissions for other accounts.
 const ALL_BUT_OTHERS: u32 = 0o770;
 
-/// Begins the comment above each server that we add.
+/// The comment above each server that we add begins with this.
 const ORIGIN: &str = "# From ";
 
 pub struct OurConfig {
@@ -44,7 +44,7 @@ impl OurConfig {
         Ok(Self { path: path.to_owned(), settings, document: Document::parse(Syntax::Toml, text)?, text_on_disk })
     }
 
-    /// Each server's table as it is written, without `[defaults]`.
+    /// Lists each server's table as it is written, without the keys that it inherits from `[defaults]`.
     pub fn servers(&self) -> impl Iterator<Item = (&String, &Value)> {
         self.document.table(&["servers".into()]).into_iter().flatten()
     }
@@ -53,15 +53,15 @@ impl OurConfig {
         self.document.table(&["servers".into(), server.into()])
     }
 
-    /// The server that this entry once became, however it has been edited since.
+    /// Finds the server that an earlier import made from this entry, however the server has been edited since.
     pub fn imported_from(&self, draft: &Draft) -> Option<&String> {
-        let (_, after) = self.document.text.split_once(&fingerprint(draft))?;
+        let (_, after) = self.document.text.split_once(&entry_digest(&draft.identity))?;
         let (name, _) = after.lines().nth(1)?.strip_prefix("[servers.")?.split_once(']')?;
         self.servers().map(|(server, _)| server).find(|server| *server == name)
     }
 
-    /// Gives all servers this PATH, unless they have one. Says whether it did.
-    pub fn offer_path(&mut self, path: &str) -> anyhow::Result<bool> {
+    /// Puts this PATH into `[defaults.env]` unless one is there, and returns whether it did.
+    pub fn set_default_path(&mut self, path: &str) -> anyhow::Result<bool> {
         let (defaults, path) = (["defaults".to_owned(), "env".to_owned()], Value::from(escape(path)));
         match self.document.table(&defaults) {
             Some(env) if env.contains_key("PATH") => return Ok(false),
@@ -90,7 +90,7 @@ impl OurConfig {
         let origin = before.trim_end().rsplit_once('\n').filter(|(_, last)| last.starts_with(ORIGIN));
         let mut expected = self.settings.servers.clone();
         expected.remove(server);
-        self.adopt(format!("{}{after}", origin.map_or(before, |(rest, _)| rest).trim_end()))?;
+        self.replace_text(format!("{}{after}", origin.map_or(before, |(rest, _)| rest).trim_end()))?;
         anyhow::ensure!(self.settings.servers == expected, "the table of {server} is mixed with others");
         Ok(())
     }
@@ -111,17 +111,18 @@ impl OurConfig {
 
     fn append(&mut self, text: &str) -> anyhow::Result<()> {
         let line_end = if self.document.text.ends_with('\n') || text.is_empty() { "" } else { "\n" };
-        self.adopt(self.document.text.clone() + &self.document.with_own_line_ends(&format!("{line_end}{text}")))
+        self.replace_text(self.document.text.clone() + &self.document.with_own_line_ends(&format!("{line_end}{text}")))
     }
 
     fn set(&mut self, keys: &[String], key: &str, value: Value) -> anyhow::Result<()> {
         let mut table = self.document.table(keys).cloned().unwrap_or_default();
         table.insert(key.to_owned(), value);
         let edited = self.document.with_table(keys, &table);
-        self.adopt(edited.with_context(|| format!("cannot add {key} to [{}]", keys.join(".")))?.text)
+        self.replace_text(edited.with_context(|| format!("cannot add {key} to [{}]", keys.join(".")))?.text)
     }
 
-    fn adopt(&mut self, text: String) -> anyhow::Result<()> {
+    /// Takes `text` as the new content, unless it is not a valid config.
+    fn replace_text(&mut self, text: String) -> anyhow::Result<()> {
         self.settings = config::inspect_text(&text, &self.path)
             .map_err(|error| anyhow!("{error}\nthe config would have had this mistake, so it was left as it is"))?;
         self.document = Document::parse(Syntax::Toml, text)?;
@@ -129,11 +130,12 @@ impl OurConfig {
     }
 }
 
-/// Where a server's saved variables are kept, from the config's folder.
+/// Returns the path of a server's saved variables, relative to the config's folder.
 pub fn env_file(server: &str) -> String {
     format!("env/{server}.env")
 }
 
+/// Returns the text of a new server's table, under a comment that says where it came from.
 pub fn block(name: &str, Addition { draft, origin }: &Addition) -> String {
     let identity = IDENTITY_KEYS.iter().map(|key| (*key, draft.identity.get(*key).cloned()));
     let is_private =
@@ -141,26 +143,22 @@ pub fn block(name: &str, Addition { draft, origin }: &Addition) -> String {
     let settings = [
         ("transport", draft.sse.then(|| json!("sse"))),
         ("scope", is_private.then(|| json!("client"))),
-        ("start", (draft.of_project && !is_private).then(|| json!("lazy"))),
+        ("start", (draft.is_from_project && !is_private).then(|| json!("lazy"))),
         ("call_timeout", Some(duration(draft.call_timeout))),
         ("start_timeout", draft.start_timeout.map(duration)),
         ("enabled", (!draft.enabled).then_some(json!(false))),
     ];
     let lines: String = identity.chain(settings).filter_map(|(key, value)| Some(line(key, &value?))).collect();
-    let (origin, entry) = (origin.replace(char::is_control, " "), fingerprint(draft));
+    let origin = origin.replace(char::is_control, " ");
+    let entry = entry_digest(&draft.identity);
     format!("\n{ORIGIN}{origin}, {entry}\n[servers.{name}]\n{lines}")
-}
-
-fn fingerprint(draft: &Draft) -> String {
-    let digest = Sha256::digest(json!(draft.identity).to_string());
-    format!("entry {:08x}", digest.first_chunk().map_or(0, |first| u32::from_be_bytes(*first)))
 }
 
 fn line(key: &str, value: &Value) -> String {
     inline(value).map(|value| format!("{key} = {value}\n")).unwrap_or_default()
 }
 
-/// In the largest single unit that is exact.
+/// Writes a duration in the largest single unit that is exact.
 fn duration(duration: Duration) -> Value {
     let milliseconds = duration.as_millis();
     let units = [(3_600_000, "h"), (60_000, "m"), (1000, "s")];

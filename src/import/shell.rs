@@ -1,4 +1,4 @@
-//! What servers took from the user's shell, which a supervisor may not have.
+//! Finds and saves the variables that servers take from the user's shell, which a supervisor may not have.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -9,10 +9,10 @@ use crate::config::template::WORKSPACE;
 use crate::config::{self, Launch};
 use crate::sys::disk;
 
-/// Clients that also take variables from a `.env` beside their config.
+/// These clients also take variables from a `.env` beside their config.
 const WITH_OWN_ENV_FILE: &[&str] = &["hermes", "gemini"];
 
-/// The variables that a server needs from outside the config, unless it has an env file of its own choosing.
+/// Lists the variables that a server needs from outside the config. It needs none if the user gave it an env file.
 pub fn needs(server: &str, launch: &Launch) -> BTreeSet<String> {
     if launch.env_file.as_ref().is_some_and(|path| *path != ours::env_file(server)) {
         return BTreeSet::new();
@@ -26,7 +26,7 @@ pub fn needs(server: &str, launch: &Launch) -> BTreeSet<String> {
         .collect()
 }
 
-/// The value that the client would find now.
+/// Returns the value that the client would find for this variable now.
 pub fn value(name: &str, source: &Source) -> Option<String> {
     let beside = WITH_OWN_ENV_FILE.contains(&source.client.id).then(|| source.path.with_file_name(".env"));
     std::env::var(name).ok().or_else(|| config::read_env_file(&beside?).ok()?.remove(name))

@@ -1,4 +1,4 @@
-//! Finding and reading clients' files.
+//! Finds and reads clients' files.
 
 use std::path::{Path, PathBuf};
 
@@ -6,38 +6,39 @@ use super::clients::{CLIENTS, Client, Folders};
 use super::syntax::{Document, Syntax, repeated_keys};
 use crate::config;
 
-/// A file that is wrong or ambiguous. Nothing is imported until it is mended.
+/// A client's file is wrong or ambiguous. Nothing is imported until it is mended.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Unreadable(String);
+pub struct SourceError(String);
 
+/// A source is a client's config file, once it has been parsed.
 #[derive(Debug)]
 pub struct Source {
     pub path: PathBuf,
     pub client: &'static Client,
-    /// Neither the file's name nor the user said whose it is.
+    /// This is true if neither the file's name nor the user said which client it belongs to.
     pub guessed: bool,
     pub project: Option<PathBuf>,
     pub document: Document,
 }
 
 impl Source {
-    pub fn named(path: &Path, client: Option<&'static Client>, folders: &Folders) -> Result<Self, Unreadable> {
+    pub fn named(path: &Path, client: Option<&'static Client>, folders: &Folders) -> Result<Self, SourceError> {
         let path: PathBuf = folders.current.join(path).components().collect();
         let known = client.or_else(|| Client::by_path(&path));
         let document = read(&path, known.map_or(Syntax::of(&path), |client| client.syntax))?;
         let fitting = known.or_else(|| Client::by_content(&path, document.syntax, &document.value));
         match fitting.filter(|client| !client.entries(&document.value).is_empty()) {
             Some(client) => Self::new(path, client, known.is_none() && client.id == "claude-code", document, folders),
-            None => Err(Unreadable(format!(
+            None => Err(SourceError(format!(
                 "{}: no MCP servers are in this file; if it is another client's, say whose with --client",
                 path.display()
             ))),
         }
     }
 
-    /// Every file that has servers in it, of the user and of the project that they stand in.
-    pub fn discover(only: Option<&'static Client>, folders: &Folders) -> Result<Vec<Self>, Unreadable> {
+    /// Finds every client's file that has servers in it, in the user's home and in the current project.
+    pub fn discover(only: Option<&'static Client>, folders: &Folders) -> Result<Vec<Self>, SourceError> {
         let mut sources: Vec<Self> = Vec::new();
         for client in CLIENTS.iter().filter(|client| only.is_none_or(|only| only.id == client.id)) {
             for path in client.existing_files(folders) {
@@ -57,13 +58,16 @@ impl Source {
         guessed: bool,
         document: Document,
         folders: &Folders,
-    ) -> Result<Self, Unreadable> {
+    ) -> Result<Self, SourceError> {
+        let certainty = if guessed { "a guess" } else { "known from its path, its keys or --client" };
+        log::debug!("{} is read as a config of {}, which is {certainty}", path.display(), client.name);
         let source = Self { project: client.project_of(&path, folders), path, client, guessed, document };
         source.refuse_repeated_keys().map(|()| source)
     }
 
-    /// TOML's and YAML's parsers do this themselves. A repeat among the client's other settings is not our business.
-    fn refuse_repeated_keys(&self) -> Result<(), Unreadable> {
+    /// Refuses JSON that repeats a key in or above a server's entry. The TOML and YAML parsers refuse repeats
+    /// themselves.
+    fn refuse_repeated_keys(&self) -> Result<(), SourceError> {
         if self.document.syntax != Syntax::Json {
             return Ok(());
         }
@@ -72,7 +76,7 @@ impl Source {
             |keys: &[String]| entries.iter().any(|(entry, _)| entry.starts_with(keys) || keys.starts_with(entry));
         match repeated_keys(self.document.body()).into_iter().find(|(keys, _)| matters(keys)) {
             None => Ok(()),
-            Some((keys, line)) => Err(Unreadable(format!(
+            Some((keys, line)) => Err(SourceError(format!(
                 "{}:{line}: {} is written twice, and either might be meant; remove or rename one",
                 self.path.display(),
                 keys.join(".")
@@ -80,7 +84,8 @@ impl Source {
         }
     }
 
-    /// The project of the entry at `keys`: the file's, or the one that Claude Code lists it under.
+    /// Returns the project of the entry at `keys`. That is the file's project, or the one that Claude Code lists the
+    /// entry under.
     pub fn project_of(&self, keys: &[String]) -> Option<PathBuf> {
         match keys {
             [projects, folder, _, _] if projects == "projects" => Some(folder.into()),
@@ -89,7 +94,7 @@ impl Source {
     }
 }
 
-pub fn read(path: &Path, syntax: Syntax) -> Result<Document, Unreadable> {
-    let text = config::read_text(path).map_err(|error| Unreadable(format!("{}: {error}", path.display())))?;
-    Document::parse(syntax, text).map_err(|error| Unreadable(format!("{}:{error}", path.display())))
+pub fn read(path: &Path, syntax: Syntax) -> Result<Document, SourceError> {
+    let text = config::read_text(path).map_err(|error| SourceError(format!("{}: {error}", path.display())))?;
+    Document::parse(syntax, text).map_err(|error| SourceError(format!("{}:{error}", path.display())))
 }

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::source::Unreadable;
+use super::source::SourceError;
 use super::syntax::{Document, Syntax};
 use super::*;
 
-/// A sample for each client, and where in a home it is kept.
+/// Each client has a sample file, and a path at which it is kept in a home folder.
 const SAMPLES: &[(&str, &str)] = &[
     ("claude-code.json", ".claude.json"),
     ("claude-desktop.json", ".config/Claude/claude_desktop_config.json"),
@@ -53,7 +53,7 @@ impl Home {
         Document::parse(Syntax::of(name.as_ref()), self.read(name)).unwrap().value
     }
 
-    fn source(&self, name: &str) -> Result<Source, Unreadable> {
+    fn source(&self, name: &str) -> Result<Source, SourceError> {
         let folders = Folders { home: self.path(""), settings: self.path(".config"), current: self.path("") };
         Source::named(name.as_ref(), None, &folders)
     }
@@ -64,27 +64,27 @@ impl Home {
         let mut ours = OurConfig::open(&self.path("ours.toml")).unwrap();
         let plan = Plan::new(&sources, &ours);
         ours.add(&plan.additions).and_then(|()| ours.save()).unwrap();
-        let bridge = Bridge { program: "/opt/bin/mcpwarden".into(), options: Vec::new() };
-        for findings in plan.by_file().filter(|_| redirect) {
-            let redirects = findings.iter().filter_map(|finding| plan.redirect(finding, &ours)).collect();
-            let applied = apply(findings[0].source, redirects, &bridge, &mut self.ledger()).unwrap();
+        let connect_command = ConnectCommand { program: "/opt/bin/mcpwarden".into(), options: Vec::new() };
+        for found_entries in plan.by_file().filter(|_| redirect) {
+            let redirects = found_entries.iter().filter_map(|found| plan.redirect(found, &ours)).collect();
+            let applied = apply(found_entries[0].source, redirects, &connect_command, &mut self.undo_log()).unwrap();
             assert_eq!(applied.refused, []);
         }
-        let skipped = plan.findings.iter().filter_map(|finding| match &finding.fate {
-            Fate::Skipped(reason) => Some(format!("{}: {reason}", finding.name())),
+        let skipped = plan.found_entries.iter().filter_map(|found| match &found.decision {
+            Decision::Skipped(reason) => Some(format!("{}: {reason}", found.name())),
             _ => None,
         });
         skipped.collect()
     }
 
     fn undo(&self, name: &str) {
-        let mut ledger = self.ledger();
-        let restored = undo(&self.path(name), &mut ledger).unwrap().restored;
-        withdraw(&restored, &ledger, &mut OurConfig::open(&self.path("ours.toml")).unwrap()).unwrap();
+        let mut undo_log = self.undo_log();
+        let restored = undo(&self.path(name), &mut undo_log).unwrap().restored;
+        remove_added_servers(&restored, &undo_log, &mut OurConfig::open(&self.path("ours.toml")).unwrap()).unwrap();
     }
 
-    fn ledger(&self) -> Ledger {
-        Ledger::open(&self.path("state")).unwrap()
+    fn undo_log(&self) -> UndoLog {
+        UndoLog::open(&self.path("state")).unwrap()
     }
 
     fn servers(&self) -> Value {
@@ -104,7 +104,7 @@ fn every_clients_sample_becomes_the_expected_servers() {
     assert!(
         matches!(&skipped[..], [input, extension] if input.contains("${input:key}") && extension.contains("extension"))
     );
-    // An entry's fingerprint may depend on where the home is.
+    // An entry's digest may depend on where the home is.
     let ours = home.read("ours.toml").replace(home.0.path().to_str().unwrap(), "~");
     let lines = ours.lines().map(|line| line.split_once(", entry ").map_or(line, |(origin, _)| origin));
     assert_eq!(Vec::from_iter(lines), Vec::from_iter(sample("imported.toml").lines()));
@@ -139,7 +139,7 @@ fn apply_and_undo_give_back_every_byte_however_the_file_was_saved() {
             let (applied, config) = (home.read(place), home.read("ours.toml"));
             assert_eq!(applied.matches("/opt/bin/mcpwarden").count(), home.servers().as_object().unwrap().len());
             assert_eq!(applied.replace("\r\n", "").contains('\n'), !text.contains('\r'), "{name}: line ends");
-            assert_eq!(fs::read_to_string(&home.ledger().changes[0].backup).unwrap(), text);
+            assert_eq!(fs::read_to_string(&home.undo_log().changes[0].backup).unwrap(), text);
             imported.push(home.servers());
 
             home.import(&[place], true);
@@ -211,7 +211,7 @@ fn undo_keeps_edits_inside_and_around_each_entry() {
         let home = Home::with(&[(place, &sample(name))]);
         let mut expected = home.value(place);
         home.import(&[place], true);
-        let keys = home.ledger().changes.pop().unwrap().keys;
+        let keys = home.undo_log().changes.pop().unwrap().keys;
         let document = home.source(place).unwrap().document;
         let mut entry = document.table(&keys).unwrap().clone();
         entry.insert("approved".into(), json!(["later"]));
@@ -280,6 +280,31 @@ fn a_server_that_was_mended_in_our_config_is_still_that_entrys() {
     home.write("ours.toml", &mended);
     home.import(&[".mcp.json"], true);
     assert_eq!((home.read("ours.toml"), &home.value(".mcp.json")["db"]["args"]), (mended, &json!(["connect", "main"])));
+}
+
+#[test]
+fn a_server_that_the_first_release_imported_is_found_by_its_comment_after_it_was_edited() {
+    let fixture = |name: &str| sample(&format!("../fixtures/v1/import/{name}"));
+    let files = [".cursor/mcp.json", ".codex/config.toml", ".hermes/config.yaml"];
+    let edited = fixture("after/config.toml").replace("mock-server", "another-program");
+    let home = Home::with(&[("ours.toml", &edited)]);
+    files.iter().for_each(|name| home.write(name, &fixture(&format!("before/{name}"))));
+    assert!(home.import(&files, false).is_empty());
+    assert_eq!(home.read("ours.toml"), edited);
+}
+
+/// The first release wrote these digests for the same file.
+#[test]
+fn every_identifying_key_is_digested_as_in_the_first_release() {
+    let file = r#"{"mcpServers": {
+        "local": {"command": "run", "args": ["é \"q\"\t😀"], "cwd": "/work dir", "envFile": "/vars.env",
+            "env": {"Z": "1", "A": 2}, "includeTools": ["a"], "excludeTools": ["b"]},
+        "hosted": {"httpUrl": "https://example.com/mcp", "headers": {"Z": "1", "A": "$TOKEN"}}}}"#;
+    let home = Home::with(&[(".gemini/settings.json", file)]);
+    home.import(&[".gemini/settings.json"], false);
+    let ours = home.read("ours.toml");
+    assert!(ours.contains(", entry 659e18ff\n[servers.hosted]"), "{ours}");
+    assert!(ours.contains(", entry 7178ae0c\n[servers.local]"), "{ours}");
 }
 
 #[test]

@@ -1,21 +1,21 @@
-//! Respelling a client's variables as ours. Whatever the client would leave alone is escaped.
+//! Translates a client's variables into our syntax. Whatever the client would leave alone is escaped.
 
 use crate::config::template::{escape, is_variable_name, split_at_close};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Form {
-    /// `${V}` and `${V:-default}`
+pub enum VariableSyntax {
+    /// The client expands `${V}` and `${V:-default}`.
     Braced,
-    /// `$V`
+    /// The client expands `$V`.
     Bare,
-    /// `${env:V}`
+    /// The client expands `${env:V}`.
     EnvPrefixed,
-    /// `${file:PATH}`
+    /// The client expands `${file:PATH}`.
     File,
-    /// `${userHome}`, `${workspaceFolder}` and their kin
+    /// The client expands an editor's variables, such as `${userHome}` and `${workspaceFolder}`.
     Editor,
-    /// `{env:V}` and `{file:PATH}`
-    Undollared,
+    /// The client expands `{env:V}` and `{file:PATH}`.
+    WithoutDollar,
 }
 
 const EDITOR_VARIABLES: &[(&str, &str)] = &[
@@ -26,20 +26,22 @@ const EDITOR_VARIABLES: &[(&str, &str)] = &[
     ("pathSeparator", "/"),
     ("/", "/"),
 ];
-/// Beginnings of what only a running editor can supply.
+/// Only a running editor can supply a variable whose name begins with one of these.
 const EDITOR_ONLY: &[&str] = &["input:", "command:", "config:", "workspaceFolder", "fileWorkspaceFolder", "execPath"];
 
-pub struct Speller<'a> {
-    pub forms: &'a [Form],
-    /// Our template for the folder of the client's file, where the paths of `{file:}` begin.
+pub struct VariableTranslator<'a> {
+    pub forms: &'a [VariableSyntax],
+    /// This is the folder of the client's file, as a template. The paths in `{file:PATH}` begin there.
     pub folder: String,
-    /// Variables that the entry gives its server, which expands them by itself in its arguments.
+    /// The entry gives these variables to its server, which expands them in its arguments by itself.
     pub left_to_server: Vec<&'a str>,
 }
 
-impl Speller<'_> {
-    pub fn respell(&self, text: &str) -> Result<String, String> {
-        let (mut ours, mut literal, mut rest) = (String::new(), String::new(), text);
+impl VariableTranslator<'_> {
+    pub fn translate(&self, text: &str) -> Result<String, String> {
+        let mut ours = String::new();
+        let mut literal = String::new();
+        let mut rest = text;
         while let Some(first) = rest.chars().next() {
             match self.reference(rest)? {
                 Some(_) if literal.ends_with('$') => return Err("it has a `$` right before a variable".into()),
@@ -56,22 +58,25 @@ impl Speller<'_> {
         Ok(ours + &escape(&literal))
     }
 
-    /// The reference that `text` begins with, in our spelling, and what follows it.
+    /// If `text` begins with a variable, returns that variable in our syntax and the text that follows it.
     fn reference<'t>(&self, text: &'t str) -> Result<Option<(String, &'t str)>, String> {
         if let Some((inner, after)) = text.strip_prefix("${").and_then(split_at_close) {
             return Ok(self.braced(inner)?.map(|ours| (ours, after)));
         }
-        if let Some((inner, after)) =
-            text.strip_prefix('{').filter(|_| self.has(Form::Undollared)).and_then(split_at_close)
+        if self.has(VariableSyntax::WithoutDollar)
+            && let Some((inner, after)) = text.strip_prefix('{').and_then(split_at_close)
         {
             return Ok(environment(inner).or_else(|| self.file(inner)).map(|ours| (ours, after)));
         }
-        let bare = text.strip_prefix('$').filter(|_| self.has(Form::Bare)).map(split_name);
+        if !self.has(VariableSyntax::Bare) {
+            return Ok(None);
+        }
+        let bare = text.strip_prefix('$').map(split_name);
         Ok(bare.and_then(|(name, after)| Some((self.variable(name, name)?, after))))
     }
 
     fn braced(&self, inner: &str) -> Result<Option<String>, String> {
-        if self.has(Form::Editor) {
+        if self.has(VariableSyntax::Editor) {
             if let Some((_, ours)) = EDITOR_VARIABLES.iter().find(|(theirs, _)| *theirs == inner) {
                 return Ok(Some((*ours).to_owned()));
             }
@@ -83,11 +88,11 @@ impl Speller<'_> {
         }
         let name = inner.split_once(":-").map_or(inner, |(name, _)| name);
         let readings = [
-            (Form::EnvPrefixed, environment(inner)),
-            (Form::File, self.file(inner)),
-            (Form::Braced, self.variable(name, inner)),
+            (VariableSyntax::EnvPrefixed, environment(inner)),
+            (VariableSyntax::File, self.file(inner)),
+            (VariableSyntax::Braced, self.variable(name, inner)),
         ];
-        Ok(readings.into_iter().find_map(|(form, ours)| ours.filter(|_| self.has(form))))
+        Ok(readings.into_iter().filter(|(form, _)| self.has(*form)).find_map(|(_, ours)| ours))
     }
 
     fn variable(&self, name: &str, inner: &str) -> Option<String> {
@@ -100,7 +105,7 @@ impl Speller<'_> {
         Some(format!("${{file:{folder}{}}}", escape(path.trim_start_matches("./"))))
     }
 
-    fn has(&self, form: Form) -> bool {
+    fn has(&self, form: VariableSyntax) -> bool {
         self.forms.contains(&form)
     }
 }

@@ -119,8 +119,26 @@ fn redacted(exact: &str) -> Text {
 
 /// The suffix keeps names apart that would otherwise read alike. It is too short to give a secret away.
 fn with_suffix(readable: &str, exact: &str) -> String {
-    let suffix: String = Sha256::digest(exact).iter().take(3).map(|byte| format!("{byte:02x}")).collect();
-    format!("{}~{suffix}", &readable[..readable.floor_char_boundary(MAX_NAME_BYTES)])
+    format!("{}{}", &readable[..readable.floor_char_boundary(MAX_NAME_BYTES)], suffix(exact))
+}
+
+fn suffix(exact: &str) -> String {
+    let digits: String = Sha256::digest(exact).iter().take(3).map(|byte| format!("{byte:02x}")).collect();
+    format!("~{digits}")
+}
+
+/// A client has only the shown names, and knows none of the supervisor's secrets.
+impl InstanceName {
+    /// If this name was changed in order to be shown, returns it without its suffix.
+    pub fn without_suffix(&self) -> Option<&str> {
+        let (readable, digits) = self.0.rsplit_once('~')?;
+        (digits.len() == 6 && digits.bytes().all(|digit| digit.is_ascii_hexdigit())).then_some(readable)
+    }
+
+    /// Tells from its suffix whether this is how the supervisor shows `exact`.
+    pub fn is_shown_for(&self, exact: &Self) -> bool {
+        self.0.ends_with(&suffix(&exact.0))
+    }
 }
 
 impl ToolName {

@@ -7,8 +7,8 @@ use anyhow::ensure;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, watch};
 
-use super::alert::{Alert, Medium};
-use super::damper::Damper;
+use super::alert::{Alert, TextFormat};
+use super::limiter::AlertLimiter;
 use super::webhook;
 use crate::config::Alerts;
 use crate::model::Text;
@@ -16,10 +16,10 @@ use crate::process::Processes;
 use crate::snapshot::Event;
 use crate::sys::clock;
 
-/// Alerts that wait for each destination. Further ones are dropped, with a warning.
+/// At most this many alerts wait for each destination. Further ones are dropped, with a warning.
 const MAX_QUEUED: usize = 16;
 const COMMAND_TIMEOUT: Duration = Duration::from_secs(30);
-/// How long the last alerts may hold up a stop or an upgrade.
+/// The last alerts may delay a stop or an upgrade by this long.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 type Warn = Arc<dyn Fn(String) + Send + Sync>;
@@ -30,11 +30,11 @@ pub struct Alerter(Arc<Shared>);
 struct Shared {
     host: Text,
     settings: Mutex<Alerts>,
-    damper: Mutex<Damper>,
+    limiter: Mutex<AlertLimiter>,
     offered: Notify,
     webhook: mpsc::Sender<Delivery>,
     command: mpsc::Sender<Delivery>,
-    /// Each delivery holds a receiver until it is over.
+    /// Each delivery holds a receiver until it is over, so this channel is closed when none is in progress.
     unfinished: watch::Sender<()>,
     warn: Warn,
 }
@@ -42,7 +42,7 @@ struct Shared {
 struct Delivery {
     destination: Destination,
     body: Vec<u8>,
-    _receipt: watch::Receiver<()>,
+    _in_progress: watch::Receiver<()>,
 }
 
 enum Destination {
@@ -68,14 +68,14 @@ impl Alerter {
         let alerter = Self(Arc::new(Shared {
             host,
             settings,
-            damper: Mutex::default(),
+            limiter: Mutex::default(),
             offered: Notify::new(),
             webhook,
             command,
             unfinished: watch::Sender::new(()),
             warn,
         }));
-        tokio::spawn(alerter.clone().keep_time());
+        tokio::spawn(alerter.clone().send_when_due());
         alerter
     }
 
@@ -83,17 +83,27 @@ impl Alerter {
         *self.0.settings.lock() = settings;
     }
 
-    /// Takes any event, and never waits.
+    /// Considers an event for an alert. It takes events of any kind, and never waits.
     pub fn offer(&self, event: &Arc<Event>) {
-        if Damper::is_alerting(event) && *self.0.settings.lock() != Alerts::default() {
-            self.0.damper.lock().offer(event, clock::now());
-            self.0.offered.notify_one();
+        if !AlertLimiter::is_alerting(event) {
+            return;
         }
+        if *self.0.settings.lock() == Alerts::default() {
+            log::debug!(
+                "event {} ({}) sends no alert, since [alerts] names no webhook or command",
+                event.seq,
+                event.kind
+            );
+            return;
+        }
+        self.0.limiter.lock().offer(event, clock::now());
+        self.0.offered.notify_one();
     }
 
-    /// Sends what is gathered or withheld, and waits briefly for it and for all that was queued before.
+    /// Sends what is gathered or withheld, and waits briefly for all deliveries. An upgrade calls this, so the alerter
+    /// has no state to hand over.
     pub async fn flush(&self) {
-        let alert = self.0.damper.lock().take_all(clock::now());
+        let alert = self.0.limiter.lock().take_all(clock::now());
         if let Some(alert) = alert {
             self.dispatch(&alert);
         }
@@ -102,11 +112,11 @@ impl Alerter {
         }
     }
 
-    async fn keep_time(self) {
+    async fn send_when_due(self) {
         loop {
             let (alert, deadline) = {
-                let mut damper = self.0.damper.lock();
-                (damper.take_due(clock::now()), damper.deadline())
+                let mut limiter = self.0.limiter.lock();
+                (limiter.take_due(clock::now()), limiter.deadline())
             };
             if let Some(alert) = alert {
                 self.dispatch(&alert);
@@ -120,14 +130,14 @@ impl Alerter {
 
     fn dispatch(&self, alert: &Alert) {
         let Alerts { webhook, command } = self.0.settings.lock().clone();
-        let webhook = webhook.map(|url| (&self.0.webhook, Destination::Webhook(url), Medium::Chat));
-        let command = command.map(|argv| (&self.0.command, Destination::Command(argv), Medium::Plain));
-        for (queue, destination, medium) in webhook.into_iter().chain(command) {
+        let webhook = webhook.map(|url| (&self.0.webhook, Destination::Webhook(url), TextFormat::Chat));
+        let command = command.map(|argv| (&self.0.command, Destination::Command(argv), TextFormat::Plain));
+        for (queue, destination, text_format) in webhook.into_iter().chain(command) {
             let name = destination.name();
             let delivery = Delivery {
                 destination,
-                body: alert.to_json(&self.0.host, medium),
-                _receipt: self.0.unfinished.subscribe(),
+                body: alert.to_json(&self.0.host, text_format),
+                _in_progress: self.0.unfinished.subscribe(),
             };
             if queue.try_send(delivery).is_err() {
                 (self.0.warn)(format!("an alert was dropped: {MAX_QUEUED} already wait for the {name}"));
@@ -137,9 +147,10 @@ impl Alerter {
 }
 
 async fn deliver_all(mut deliveries: mpsc::Receiver<Delivery>, processes: Processes, warn: Warn) {
-    while let Some(Delivery { destination, body, _receipt }) = deliveries.recv().await {
-        if let Err(error) = destination.deliver(body, &processes).await {
-            warn(format!("an alert did not reach the {}: {error:#}", destination.name()));
+    while let Some(Delivery { destination, body, _in_progress }) = deliveries.recv().await {
+        match destination.deliver(body, &processes).await {
+            Ok(()) => log::debug!("an alert reached the {}", destination.name()),
+            Err(error) => warn(format!("an alert did not reach the {}: {error:#}", destination.name())),
         }
     }
 }
@@ -174,7 +185,7 @@ mod tests {
         let settings = Alerts { webhook: None, command: Some(vec!["true".into()]) };
         let processes = Processes::unguarded().unwrap();
         let alerter = Alerter::start(settings, "host".into(), processes, move |text| drop(warn.send(text)));
-        // With no await, none is delivered meanwhile.
+        // This test never awaits, so no alert leaves the queue.
         (0..=MAX_QUEUED).for_each(|_| alerter.dispatch(&Alert::default()));
         let dropped = "an alert was dropped: 16 already wait for the alert command";
         assert_eq!(Vec::from_iter(warnings.try_iter()), [dropped]);

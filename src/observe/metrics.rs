@@ -1,4 +1,5 @@
-//! `/metrics`. A label is a server's name from the config or a word of our own, never a tool, an agent or a workspace.
+//! Renders `/metrics`. A label is a server's name from the config or a word of our own, never a tool, an agent or a
+//! workspace.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,7 +16,7 @@ use crate::stats::{COUNTED_EVENTS, DURATION_BOUNDS, ServerTotals, Totals};
 
 pub const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// Its name, its help, and its value if it has one.
+/// A gauge is a name, a help text, and a function that reads its value if it has one.
 type Gauge<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 const FLEET_GAUGES: &[Gauge<Fleet>] = &[
@@ -26,7 +27,7 @@ const FLEET_GAUGES: &[Gauge<Fleet>] = &[
     ("fleet_queued", "Instances that wait for room in the fleet.", |fleet| Some(fleet.queue.len() as f64)),
 ];
 
-/// Each is over all the instances of a server.
+/// Each of these gauges covers all the instances of one server.
 const SERVER_GAUGES: &[Gauge<[Arc<Row>]>] = &[
     ("breaker_state", "The worst breaker: 0 closed, 1 half-open, 2 open, 3 held.", |rows| {
         rows.iter().map(|row| breaker_number(row.breaker.state)).reduce(f64::max)

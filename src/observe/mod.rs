@@ -1,8 +1,8 @@
-//! What monitoring sees: metrics for Prometheus, and alerts for people.
+//! Serves monitoring, with metrics for Prometheus and alerts for people.
 
 mod alert;
 mod alerter;
-mod damper;
+mod limiter;
 mod metrics;
 mod webhook;
 

@@ -1,4 +1,4 @@
-//! Posts an alert.
+//! Posts an alert to a webhook, and tries again if the failure may be temporary.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use url::Url;
 use crate::sys::http_client;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// The waits before the second and third attempts.
+/// These are the waits before the second and third attempts.
 const RETRIES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(10)];
 
 /// No error names the URL, which is often the webhook's only secret.
@@ -22,7 +22,7 @@ pub async fn post(url: &str, body: Vec<u8>) -> anyhow::Result<()> {
     loop {
         let request = client.post(url.clone()).timeout(TIMEOUT).header(CONTENT_TYPE, "application/json");
         let sent = request.body(body.clone()).send().await;
-        let (error, may_pass) = match sent.map(|response| response.status()) {
+        let (error, is_temporary) = match sent.map(|response| response.status()) {
             Ok(status) if status.is_success() => return Ok(()),
             Ok(status) => (
                 anyhow::anyhow!("it answered {status}"),
@@ -30,9 +30,12 @@ pub async fn post(url: &str, body: Vec<u8>) -> anyhow::Result<()> {
             ),
             Err(error) => (error.without_url().into(), true),
         };
-        match waits.next().filter(|_| may_pass) {
-            Some(wait) => tokio::time::sleep(wait).await,
-            None => return Err(error),
+        match waits.next() {
+            Some(wait) if is_temporary => {
+                log::debug!("the webhook is tried again in {wait:?}, since {error:#}");
+                tokio::time::sleep(wait).await;
+            }
+            _ => return Err(error),
         }
     }
 }

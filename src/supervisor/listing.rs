@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use http::HeaderMap;
-use sha2::{Digest, Sha256};
 
 use super::Handle;
 use crate::catalog::{List, Next, Pages};
@@ -111,10 +110,8 @@ impl<'a> ListFetcher<'a> {
     }
 }
 
-/// Short, so that it gives away little of any secret that is written in the settings.
 pub(super) fn launch_digest(config: &Config, server: &str) -> Option<u32> {
-    let digest = Sha256::digest(format!("{:?}", config.servers.get(server)?.launch));
-    digest.first_chunk().copied().map(u32::from_le_bytes)
+    Some(config.servers.get(server)?.launch.digest())
 }
 
 async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), ListError> {

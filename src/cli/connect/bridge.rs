@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::dial::{Dialer, Link, read_line};
-use super::ledger::{Ledger, Request};
+use super::dial::{Connection, Dialer, read_line};
+use super::replay::{AwaitedRequest, ReplayState};
 use crate::catalog::names;
 use crate::cli::output;
 use crate::model::{Reason, Refusal, ServerName, Text};
@@ -21,42 +21,45 @@ use crate::wire::{Field, Frame, LineFramer};
 
 /// A longer line is passed on in pieces, and only its id is kept.
 const KEPT_LINE_BYTES: usize = 256 << 10;
-/// For this long after a supervisor has gone, a new call waits for the next one. Later it is refused at once.
+/// For this long after a supervisor has gone, a new call waits for the next supervisor. After that it is refused at
+/// once.
 const RESTART_GRACE: Duration = Duration::from_secs(5);
 const QUICK_REDIAL: Duration = Duration::from_millis(50);
 const SLOW_REDIAL: Duration = Duration::from_secs(1);
-/// How long replies may still take once the agent has closed our stdin.
-const LAST_REPLIES: Duration = Duration::from_secs(3);
+/// Once the agent has closed our stdin, we wait this long for the replies that are still due.
+const LAST_REPLIES_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Bridge {
-    /// Locked while dialling, so that the two threads open one connection between them.
+    /// This is locked while a connection is being opened, so that two threads never open one each.
     dialer: Mutex<Dialer>,
-    /// `None` is the whole fleet.
+    /// `None` means that the agent is offered the whole fleet.
     server: Option<ServerName>,
     state: Mutex<State>,
-    settled: Condvar,
-    /// Held from a reply's settling until it is written, so that we never exit in between.
-    speaking: Mutex<()>,
+    /// This is notified whenever a call may have ended.
+    call_ended: Condvar,
+    /// This is held from when a reply is noted until it is written, so that we never exit in between.
+    stdout_lock: Mutex<()>,
 }
 
 struct State {
     socket: Option<Arc<UnixStream>>,
     lost_at: Instant,
-    ledger: Ledger,
+    replay: ReplayState,
 }
 
-/// Where the line that is being read goes, or why it goes nowhere.
+/// A route is the socket that the current line is sent to, or the reason why there is none.
 type Route = Result<Arc<UnixStream>, Text>;
 
 impl Bridge {
     pub fn new(dialer: Dialer, server: Option<ServerName>) -> Self {
-        let state = Mutex::new(State { socket: None, lost_at: Instant::now(), ledger: Ledger::default() });
-        Self { dialer: Mutex::new(dialer), server, state, settled: Condvar::new(), speaking: Mutex::new(()) }
+        let state = Mutex::new(State { socket: None, lost_at: Instant::now(), replay: ReplayState::default() });
+        Self { dialer: Mutex::new(dialer), server, state, call_ended: Condvar::new(), stdout_lock: Mutex::new(()) }
     }
 
-    /// Returns when the agent has left.
-    pub fn carry(self: &Arc<Self>, mut agent: impl BufRead) -> io::Result<()> {
-        let (mut lines, mut route) = (LineFramer::new(KEPT_LINE_BYTES), None);
+    /// Forwards the agent's lines, and returns when the agent has left.
+    pub fn run(self: &Arc<Self>, mut agent: impl BufRead) -> io::Result<()> {
+        let mut lines = LineFramer::new(KEPT_LINE_BYTES);
+        let mut route = None;
         loop {
             let piece = match agent.fill_buf()? {
                 [] if lines.is_empty() => break,
@@ -65,32 +68,36 @@ impl Bridge {
             };
             lines.push(piece);
             self.forward(piece, lines.pop(), route.get_or_insert_with(|| self.await_supervisor()));
-            route.take_if(|_| piece.ends_with(b"\n"));
+            if piece.ends_with(b"\n") {
+                route = None;
+            }
             let length = piece.len();
             agent.consume(length);
         }
-        let deadline = Instant::now() + LAST_REPLIES;
-        self.settled.wait_while_until(&mut self.state.lock(), |state| state.ledger.has_calls(), deadline);
-        drop(self.speaking.try_lock_until(deadline));
+        let deadline = Instant::now() + LAST_REPLIES_TIMEOUT;
+        self.call_ended.wait_while_until(&mut self.state.lock(), |state| state.replay.has_calls(), deadline);
+        drop(self.stdout_lock.try_lock_until(deadline));
         Ok(())
     }
 
-    /// `line` is what the piece completes. It is noted first, since the reply may come before `write_all` returns.
+    /// Sends a piece of a line. If the piece completes a `line`, that is noted first, since the reply may come before
+    /// `write_all` returns.
     fn forward(&self, piece: &[u8], line: Option<Frame>, route: &Route) {
         if let Some(line) = line {
             let mut state = self.state.lock();
-            let requests = state.ledger.requests_in(line);
+            let requests = state.replay.requests_in(line);
             match (route, &state.socket) {
-                (Ok(chosen), Some(current)) if Arc::ptr_eq(chosen, current) => state.ledger.await_replies(requests),
+                (Ok(chosen), Some(current)) if Arc::ptr_eq(chosen, current) => state.replay.await_replies(requests),
                 _ => {
                     drop(state);
                     let cause = route.clone().err().unwrap_or_else(|| "the supervisor stopped".into());
+                    log::debug!("a message from the agent is not sent: {cause}");
                     return self.refuse(requests, |server| unavailable(server, &cause));
                 }
             }
         }
         if let Ok(socket) = route {
-            // If this fails the reader finds the connection closed, and answers for the call.
+            // If this write fails, the reading thread finds the connection closed and fails the call.
             socket.as_ref().write_all(piece).ok();
         }
     }
@@ -104,42 +111,47 @@ impl Bridge {
         }
     }
 
+    /// Returns the current connection, or opens a new one and replays the agent's session on it.
     fn route(self: &Arc<Self>) -> Route {
         let dialer = self.dialer.lock();
         let state = self.state.lock();
         if let Some(socket) = &state.socket {
             return Ok(socket.clone());
         }
-        let (standing, listens) = (state.ledger.standing(), state.ledger.listens());
-        let changes = state.ledger.list_changes();
+        let session_messages = state.replay.session_messages();
+        let listens = state.replay.listens();
+        let changes = state.replay.list_changes();
         drop(state);
         let reopen = || {
-            let mut link = dialer.redial(&standing)?;
-            listens.into_iter().try_for_each(|listen| link.send(listen.into()))?;
-            link.heard.extend(changes.into_iter().map(|change| change.into_line().into_bytes()));
-            anyhow::Ok(self.adopt(link)?)
+            let mut connection = dialer.redial(&session_messages)?;
+            log::debug!("reconnected, and replayed {} of the session's messages", session_messages.len());
+            listens.into_iter().try_for_each(|listen| connection.send(listen.into()))?;
+            connection.early_lines.extend(changes.into_iter().map(|change| change.into_line().into_bytes()));
+            anyhow::Ok(self.start_reading(connection)?)
         };
         reopen().map_err(|error| error.to_string().into())
     }
 
-    pub fn adopt(self: &Arc<Self>, link: Link) -> io::Result<Arc<UnixStream>> {
-        let socket = Arc::new(link.reader.get_ref().try_clone()?);
+    /// Makes this the current connection, and starts the thread that reads it.
+    pub fn start_reading(self: &Arc<Self>, connection: Connection) -> io::Result<Arc<UnixStream>> {
+        let socket = Arc::new(connection.reader.get_ref().try_clone()?);
         socket.set_read_timeout(None)?;
-        let (bridge, mut state) = (self.clone(), self.state.lock());
-        thread::Builder::new().spawn(move || bridge.listen(link))?;
+        let bridge = self.clone();
+        let mut state = self.state.lock();
+        thread::Builder::new().spawn(move || bridge.read_supervisor(connection))?;
         Ok(state.socket.insert(socket).clone())
     }
 
-    fn listen(self: &Arc<Self>, Link { mut reader, heard }: Link) {
-        for line in heard.into_iter().chain(std::iter::from_fn(|| read_line(&mut reader))) {
-            let _speaking = self.speaking.lock();
-            self.state.lock().ledger.settle(&line);
-            self.settled.notify_all();
-            say(&line);
+    fn read_supervisor(self: &Arc<Self>, Connection { mut reader, early_lines }: Connection) {
+        for line in early_lines.into_iter().chain(std::iter::from_fn(|| read_line(&mut reader))) {
+            let _stdout = self.stdout_lock.lock();
+            self.state.lock().replay.note_from_gateway(&line);
+            self.call_ended.notify_all();
+            write_to_agent(&line);
         }
         drop(reader);
         self.fail_calls();
-        // Unasked, so that notifications flow again.
+        // We reconnect without waiting for the agent's next call, so that notifications flow again.
         while self.await_supervisor().is_err() {
             thread::sleep(SLOW_REDIAL);
         }
@@ -147,20 +159,23 @@ impl Bridge {
 
     fn fail_calls(&self) {
         let mut state = self.state.lock();
-        (state.socket, state.lost_at) = (None, Instant::now());
-        let (calls, withdrawals) = (state.ledger.take_calls(), state.ledger.withdraw_questions());
+        state.socket = None;
+        state.lost_at = Instant::now();
+        let calls = state.replay.take_calls();
+        let withdrawals = state.replay.withdraw_questions();
         drop(state);
-        withdrawals.into_iter().for_each(|withdrawal| say(&withdrawal.into_line().into_bytes()));
+        log::debug!("the connection to the supervisor ended, which fails {} calls in flight", calls.len());
+        withdrawals.into_iter().for_each(|withdrawal| write_to_agent(&withdrawal.into_line().into_bytes()));
         self.refuse(calls, lost);
-        self.settled.notify_all();
+        self.call_ended.notify_all();
     }
 
-    fn refuse(&self, requests: Vec<Request>, refusal: impl Fn(ServerName) -> Refusal) {
-        let _speaking = self.speaking.lock();
-        for Request { id, message } in requests {
+    fn refuse(&self, requests: Vec<AwaitedRequest>, refusal: impl Fn(ServerName) -> Refusal) {
+        let _stdout = self.stdout_lock.lock();
+        for AwaitedRequest { id, message } in requests {
             let named = || names::likely_server(&message.as_ref()?.text(Field::Name)?).map(ServerName::new);
             let server = self.server.clone().or_else(named).unwrap_or_else(|| "mcpwarden".into());
-            say(&relay::refusal_reply(&id, message.as_ref(), &refusal(server)).into_line().into_bytes());
+            write_to_agent(&relay::refusal_reply(&id, message.as_ref(), &refusal(server)).into_line().into_bytes());
         }
     }
 }
@@ -178,8 +193,8 @@ fn unavailable(server: ServerName, cause: &Text) -> Refusal {
     Refusal { last_error: Some(cause.clone()), retry_after_ms: Some(SLOW_REDIAL.as_millis() as u64), ..refusal }
 }
 
-/// An agent that has closed our stdout has left, and the main thread may be in a read that nothing can cancel.
-fn say(line: &[u8]) {
+/// Exits if the agent has closed our stdout, since the main thread may be in a read that nothing can cancel.
+fn write_to_agent(line: &[u8]) {
     if output::bytes(line).is_err() {
         std::process::exit(0);
     }

@@ -1,4 +1,4 @@
-//! Opens a connection to the supervisor, and brings it to where the last one was.
+//! Opens a connection to the supervisor, and restores the session that the previous connection had.
 
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
@@ -13,8 +13,9 @@ use crate::snapshot::CommandError;
 use crate::sys::paths;
 use crate::wire::{Field, Kind, Message, Payload};
 
-/// For each answer while opening. An upgrade makes newcomers wait, and a handshake may wait for a server's start.
-const PATIENCE: Duration = Duration::from_secs(150);
+/// Each answer may take this long while a connection is being opened. An upgrade makes new connections wait, and a
+/// handshake may wait for a server to start.
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(150);
 const READ_BYTES: usize = 64 << 10;
 const REPLAY_ID: &[u8] = br#""mcpwarden-replay""#;
 
@@ -23,10 +24,10 @@ pub struct Dialer {
     hello: String,
 }
 
-pub struct Link {
+pub struct Connection {
     pub reader: BufReader<UnixStream>,
-    /// What the supervisor said meanwhile that is meant for the agent.
-    pub heard: Vec<Bytes>,
+    /// These lines for the agent arrived while the session was being restored.
+    pub early_lines: Vec<Bytes>,
 }
 
 impl Dialer {
@@ -34,8 +35,8 @@ impl Dialer {
         Ok(Self { socket, hello: serde_json::to_string(hello)? + "\n" })
     }
 
-    pub fn greet(&self, stream: UnixStream) -> anyhow::Result<Link> {
-        stream.set_read_timeout(Some(PATIENCE))?;
+    pub fn greet(&self, stream: UnixStream) -> anyhow::Result<Connection> {
+        stream.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
         // A refusal may have come, and the socket closed, before this is written.
         (&stream).write_all(self.hello.as_bytes()).ok();
         let mut reader = BufReader::with_capacity(READ_BYTES, stream);
@@ -44,29 +45,30 @@ impl Dialer {
         let Welcome { refused, misuse, .. } = welcome.with_context(no_welcome)?;
         match refused {
             Some(why) => Err(CommandError { lines: vec![why], misuse }.into()),
-            None => Ok(Link { reader, heard: Vec::new() }),
+            None => Ok(Connection { reader, early_lines: Vec::new() }),
         }
     }
 
-    /// Repeats what the agent said that has lasting effect. It never sees the replies.
-    pub fn redial(&self, standing: &[Message]) -> anyhow::Result<Link> {
-        let mut link = self.greet(paths::connect(&self.socket).context("the supervisor is not running")?)?;
-        for message in standing {
+    /// Connects again, and repeats the agent's messages that have a lasting effect. The agent never sees the replies to
+    /// them.
+    pub fn redial(&self, session_messages: &[Message]) -> anyhow::Result<Connection> {
+        let mut connection = self.greet(paths::connect(&self.socket).context("the supervisor is not running")?)?;
+        for message in session_messages {
             if message.kind() == Kind::Notification {
-                link.send(message.clone().into())?;
+                connection.send(message.clone().into())?;
                 continue;
             }
-            link.send(message.edit().set(Field::Id, REPLAY_ID).finish())?;
-            let reply = link.await_reply().context("the supervisor stopped answering")?;
+            connection.send(message.edit().set(Field::Id, REPLAY_ID).finish())?;
+            let reply = connection.await_reply().context("the supervisor stopped answering")?;
             if message.method() == "initialize" && reply.kind() == Kind::Error {
                 bail!("{}", reply.text(Field::Message).unwrap_or("the handshake failed".into()));
             }
         }
-        Ok(link)
+        Ok(connection)
     }
 }
 
-impl Link {
+impl Connection {
     pub fn send(&mut self, message: Payload) -> std::io::Result<()> {
         self.reader.get_mut().write_all(&message.into_line().into_bytes())
     }
@@ -76,13 +78,13 @@ impl Link {
             let line = read_line(&mut self.reader)?;
             match Message::parse(line.clone()) {
                 Ok(reply) if reply.id() == Some(REPLAY_ID) => return Some(reply),
-                _ => self.heard.push(line),
+                _ => self.early_lines.push(line),
             }
         }
     }
 }
 
-/// With its line break. A line that was cut short is dropped, so that the agent never sees half a message.
+/// Reads a line with its line break. One that was cut short is dropped, so that the agent never sees half a message.
 pub fn read_line(reader: &mut impl BufRead) -> Option<Bytes> {
     let mut line = Vec::new();
     reader.read_until(b'\n', &mut line).ok()?;

@@ -1,8 +1,8 @@
-//! `mcpwarden connect`: an MCP server on stdio that is really the gateway, reached through the agents' socket.
+//! Runs `connect`. To the agent it is an MCP server on stdio, and it passes everything on to the gateway's socket.
 
 mod bridge;
 mod dial;
-mod ledger;
+mod replay;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -24,7 +24,7 @@ pub struct Args {
     #[arg(value_name = "NAME")]
     server: Option<String>,
 
-    /// What to call this agent in the console and in metrics [default: the name in its client info]
+    /// What to call this agent in the console and in `agents` and `calls` [default: the name in its client info]
     #[arg(long = "as", value_name = "AGENT")]
     name: Option<String>,
 }
@@ -45,10 +45,10 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
         connected => connected,
     };
     let stream = stream.with_context(|| format!("no supervisor answers at {}", socket.path.display()))?;
-    let link = dialer.greet(stream)?;
+    let connection = dialer.greet(stream)?;
     let bridge = Arc::new(Bridge::new(dialer, hello.server.map(ServerName::new)));
-    bridge.adopt(link)?;
-    Ok(bridge.carry(io::stdin().lock())?)
+    bridge.start_reading(connection)?;
+    Ok(bridge.run(io::stdin().lock())?)
 }
 
 fn autostart(context: &Context) -> anyhow::Result<()> {
@@ -58,7 +58,7 @@ fn autostart(context: &Context) -> anyhow::Result<()> {
     context.ensure_supervisor()
 }
 
-/// The top of the repository or worktree that holds the folder, else the folder itself.
+/// Returns the top of the repository or worktree that holds the folder, or else the folder itself.
 fn repository_root(folder: &Path) -> PathBuf {
     let is_root = |folder: &&Path| [".git", ".jj", ".hg"].iter().any(|marker| folder.join(marker).exists());
     folder.ancestors().find(is_root).unwrap_or(folder).into()

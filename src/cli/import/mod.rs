@@ -1,7 +1,7 @@
-//! `mcpwarden import`.
+//! Runs `import`.
 
 mod add;
-mod point;
+mod apply;
 mod undo;
 
 use std::path::{Path, PathBuf};
@@ -11,7 +11,7 @@ use clap::builder::PossibleValuesParser;
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use super::{Context, output};
-use crate::import::{CLIENTS, Client, Folders, Ledger, OurConfig, Plan, Source};
+use crate::import::{CLIENTS, Client, Folders, OurConfig, Plan, Source, UndoLog};
 use crate::model::Text;
 use crate::snapshot::CommandError;
 
@@ -41,9 +41,9 @@ pub struct Args {
 pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let state = context.state()?;
     state.create().with_context(|| format!("cannot use {}", state.path().display()))?;
-    let mut ledger = Ledger::open(state.path())?;
+    let mut undo_log = UndoLog::open(state.path())?;
     if args.undo {
-        return undo::run(&args.files, context, &mut ledger);
+        return undo::run(&args.files, context, &mut undo_log);
     }
 
     let sources = sources(&args)?;
@@ -51,13 +51,13 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let plan = Plan::new(&sources, &ours);
     add::run(&plan, &mut ours, args.save_env)?;
     if args.apply {
-        point::run(&plan, &ours, !args.files.is_empty(), context, &mut ledger)
-    } else if plan.findings.iter().any(|finding| finding.server().is_some()) {
-        say(
+        apply::run(&plan, &ours, !args.files.is_empty(), context, &mut undo_log)
+    } else if plan.found_entries.iter().any(|found| found.server().is_some()) {
+        print(
             "\nYour clients are unchanged. Add --apply to point them at mcpwarden; a running supervisor needs a `reload`.",
         )
     } else if args.save_env {
-        say("\nA running supervisor needs a `reload`.")
+        print("\nA running supervisor needs a `reload`.")
     } else {
         Ok(())
     }
@@ -72,23 +72,23 @@ fn sources(args: &Args) -> anyhow::Result<Vec<Source>> {
         [] => Source::discover(client, &folders),
         files => files.iter().map(|file| Source::named(file, client, &folders)).collect(),
     };
-    let way_round = if args.files.is_empty() { " Mend that file, or name the others." } else { "" };
-    let sources =
-        sources.map_err(|error| CommandError::misuse(format!("{error}\nNothing was imported.{way_round}")))?;
+    let remedy = if args.files.is_empty() { " Mend that file, or name the others." } else { "" };
+    let sources = sources.map_err(|error| CommandError::misuse(format!("{error}\nNothing was imported.{remedy}")))?;
     let none = "found no client's config with servers, in your home or this project; name one: mcpwarden import FILE";
     if sources.is_empty() { Err(CommandError::failed(none).into()) } else { Ok(sources) }
 }
 
-/// Names in a client's file are anybody's text.
-fn say(text: impl AsRef<str>) -> anyhow::Result<()> {
+/// Cleans each line before printing it, since the names in a client's file may hold any text.
+fn print(text: impl AsRef<str>) -> anyhow::Result<()> {
     match text.as_ref().split('\n').try_for_each(|line| output::line(Text::new(line))) {
-        // Losing the reader is no reason to stop between two files.
+        // An import must not stop halfway just because nobody reads its output.
         Err(error) if error.is::<output::Closed>() => Ok(()),
         written => written,
     }
 }
 
-fn short(path: &Path) -> String {
+/// Shows a path with `~` in place of the home folder.
+fn with_tilde(path: &Path) -> String {
     let below_home = std::env::home_dir().and_then(|home| Some(path.strip_prefix(home).ok()?.to_owned()));
     below_home.map_or(path.to_owned(), |rest| Path::new("~").join(rest)).display().to_string()
 }

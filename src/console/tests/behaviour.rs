@@ -2,10 +2,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::fixture::*;
-use crate::console::app::Outcome;
-use crate::console::feed::MAX_EVENTS;
+use crate::console::app::JobResult;
 use crate::console::input::Key;
-use crate::snapshot::{Command, CommandError, EventKind, Query, Reply, ServerCommand};
+use crate::console::view_data::MAX_EVENTS;
+use crate::model::Secrets;
+use crate::snapshot::{AgentView, Command, CommandError, EventKind, Query, Reply, ServerCommand};
 
 fn trip(server: &str) -> Command {
     ServerCommand::Trip { server: server.into(), tool: None, reason: None, duration: None }.into()
@@ -129,17 +130,18 @@ fn nothing_is_sent_when_read_only_or_disconnected() {
 fn a_supervisor_that_does_not_answer_is_asked_a_bounded_number_of_things() {
     let mut console = Console::new();
     assert_eq!(console.press(&"p".repeat(100)).sent().len(), 16);
-    assert_eq!(console.press("c").0.errands().len(), 1);
+    assert_eq!(console.press("c").0.jobs().len(), 1);
     console.0.tick(Duration::from_secs(60));
-    assert_eq!(console.0.errands(), []);
+    assert_eq!(console.0.jobs(), []);
 }
 
 #[test]
 fn a_failure_among_several_results_is_shown_and_stays() {
     let mut console = Console::new();
-    console
-        .0
-        .settle(Outcome::Acted(vec![Ok(Reply::Done(vec!["fine".into()])), Err(CommandError::failed("db is down"))]));
+    console.0.finish_job(JobResult::Acted(vec![
+        Ok(Reply::Done(vec!["fine".into()])),
+        Err(CommandError::failed("db is down")),
+    ]));
     console.0.tick(Duration::from_secs(60));
     console.shows("1 of 2 failed: db is down");
 }
@@ -156,8 +158,8 @@ fn the_chosen_call_is_cancelled_though_earlier_ones_end() {
 #[test]
 fn an_answer_for_a_view_that_was_left_is_dropped() {
     let mut console = Console::new();
-    let epoch = console.press("l").0.feed.epoch;
-    console.press("n").0.settle(Outcome::Answered { epoch, answer: Ok(Reply::Logs(vec![log(1, "of browser")])) });
+    let epoch = console.press("l").0.view_data.epoch;
+    console.press("n").0.finish_job(JobResult::Answered { epoch, answer: Ok(Reply::Logs(vec![log(1, "of browser")])) });
     assert!(!console.screen(80, 24).contains("of browser"));
 }
 
@@ -180,16 +182,16 @@ fn history_is_read_back_a_page_at_a_time_up_to_its_bound() {
     };
     let mut console = Console::new();
     console.change(|snapshot| snapshot.events.clear()).press("e").answer(page(20_000..20_500));
-    assert_eq!(console.0.errands(), []);
+    assert_eq!(console.0.jobs(), []);
     let mut oldest = 20_000;
-    while console.0.feed.events.len() < MAX_EVENTS {
+    while console.0.view_data.events.len() < MAX_EVENTS {
         let Command::Query(Query::Events(query)) = console.press("g").answer(page(oldest - 700..oldest)) else {
             panic!()
         };
         assert_eq!(query.before, Some(oldest));
         oldest -= 700;
     }
-    assert_eq!(console.press("g").0.errands(), []);
+    assert_eq!(console.press("g").0.jobs(), []);
     console.shows(&format!("Events {MAX_EVENTS}"));
 }
 
@@ -197,7 +199,7 @@ fn history_is_read_back_a_page_at_a_time_up_to_its_bound() {
 fn a_log_keeps_its_newest_lines() {
     let mut console = Console::new();
     console.press("l").answer(Reply::Logs((1..=5001).map(|seq| log(seq, "a line")).collect()));
-    assert!(console.0.feed.logs.iter().map(|line| line.seq).eq(2..=5001));
+    assert!(console.0.view_data.logs.iter().map(|line| line.seq).eq(2..=5001));
 }
 
 #[test]
@@ -218,4 +220,42 @@ fn an_action_past_those_under_way_is_refused() {
     let sent: usize = (0..17).map(|_| console.press("p").sent().len()).sum();
     assert_eq!(sent, 16);
     console.shows("Too many actions");
+}
+
+#[test]
+fn a_tool_is_sent_as_it_was_typed_and_an_agent_is_shown_redacted() {
+    let _secrets = Secrets::new(["cashew-grove"]);
+    let mut console = Console::new();
+    let tool = Some("drop_cashew-grove".into());
+    let expected = ServerCommand::Trip { server: "browser".into(), tool, reason: None, duration: None };
+    assert_eq!(console.press("T\t\t\tdrop_cashew-grove\n").sent(), [expected.into()]);
+    console.press("a").answer(Reply::Agents(vec![AgentView { name: "cashew-grove".into(), ..AgentView::default() }]));
+    console.shows("[redacted]~");
+}
+
+/// Passes a value through JSON, with a word that this release does not know in place of each of `words`.
+fn from_a_later_release<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T, words: &[&str]) -> T {
+    let replace = |json: String, word: &&str| {
+        let quoted = format!("\"{word}\"");
+        assert!(json.contains(&quoted), "{word}");
+        json.replace(&quoted, "\"hibernating\"")
+    };
+    serde_json::from_str(&words.iter().fold(serde_json::to_string(value).unwrap(), replace)).unwrap()
+}
+
+#[test]
+fn states_steps_and_event_kinds_of_a_later_release_are_drawn() {
+    let mut console = Console::new();
+    console
+        .change(|snapshot| *snapshot = from_a_later_release(snapshot, &["ready", "closed", "probe", "breaker_opened"]));
+    let screen = console.screen(160, 50);
+    let row = screen.lines().find(|line| line.contains("~ browser")).unwrap();
+    assert!(
+        row.split_whitespace().skip_while(|word| *word != "browser").take(3).eq(["browser", "unknown", "unknown"]),
+        "{row}"
+    );
+    console.shows("browser: in an unknown state");
+    console.press("\n").answer(from_a_later_release(&detail(), &["open"]));
+    assert!(console.screen(160, 50).contains("??"));
+    console.press("e").shows(" other ");
 }

@@ -1,4 +1,4 @@
-//! A fleet on a bad night, and a console to drive over it.
+//! Builds a fleet with several problems, and a console for tests to drive.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use ratatui::Terminal;
 use ratatui::backend::TestBackend;
 
-use crate::console::app::{Errand, Outcome};
+use crate::console::app::{Job, JobResult};
 use crate::console::input::Key;
 use crate::console::theme::Theme;
 use crate::console::{App, draw};
@@ -17,7 +17,7 @@ use crate::snapshot::*;
 
 const UPTIME: i64 = 273_600;
 
-/// So many seconds from now.
+/// Returns the moment that is so many seconds from now.
 pub fn at(seconds: i64) -> Moment {
     Moment::ZERO + Duration::from_secs((UPTIME + seconds).unsigned_abs())
 }
@@ -183,7 +183,7 @@ impl Console {
         Self(App::new(snapshot()))
     }
 
-    /// One key at a time, with a frame after each. `\n`, `\t` and `\x1b` are Enter, Tab and Escape.
+    /// Presses one key at a time, and draws a frame after each. `\n`, `\t` and `\x1b` are Enter, Tab and Escape.
     pub fn press(&mut self, keys: &str) -> &mut Self {
         for character in keys.chars() {
             let named = [('\n', Key::Enter), ('\t', Key::Tab), ('\x1b', Key::Escape)];
@@ -203,14 +203,14 @@ impl Console {
 
     /// Answers the one query that is due, and returns it.
     pub fn answer(&mut self, reply: Reply) -> Command {
-        let [Errand::Query { epoch, command }] = &self.0.errands()[..] else { panic!("no query is due") };
-        self.0.settle(Outcome::Answered { epoch: *epoch, answer: Ok(reply) });
+        let [Job::Query { epoch, command }] = &self.0.jobs()[..] else { panic!("no query is due") };
+        self.0.finish_job(JobResult::Answered { epoch: *epoch, answer: Ok(reply) });
         command.clone()
     }
 
     pub fn sent(&mut self) -> Vec<Command> {
-        let commands = |errand| if let Errand::Act(commands) = errand { commands } else { Vec::new() };
-        self.0.errands().into_iter().flat_map(commands).collect()
+        let commands = |job| if let Job::Act(commands) = job { commands } else { Vec::new() };
+        self.0.jobs().into_iter().flat_map(commands).collect()
     }
 
     pub fn themed(&self, width: u16, height: u16, theme: Theme) -> TestBackend {

@@ -1,4 +1,5 @@
-//! What each view looks like. After a deliberate change, `INSTA_UPDATE=always cargo test --lib console` records it.
+//! Checks what each view looks like. After a deliberate change, `INSTA_UPDATE=always cargo test --lib console` records
+//! it.
 
 use std::sync::Arc;
 

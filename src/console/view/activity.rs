@@ -1,10 +1,10 @@
-//! The calls in flight, and the agents that make them. Neither has a call's arguments or results.
+//! Draws the calls in flight, and the agents that make them. Neither view has a call's arguments or results.
 
 use ratatui::layout::Rect;
 
-use super::figures::{self, age, countdown, or_dash, tally};
+use super::figures::{self, age, countdown, counter, or_dash};
 use super::pane::{Canvas, highlighted, list_title, span, why_empty, window};
-use super::table::Fit::{Left, Rest, Right};
+use super::table::Align::{Left, Rest, Right};
 use super::table::{Column, Table, column};
 use crate::console::app::App;
 use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, GOOD, PLAIN, WARN};
@@ -13,7 +13,7 @@ use crate::snapshot::{AgentView, CallView};
 const CALLS: &[Column<CallView>] = &[
     column("ID", 6, Right, 4, |call, _| span(call.id.to_string(), FAINT)),
     column("SERVER", 15, Left, 0, |call, _| span(figures::short_name(&call.instance), BOLD)),
-    column("AGENT", 15, Left, 1, |call, _| span(call.agent.as_str(), PLAIN)),
+    column("AGENT", 15, Left, 1, |call, _| span(call.agent.to_string(), PLAIN)),
     column("STAGE", 7, Left, 2, |call, _| {
         span(call.stage.as_str(), if &*call.stage == "running" { GOOD } else { WARN })
     }),
@@ -23,25 +23,25 @@ const CALLS: &[Column<CallView>] = &[
 ];
 
 const AGENTS: &[Column<AgentView>] = &[
-    column("AGENT", 20, Left, 0, |agent, _| span(agent.name.as_str(), BOLD)),
-    column("LINKS", 5, Right, 3, |agent, _| tally(agent.connections as u64, PLAIN)),
-    column("BUSY", 4, Right, 1, |agent, _| tally(agent.in_flight as u64, BOLD)),
-    column("CALLS", 5, Right, 0, |agent, _| tally(agent.calls, PLAIN)),
-    column("ERRORS", 6, Right, 0, |agent, _| tally(agent.errors, WARN)),
-    column("REFUSED", 7, Right, 0, |agent, _| tally(agent.refused, BAD)),
+    column("AGENT", 20, Left, 0, |agent, _| span(agent.name.to_string(), BOLD)),
+    column("LINKS", 5, Right, 3, |agent, _| counter(agent.connections as u64, PLAIN)),
+    column("BUSY", 4, Right, 1, |agent, _| counter(agent.in_flight as u64, BOLD)),
+    column("CALLS", 5, Right, 0, |agent, _| counter(agent.calls, PLAIN)),
+    column("ERRORS", 6, Right, 0, |agent, _| counter(agent.errors, WARN)),
+    column("REFUSED", 7, Right, 0, |agent, _| counter(agent.refused, BAD)),
     column("SEEN", 4, Right, 2, |agent, app| or_dash(agent.last_seen.map(|at| age(app.now - at)))),
     column("SERVERS", 16, Rest, 4, |agent, _| span(agent.servers.join(", "), FAINT)),
 ];
 
 pub fn calls(app: &App, canvas: &mut Canvas, area: Rect) {
-    let calls = app.feed.listed_calls();
+    let calls = app.view_data.listed_calls();
     let title = list_title(app, format!("Calls in flight {}", calls.len()));
     let inner = canvas.pane(area, FAINT, title, vec![span("oldest first", FAINT)]);
     list(app, canvas, inner, CALLS, &calls, "No call is in flight.");
 }
 
 pub fn agents(app: &App, canvas: &mut Canvas, area: Rect) {
-    let agents = app.feed.listed_agents();
+    let agents = app.view_data.listed_agents();
     let inner = canvas.pane(area, FAINT, list_title(app, format!("Agents {}", agents.len())), Vec::new());
     list(app, canvas, inner, AGENTS, &agents, "No agent has connected. Point one at `mcpwarden connect`.");
 }
@@ -51,7 +51,7 @@ fn list<T>(app: &App, canvas: &mut Canvas, area: Rect, columns: &[Column<T>], it
         return canvas.empty(area, &why_empty(app, nothing));
     }
     let table = Table::fit(columns, area.width.into());
-    let selected = app.feed.selected();
+    let selected = app.view_data.selected();
     let shown = window(app, selected, items.len(), usize::from(area.height).saturating_sub(1));
     let line = |(index, item): (usize, &&T)| match table.row(item, app) {
         line if index == selected => highlighted(line, ACCENT),

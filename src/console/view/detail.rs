@@ -1,4 +1,4 @@
-//! Everything about one instance, as a page that scrolls.
+//! Draws everything about one instance, as a page that scrolls.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -7,9 +7,9 @@ use ratatui::layout::Rect;
 use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
-use super::figures::{self, or_dash, tally};
-use super::pane::{Canvas, Text, hanging, pad, scrolled, side_by_side, span, why_empty};
-use super::table::Fit::{Left, Rest, Right};
+use super::figures::{self, counter, or_dash};
+use super::pane::{Canvas, StyledLine, pad, scrolled, side_by_side, span, why_empty, wrap_beside};
+use super::table::Align::{Left, Rest, Right};
 use super::table::{Column, Table, column};
 use super::{chart, servers, why};
 use crate::console::app::App;
@@ -21,14 +21,14 @@ use crate::snapshot::{BreakerState, Detail, Row, ToolView, elapsed};
 const TWO_COLUMNS_FROM: usize = 110;
 const COLUMN_GAP: usize = 4;
 const CHART_ROWS: usize = 6;
-const MAX_STORY_LINES: usize = 40;
+const MAX_EXPLANATION_LINES: usize = 40;
 const MAX_TOOLS: usize = 200;
 const CHANGES_LISTED: usize = 3;
 
 const TOOLS: &[Column<ToolView>] = &[
-    column("TOOL", 16, Rest, 0, |tool, _| span(tool.name.as_str(), PLAIN)),
-    column("CALLS", 5, Right, 0, |tool, _| tally(tool.calls, PLAIN)),
-    column("ERRORS", 6, Right, 0, |tool, _| tally(tool.errors, WARN)),
+    column("TOOL", 16, Rest, 0, |tool, _| span(tool.name.to_string(), PLAIN)),
+    column("CALLS", 5, Right, 0, |tool, _| counter(tool.calls, PLAIN)),
+    column("ERRORS", 6, Right, 0, |tool, _| counter(tool.errors, WARN)),
     column("P95", 5, Right, 1, |tool, _| or_dash(tool.p95.map(figures::latency))),
     column("LAST ERROR", 15, Left, 2, |tool, _| {
         tool.last_error.as_deref().map_or(or_dash(None), |error| span(error, WARN))
@@ -36,14 +36,14 @@ const TOOLS: &[Column<ToolView>] = &[
 ];
 
 pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
-    let Some(row) = app.snapshot.servers.iter().find(|row| app.feed.target.covers(&row.key)) else {
-        let inner = canvas.pane(area, FAINT, vec![span(figures::short_name(&app.feed.target), BOLD)], Vec::new());
+    let Some(row) = app.snapshot.servers.iter().find(|row| app.view_data.target.covers(&row.key)) else {
+        let inner = canvas.pane(area, FAINT, vec![span(figures::short_name(&app.view_data.target), BOLD)], Vec::new());
         return canvas.empty(inner, "This instance is gone. Esc goes back.");
     };
     let inner = canvas.inner(area);
     let width = usize::from(inner.width);
-    let mut page = why::lines(app, row, width, MAX_STORY_LINES);
-    match &app.feed.detail {
+    let mut page = why::lines(app, row, width, MAX_EXPLANATION_LINES);
+    match &app.view_data.detail {
         Some(detail) => page.extend(sections(app, row, detail, width)),
         None => page.extend([Line::default(), span(why_empty(app, ""), FAINT).into()]),
     }
@@ -52,7 +52,7 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     canvas.lines(inner, shown);
 }
 
-fn sections(app: &App, row: &Row, detail: &Detail, full_width: usize) -> Vec<Text> {
+fn sections(app: &App, row: &Row, detail: &Detail, full_width: usize) -> Vec<StyledLine> {
     let two_columns = full_width >= TWO_COLUMNS_FROM;
     let width = if two_columns { (full_width - COLUMN_GAP) / 2 } else { full_width };
     let pair = |first, second| {
@@ -67,14 +67,14 @@ fn sections(app: &App, row: &Row, detail: &Detail, full_width: usize) -> Vec<Tex
     .concat()
 }
 
-fn section(title: &str, body: Vec<Text>, width: usize) -> Vec<Text> {
+fn section(title: &str, body: Vec<StyledLine>, width: usize) -> Vec<StyledLine> {
     let rule = span(format!(" {}", "─".repeat(width.saturating_sub(title.len() + 1))), FAINT);
     [Line::default(), Line::from(vec![span(title, ACCENT.patch(BOLD)), rule])].into_iter().chain(body).collect()
 }
 
-fn breaker(app: &App, row: &Row, detail: &Detail, width: usize) -> Vec<Text> {
+fn breaker(app: &App, row: &Row, detail: &Detail, width: usize) -> Vec<StyledLine> {
     let window = &detail.window;
-    let fact = |label, text: String| hanging(vec![span(pad(label, 10), FAINT)], &text, PLAIN, width, 2);
+    let fact = |label, text: String| wrap_beside(vec![span(pad(label, 10), FAINT)], &text, PLAIN, width, 2);
     let in_window = format!(
         "{} of {} failed in {}; opens at {} and {:.0}%",
         window.failures,
@@ -94,11 +94,12 @@ fn breaker(app: &App, row: &Row, detail: &Detail, width: usize) -> Vec<Text> {
     lines
 }
 
-/// A strip from before the oldest known change until now. A state is told by its height as well as by its colour.
-fn timeline(now: Moment, changes: &[(Moment, BreakerState)], width: usize) -> Vec<Text> {
+/// Draws the breaker's states from before its oldest known change until now. Each state has its own height as well as
+/// its own colour.
+fn timeline(now: Moment, changes: &[(Moment, BreakerState)], width: usize) -> Vec<StyledLine> {
     let Some((first, _)) = changes.first() else { return vec![span("It has always been closed.", FAINT).into()] };
-    let reach = Duration::from_secs(((now - *first).as_secs() / 60 + 1) * 60);
-    let step = reach / width.max(1) as u32;
+    let time_span = Duration::from_secs(((now - *first).as_secs() / 60 + 1) * 60);
+    let step = time_span / width.max(1) as u32;
     let cell = |index: usize| {
         let end = now - step * (width - 1 - index) as u32;
         let within = changes.iter().filter(|(at, _)| (end - step..=end).contains(at));
@@ -114,10 +115,10 @@ fn timeline(now: Moment, changes: &[(Moment, BreakerState)], width: usize) -> Ve
         };
         span(symbol, servers::breaker_style(state))
     };
-    vec![Line::default(), (0..width).map(cell).collect(), chart::time_axis(reach, 0, width)]
+    vec![Line::default(), (0..width).map(cell).collect(), chart::time_axis(time_span, 0, width)]
 }
 
-fn tools(app: &App, detail: &Detail, width: usize) -> Vec<Text> {
+fn tools(app: &App, detail: &Detail, width: usize) -> Vec<StyledLine> {
     if detail.tools.is_empty() {
         return vec![span("It has listed no tool.", FAINT).into()];
     }
@@ -130,9 +131,9 @@ fn tools(app: &App, detail: &Detail, width: usize) -> Vec<Text> {
     [table.heading()].into_iter().chain(rows).chain(rest).collect()
 }
 
-fn settings(detail: &Detail, width: usize) -> Vec<Text> {
+fn settings(detail: &Detail, width: usize) -> Vec<StyledLine> {
     let key_width = detail.settings.iter().map(|(key, _)| key.width()).max().unwrap_or(0).min(width / 2);
     let setting =
-        |key: &str, value: &str| hanging(vec![span(pad(key, key_width) + "  ", FAINT)], value, PLAIN, width, 4);
+        |key: &str, value: &str| wrap_beside(vec![span(pad(key, key_width) + "  ", FAINT)], value, PLAIN, width, 4);
     detail.settings.iter().flat_map(|(key, value)| setting(key, value)).collect()
 }

@@ -1,14 +1,14 @@
-//! A confirmation, over the view that it was opened from.
+//! Draws a confirmation over the view that it was opened from.
 
 use ratatui::layout::{Constraint, Margin, Rect};
 use ratatui::text::Line;
 use ratatui::widgets::{Block, BorderType, Clear, Widget};
 
 use super::footer::hint;
-use super::pane::{Canvas, Text, cut_start, hanging, pad, span, take_bottom};
+use super::pane::{Canvas, StyledLine, cut_start, pad, span, take_bottom, wrap_beside};
 use crate::console::app::App;
 use crate::console::dialog::{Dialog, Form};
-use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, KEY, PLAIN, WARN, chip};
+use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, KEY, PLAIN, WARN, badge};
 
 const MAX_WIDTH: u16 = 72;
 const LABEL_WIDTH: usize = 8;
@@ -17,9 +17,11 @@ pub fn draw(dialog: &Dialog, app: &App, canvas: &mut Canvas, area: Rect) {
     let outer_width = area.width.min(MAX_WIDTH);
     let width = usize::from(outer_width) - 6;
     let colour = if dialog.force { BAD } else { WARN };
-    let mut lines = hanging(Vec::new(), &format!("{}?", dialog.title()), colour.patch(BOLD), width, 3);
+    let mut lines = wrap_beside(Vec::new(), &format!("{}?", dialog.title()), colour.patch(BOLD), width, 3);
     lines.push(Line::default());
-    lines.extend(dialog.consequences(&app.snapshot).iter().flat_map(|text| hanging(Vec::new(), text, PLAIN, width, 3)));
+    lines.extend(
+        dialog.consequences(&app.snapshot).iter().flat_map(|text| wrap_beside(Vec::new(), text, PLAIN, width, 3)),
+    );
     lines.push(Line::default());
     let mut controls = dialog.form.as_ref().map(|form| fields(dialog, form, width)).unwrap_or_default();
     controls.push(choices(dialog));
@@ -34,12 +36,12 @@ pub fn draw(dialog: &Dialog, app: &App, canvas: &mut Canvas, area: Rect) {
     canvas.lines(inner, lines);
 }
 
-fn fields(dialog: &Dialog, form: &Form, width: usize) -> Vec<Text> {
+fn fields(dialog: &Dialog, form: &Form, width: usize) -> Vec<StyledLine> {
     let field = |(index, ((label, placeholder), value)): (usize, (&(&str, &str), &String))| {
         let focused = index == form.focus;
         let label = span(pad(label, LABEL_WIDTH), if focused { KEY } else { FAINT });
         let mut line = Line::from(vec![label, span(cut_start(value, width - LABEL_WIDTH - 1), BOLD)]);
-        line.extend(focused.then(|| span(" ", chip(ACCENT))));
+        line.extend(focused.then(|| span(" ", badge(ACCENT))));
         line.extend(value.is_empty().then(|| span(*placeholder, FAINT)));
         line
     };
@@ -47,7 +49,7 @@ fn fields(dialog: &Dialog, form: &Form, width: usize) -> Vec<Text> {
     dialog.verb.fields().iter().zip(&form.values).enumerate().map(field).chain([error.into()]).collect()
 }
 
-fn choices(dialog: &Dialog) -> Text {
+fn choices(dialog: &Dialog) -> StyledLine {
     let verb = format!("{:?}", dialog.verb).to_lowercase();
     let extra = match (dialog.verb.can_force(), dialog.force) {
         (true, false) => Some("force"),
@@ -58,6 +60,6 @@ fn choices(dialog: &Dialog) -> Text {
         Some(_) => ("enter", Some("next field"), hint("esc", "go back")),
         None => ("y", extra, hint("any other key", "go back")),
     };
-    let yes = [span(format!(" {yes} "), chip(ACCENT).patch(BOLD)), span(format!(" {verb}  "), BOLD)];
+    let yes = [span(format!(" {yes} "), badge(ACCENT).patch(BOLD)), span(format!(" {verb}  "), BOLD)];
     yes.into_iter().chain(extra.into_iter().flat_map(|word| hint("tab", word))).chain(no).collect()
 }

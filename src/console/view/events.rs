@@ -1,13 +1,13 @@
-//! Events: the latest under the overview, and all of history in a view of their own.
+//! Draws the latest events under the overview, and the whole history in a view of its own.
 
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 
 use super::figures;
-use super::pane::{Canvas, Text, following, hanging, highlighted, list_title, pad, span, tail, why_empty};
+use super::pane::{Canvas, StyledLine, following, highlighted, list_title, pad, span, tail, why_empty, wrap_beside};
 use crate::console::app::{App, View};
-use crate::console::feed::MAX_EVENTS;
 use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, PLAIN, WARN};
+use crate::console::view_data::MAX_EVENTS;
 use crate::snapshot::{Event, EventKind};
 
 const KIND_WIDTH: usize = 14;
@@ -15,7 +15,7 @@ const MAX_LINES_AN_EVENT: usize = 6;
 
 pub fn recent(app: &App, canvas: &mut Canvas, area: Rect) {
     let inner = canvas.pane(area, FAINT, vec![span("Events", BOLD)], vec![span("e for history", FAINT)]);
-    // A start is followed at once by the event that says how it went.
+    // Starts are left out, since each is followed at once by an event that says how it went.
     let events: Vec<_> = app.snapshot.events.iter().filter(|event| event.kind != EventKind::Started).collect();
     if events.is_empty() {
         return canvas.empty(inner, "Nothing has happened yet.");
@@ -25,8 +25,8 @@ pub fn recent(app: &App, canvas: &mut Canvas, area: Rect) {
 }
 
 pub fn history(app: &App, canvas: &mut Canvas, area: Rect) {
-    let events = app.feed.listed_events();
-    let full = app.feed.events.len() >= MAX_EVENTS;
+    let events = app.view_data.listed_events();
+    let full = app.view_data.events.len() >= MAX_EVENTS;
     let older = full.then(|| span("older: mcpwarden events --since", FAINT));
     let title = list_title(app, format!("{:?} {}", app.view, events.len()));
     let inner = canvas.pane(area, FAINT, title, [following(app)].into_iter().chain(older).collect());
@@ -36,28 +36,28 @@ pub fn history(app: &App, canvas: &mut Canvas, area: Rect) {
             if app.view == View::Evictions { "No server has been evicted." } else { "Nothing has happened yet." };
         return canvas.empty(inner, &why_empty(app, nothing));
     }
-    let selected = app.feed.selected();
+    let selected = app.view_data.selected();
     let item = |index: usize| {
         let lines = events.get(index).map(|event| lines(app, event, inner.width.into(), MAX_LINES_AN_EVENT));
-        let chosen = index == selected && app.feed.cursor.is_some();
+        let chosen = index == selected && app.view_data.cursor.is_some();
         lines.into_iter().flatten().map(|line| if chosen { highlighted(line, ACCENT) } else { line }).collect()
     };
     canvas.lines(inner, tail(events.len(), selected, inner.height.into(), item));
 }
 
-fn lines(app: &App, event: &Event, width: usize, max_lines: usize) -> Vec<Text> {
+fn lines(app: &App, event: &Event, width: usize, max_lines: usize) -> Vec<StyledLine> {
     let today = event.at.date_naive() == app.snapshot.wall.date_naive();
     let time = event.at.format(if today { "%H:%M:%S  " } else { "%b %d %H:%M  " }).to_string();
     let name = event.subject().map_or_else(|| "-".into(), |key| figures::short_name(&key));
     let (kind, style) = label(event.kind);
-    let kind = event.reason.as_deref().filter(|_| app.view == View::Evictions).unwrap_or(kind);
+    let kind = if app.view == View::Evictions { event.reason.as_deref().unwrap_or(kind) } else { kind };
     let lead = vec![
         span(time, FAINT),
         span(pad(&name, (width / 9).clamp(9, 24)) + " ", BOLD),
         span(pad(&kind.replace('_', " "), KIND_WIDTH), style),
     ];
     let message = if max_lines == 1 { abridged(event) } else { message(event) };
-    hanging(lead, &message, PLAIN, width, max_lines)
+    wrap_beside(lead, &message, PLAIN, width, max_lines)
 }
 
 /// Keeps only the last line of a server's stderr, and shortens `files@/a/long/path` as the table does.
@@ -66,7 +66,7 @@ fn abridged(event: &Event) -> String {
     event.message.stderr = event.message.stderr.and_then(|stderr| stderr.rsplit(" | ").next().map(Into::into));
     let message = message(&event);
     let shorten = |word: &str| match word.split_once("@/") {
-        Some((server, path)) => format!("{server}@{}", figures::leaf(path)),
+        Some((server, path)) => format!("{server}@{}", figures::last_path_part(path)),
         None => word.to_owned(),
     };
     message.split(' ').map(shorten).collect::<Vec<_>>().join(" ")

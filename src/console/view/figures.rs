@@ -1,20 +1,20 @@
-//! Figures in five columns or fewer. `-` is no data, never zero.
+//! Formats figures in five columns or fewer. A `-` means no data, never zero.
 
 use std::time::Duration;
 
 use ratatui::style::Style;
 
-use super::pane::{Words, span};
+use super::pane::{StyledSpan, span};
 use crate::console::theme::{BAD, FAINT, PLAIN, WARN};
 use crate::model::InstanceKey;
 use crate::snapshot::Traffic;
 
-pub fn or_dash(figure: Option<String>) -> Words {
+pub fn or_dash(figure: Option<String>) -> StyledSpan {
     figure.map_or_else(|| span("-", FAINT), |figure| span(figure, PLAIN))
 }
 
 /// Zero is faint, so that the eye finds the rest.
-pub fn tally(number: u64, style: Style) -> Words {
+pub fn counter(number: u64, style: Style) -> StyledSpan {
     match number {
         0 => span("0", FAINT),
         1..10_000 => span(number.to_string(), style),
@@ -54,7 +54,7 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
-pub fn error_rate(traffic: &Traffic) -> Words {
+pub fn error_rate(traffic: &Traffic) -> StyledSpan {
     match traffic.error_percent() {
         None => or_dash(None),
         Some(0) => span("0%", FAINT),
@@ -64,13 +64,13 @@ pub fn error_rate(traffic: &Traffic) -> Words {
     }
 }
 
-/// The last part of a workspace's path.
-pub fn leaf(scope: &str) -> &str {
+/// Returns the last part of a workspace's path.
+pub fn last_path_part(scope: &str) -> &str {
     scope.rsplit('/').find(|part| !part.is_empty()).unwrap_or(scope)
 }
 
 pub fn short_name(key: &InstanceKey) -> String {
     key.scope
         .as_ref()
-        .map_or_else(|| key.server.to_string(), |scope| format!("{}@{}", key.server, leaf(&scope.shown())))
+        .map_or_else(|| key.server.to_string(), |scope| format!("{}@{}", key.server, last_path_part(&scope.shown())))
 }

@@ -1,30 +1,30 @@
-//! Where we are, whether that is live, and the fleet against its caps.
+//! Draws the host's name, the state of the link, and the fleet against its caps.
 
 use std::time::Duration;
 
 use ratatui::text::Line;
 
-use super::pane::{Text, Words, cut, joined, span, spread};
+use super::pane::{StyledLine, StyledSpan, cut, joined, span, spread};
 use super::{chart, figures};
 use crate::console::app::{App, TABS, View};
-use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, GOOD, KEY, PLAIN, WARN, chip};
+use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, GOOD, KEY, PLAIN, WARN, badge};
 use crate::snapshot::{Fleet, elapsed};
 
-/// The supervisor publishes about once a second, so a longer silence is worth a word.
+/// The supervisor publishes about once a second, so the header reports a silence of this length.
 const STALE_AFTER: Duration = Duration::from_secs(5);
 
-pub fn lines(app: &App, width: usize) -> Vec<Text> {
+pub fn lines(app: &App, width: usize) -> Vec<StyledLine> {
     vec![identity(app, width), gauges(&app.snapshot.fleet, width)]
 }
 
-fn identity(app: &App, width: usize) -> Text {
+fn identity(app: &App, width: usize) -> StyledLine {
     let supervisor = &app.snapshot.supervisor;
     let mut right = link(app);
     let clock = app.snapshot.wall + (app.now - app.snapshot.now);
     if width >= 70 {
         right.push_span(span(clock.format("  %H:%M:%S UTC ").to_string(), PLAIN));
     }
-    let mut left = Line::from(vec![span(" mcpwarden ", chip(ACCENT).patch(BOLD)), " ".into()]);
+    let mut left = Line::from(vec![span(" mcpwarden ", badge(ACCENT).patch(BOLD)), " ".into()]);
     let uptime = span(format!("up {}", elapsed(app.now - supervisor.started)), FAINT);
     let room = width.saturating_sub(left.width() + right.width() + 1);
     left.extend(joined([span(cut(&supervisor.host, 24), BOLD), uptime], "  ", room).spans);
@@ -35,20 +35,20 @@ fn identity(app: &App, width: usize) -> Text {
     spread(left, right, width)
 }
 
-fn link(app: &App) -> Text {
+fn link(app: &App) -> StyledLine {
     let mut line = Line::default();
     if app.snapshot.attachment.read_only {
-        line.extend([span(" read-only ", chip(WARN)), " ".into()]);
+        line.extend([span(" read-only ", badge(WARN)), " ".into()]);
     }
     line.push_span(match figures::age(app.age) {
-        age if app.is_lost() => span(format!(" disconnected {age} "), chip(BAD).patch(BOLD)),
-        age if app.age >= STALE_AFTER => span(format!(" silent for {age} "), chip(WARN)),
+        age if app.is_lost() => span(format!(" disconnected {age} "), badge(BAD).patch(BOLD)),
+        age if app.age >= STALE_AFTER => span(format!(" silent for {age} "), badge(WARN)),
         _ => span("● live", GOOD),
     });
     line
 }
 
-fn tabs(view: View) -> Text {
+fn tabs(view: View) -> StyledLine {
     let current = if matches!(view, View::Detail | View::Logs) { View::Servers } else { view };
     let tab = |(index, tab): (usize, View)| {
         let (number, name) = if tab == current { (KEY, KEY.underlined()) } else { (ACCENT, FAINT) };
@@ -57,7 +57,7 @@ fn tabs(view: View) -> Text {
     TABS.into_iter().enumerate().flat_map(tab).chain(["  ".into()]).collect()
 }
 
-fn gauges(fleet: &Fleet, width: usize) -> Text {
+fn gauges(fleet: &Fleet, width: usize) -> StyledLine {
     let bar = (width / 10).clamp(4, 20).min(if width < 100 { 6 } else { 20 });
     let (running, cap) = (fleet.running, fleet.max_servers);
     let full = if running >= cap { " at cap" } else { "" };
@@ -83,7 +83,7 @@ fn gauges(fleet: &Fleet, width: usize) -> Text {
     spread(line, facts, width)
 }
 
-fn gauge(label: &str, share: f64, width: usize, figure: String) -> Vec<Words> {
+fn gauge(label: &str, share: f64, width: usize, figure: String) -> Vec<StyledSpan> {
     let style = match share {
         ..0.9 => GOOD,
         ..=1.0 => WARN,

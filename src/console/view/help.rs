@@ -1,9 +1,9 @@
-//! The help screen: the table of keys, and how to read the overview.
+//! Draws the help screen, which has the table of keys and a legend for the overview.
 
 use ratatui::layout::Rect;
 use ratatui::text::Line;
 
-use super::pane::{Canvas, Text, hanging, pad, scrolled, side_by_side, span};
+use super::pane::{Canvas, StyledLine, pad, scrolled, side_by_side, span, wrap_beside};
 use crate::console::app::App;
 use crate::console::keys::{self, Binding, SECTIONS};
 use crate::console::theme::{BOLD, FAINT, KEY, PLAIN};
@@ -37,7 +37,7 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
         if width >= TWO_COLUMNS_FROM { side_by_side(left, right, COLUMN_WIDTH) } else { [left, right].concat() };
     page.push(span("Reading the table", BOLD).into());
     let term = |term| vec![span(pad(term, KEYS_WIDTH), KEY)];
-    page.extend(LEGEND.iter().flat_map(|(name, meaning)| hanging(term(name), meaning, PLAIN, width.min(100), 5)));
+    page.extend(LEGEND.iter().flat_map(|(name, meaning)| wrap_beside(term(name), meaning, PLAIN, width.min(100), 5)));
 
     let (shown, more) = scrolled(app, page, inner.height.into());
     let title = vec![span("Help", BOLD), span("capital keys ask first: y confirms", FAINT)];
@@ -45,7 +45,7 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     canvas.lines(inner, shown);
 }
 
-fn section((title, bindings): &(&str, &[Binding])) -> Vec<Text> {
+fn section((title, bindings): &(&str, &[Binding])) -> Vec<StyledLine> {
     let line = |binding: &Binding| {
         let names: Vec<_> = binding.keys.iter().map(keys::name).collect();
         Line::from(vec![span(pad(&names.join(" "), KEYS_WIDTH), KEY), span(binding.help, PLAIN)])

@@ -1,17 +1,17 @@
-//! One server's live log, with what is searched for picked out.
+//! Draws one server's live log, and highlights the words that are searched for.
 
 use aho_corasick::{AhoCorasick, MatchKind};
 use ratatui::layout::Rect;
 
 use super::figures;
-use super::pane::{Canvas, Text, following, hanging, highlighted, list_title, span, tail, why_empty};
+use super::pane::{Canvas, StyledLine, following, highlighted, list_title, span, tail, why_empty, wrap_beside};
 use crate::console::app::App;
-use crate::console::theme::{ACCENT, FAINT, PLAIN, WARN, chip};
+use crate::console::theme::{ACCENT, FAINT, PLAIN, WARN, badge};
 use crate::model::units::count;
 
 pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
-    let log = app.feed.listed_logs();
-    let title = list_title(app, format!("Log of {}", figures::short_name(&app.feed.target)));
+    let log = app.view_data.listed_logs();
+    let title = list_title(app, format!("Log of {}", figures::short_name(&app.view_data.target)));
     let inner = canvas.pane(area, FAINT, title, vec![following(app), span(count(log.len(), "line"), FAINT)]);
     let (width, rows) = (usize::from(inner.width), usize::from(inner.height));
     app.viewport.page.set(rows);
@@ -21,26 +21,26 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let mut finder = AhoCorasick::builder();
     let words = app.filter().0.split_whitespace();
     let finder = finder.ascii_case_insensitive(true).match_kind(MatchKind::LeftmostLongest).build(words).ok();
-    let selected = app.feed.selected();
+    let selected = app.view_data.selected();
     let item = |index: usize| {
         let Some(line) = log.get(index) else { return Vec::new() };
         let time = span(line.at.format("%H:%M:%S  ").to_string(), FAINT);
         let decorate = |line| match &finder {
-            _ if index == selected && app.feed.cursor.is_some() => highlighted(line, ACCENT),
-            Some(finder) => pick_out(line, finder),
+            _ if index == selected && app.view_data.cursor.is_some() => highlighted(line, ACCENT),
+            Some(finder) => highlight_matches(line, finder),
             None => line,
         };
-        hanging(vec![time], &line.text, PLAIN, width, rows).into_iter().map(decorate).collect()
+        wrap_beside(vec![time], &line.text, PLAIN, width, rows).into_iter().map(decorate).collect()
     };
     canvas.lines(inner, tail(log.len(), selected, rows, item));
 }
 
-fn pick_out(mut line: Text, finder: &AhoCorasick) -> Text {
+fn highlight_matches(mut line: StyledLine, finder: &AhoCorasick) -> StyledLine {
     let text = line.spans.pop().unwrap_or_default().content;
     let piece = |from, to, style| span(text.get(from..to).unwrap_or_default(), style);
     let mut done = 0;
     for found in finder.find_iter(text.as_ref()) {
-        line.extend([piece(done, found.start(), PLAIN), piece(found.start(), found.end(), chip(WARN))]);
+        line.extend([piece(done, found.start(), PLAIN), piece(found.start(), found.end(), badge(WARN))]);
         done = found.end();
     }
     line.push_span(piece(done, text.len(), PLAIN));

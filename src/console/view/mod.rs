@@ -1,4 +1,4 @@
-//! Draws the state. A file for each panel.
+//! Draws the console's state. Each panel has a file of its own.
 
 mod activity;
 mod chart;
@@ -25,8 +25,9 @@ use pane::{Canvas, take_bottom, take_top};
 
 const MIN_WIDTH: u16 = 50;
 const MIN_HEIGHT: u16 = 10;
-/// The least that the table keeps before the panes below it are dropped, and the least that is worth giving to events.
+/// The table keeps this many rows, even if the panes below it must be dropped.
 const MIN_TABLE_ROWS: u16 = 6;
+/// The pane of events is dropped if it cannot have this many rows.
 const MIN_EVENT_ROWS: u16 = 1;
 
 pub fn draw(app: &App, buffer: &mut Buffer) {
@@ -63,22 +64,24 @@ pub fn draw(app: &App, buffer: &mut Buffer) {
 /// The explanation is given room first, then the table, and events get what is left.
 fn overview(app: &App, canvas: &mut Canvas, mut area: Rect) {
     let frame = canvas.frame_rows();
-    let table_wants = app.roster.entries.len().max(1) + 1 + frame;
+    let table_wants = app.server_list.entries.len().max(1) + 1 + frame;
     let table_needs = table_wants.min(usize::from(MIN_TABLE_ROWS) + frame);
     let spare = usize::from(area.height).saturating_sub(table_needs + frame).min(usize::from(area.height) / 2);
-    let subject = app.roster.current().map(|entry| &entry.row);
-    let story = subject.map(|row| why::lines(app, row, canvas.inner_width(area), spare)).unwrap_or_default();
-    let story_rows = if story.is_empty() { 0 } else { story.len() + frame };
+    let subject = app.server_list.current().map(|entry| &entry.row);
+    let explanation = subject.map(|row| why::lines(app, row, canvas.inner_width(area), spare)).unwrap_or_default();
+    let explanation_rows = if explanation.is_empty() { 0 } else { explanation.len() + frame };
 
     let events_need = usize::from(MIN_EVENT_ROWS) + frame;
-    let left = usize::from(area.height) - story_rows;
-    let events_keep = if canvas.is_roomy() { left / 4 } else { 0 };
+    let left = usize::from(area.height) - explanation_rows;
+    let events_keep = if canvas.is_large() { left / 4 } else { 0 };
     let events_rows = Some(left.saturating_sub(table_wants).max(events_keep)).filter(|rows| *rows >= events_need);
     if let Some(rows) = events_rows {
         events::recent(app, canvas, take_bottom(&mut area, rows));
     }
-    if let Some(row) = subject.filter(|_| story_rows > 0) {
-        why::draw(app, row, story, canvas, take_bottom(&mut area, story_rows));
+    if let Some(row) = subject
+        && explanation_rows > 0
+    {
+        why::draw(app, row, explanation, canvas, take_bottom(&mut area, explanation_rows));
     }
     servers::draw(app, canvas, area);
 }

@@ -1,4 +1,4 @@
-//! Frames, and lines that fit the room they are given.
+//! Draws frames, and fits lines into the room that they are given.
 
 use ratatui::buffer::Buffer;
 use ratatui::layout::{Margin, Rect};
@@ -11,10 +11,10 @@ use unicode_width::UnicodeWidthStr;
 use crate::console::app::App;
 use crate::console::theme::{self, FAINT};
 
-pub type Words = Span<'static>;
-pub type Text = Line<'static>;
+pub type StyledSpan = Span<'static>;
+pub type StyledLine = Line<'static>;
 
-pub fn span(text: impl Into<String>, style: Style) -> Words {
+pub fn span(text: impl Into<String>, style: Style) -> StyledSpan {
     Span::styled(text.into(), style)
 }
 
@@ -28,12 +28,12 @@ impl<'a> Canvas<'a> {
     }
 
     /// Panes are boxes on a large terminal, and have only a rule above them on a small one.
-    pub fn is_roomy(&self) -> bool {
+    pub fn is_large(&self) -> bool {
         self.buffer.area.width >= 100 && self.buffer.area.height >= 30
     }
 
     pub fn frame_rows(&self) -> usize {
-        if self.is_roomy() { 2 } else { 1 }
+        if self.is_large() { 2 } else { 1 }
     }
 
     pub fn inner_width(&self, area: Rect) -> usize {
@@ -42,14 +42,14 @@ impl<'a> Canvas<'a> {
 
     pub fn inner(&self, area: Rect) -> Rect {
         let height = area.height.saturating_sub(self.frame_rows() as u16);
-        Rect { y: area.y + 1, height, ..area.inner(Margin::new(if self.is_roomy() { 2 } else { 1 }, 0)) }
+        Rect { y: area.y + 1, height, ..area.inner(Margin::new(if self.is_large() { 2 } else { 1 }, 0)) }
     }
 
     /// Draws a frame and returns its inside. Of `facts`, as many as fit stand opposite the title.
-    pub fn pane(&mut self, area: Rect, border: Style, title: Vec<Words>, facts: Vec<Words>) -> Rect {
-        let borders = if self.is_roomy() { Borders::ALL } else { Borders::TOP };
+    pub fn pane(&mut self, area: Rect, border: Style, title: Vec<StyledSpan>, facts: Vec<StyledSpan>) -> Rect {
+        let borders = if self.is_large() { Borders::ALL } else { Borders::TOP };
         Block::new().borders(borders).border_type(BorderType::Rounded).border_style(border).render(area, self.buffer);
-        let rule = Rect { height: 1, ..area.inner(Margin::new(if self.is_roomy() { 2 } else { 1 }, 0)) };
+        let rule = Rect { height: 1, ..area.inner(Margin::new(if self.is_large() { 2 } else { 1 }, 0)) };
         let title = padded(joined(title, " · ", rule.width.saturating_sub(2).into()));
         let room = usize::from(rule.width).saturating_sub(title.width() + 4);
         let facts = padded(joined(facts.into_iter().skip_while(|fact| fact.width() > room), " · ", room));
@@ -58,12 +58,12 @@ impl<'a> Canvas<'a> {
         self.inner(area)
     }
 
-    fn overwrite(&mut self, x: u16, y: u16, line: &Text) {
+    fn overwrite(&mut self, x: u16, y: u16, line: &StyledLine) {
         self.buffer.set_style(Rect::new(x, y, line.width() as u16, 1), Style::reset());
         self.buffer.set_line(x, y, line, line.width() as u16);
     }
 
-    pub fn lines(&mut self, area: Rect, lines: impl IntoIterator<Item = Text>) {
+    pub fn lines(&mut self, area: Rect, lines: impl IntoIterator<Item = StyledLine>) {
         for (row, line) in area.intersection(self.buffer.area).rows().zip(lines) {
             self.buffer.set_style(row, line.style);
             self.buffer.set_line(row.x, row.y, &line, row.width);
@@ -79,7 +79,8 @@ impl<'a> Canvas<'a> {
 pub fn take_top(area: &mut Rect, rows: usize) -> Rect {
     let height = rows.min(area.height.into()) as u16;
     let taken = Rect { height, ..*area };
-    (area.y, area.height) = (area.y + height, area.height - height);
+    area.y += height;
+    area.height -= height;
     taken
 }
 
@@ -89,7 +90,7 @@ pub fn take_bottom(area: &mut Rect, rows: usize) -> Rect {
     Rect { y: area.bottom(), height, ..*area }
 }
 
-fn padded(mut line: Text) -> Text {
+fn padded(mut line: StyledLine) -> StyledLine {
     if !line.spans.is_empty() {
         line.spans.insert(0, " ".into());
         line.spans.push(" ".into());
@@ -97,8 +98,8 @@ fn padded(mut line: Text) -> Text {
     line
 }
 
-/// As many whole parts as fit. Only the first is ever cut.
-pub fn joined(parts: impl IntoIterator<Item = Words>, separator: &'static str, width: usize) -> Text {
+/// Joins as many whole parts as fit. Only the first is ever cut.
+pub fn joined(parts: impl IntoIterator<Item = StyledSpan>, separator: &'static str, width: usize) -> StyledLine {
     let mut line = Line::default();
     for part in parts {
         match line.width() {
@@ -127,7 +128,7 @@ pub fn cut_start(text: &str, width: usize) -> String {
     }
 }
 
-/// Exactly `width` columns wide.
+/// Cuts or pads the text to exactly `width` columns.
 pub fn pad(text: &str, width: usize) -> String {
     let text = cut(text, width);
     let fill = " ".repeat(width.saturating_sub(text.width()));
@@ -140,8 +141,8 @@ pub fn wrap(text: &str, width: usize) -> impl Iterator<Item = String> {
     textwrap::wrap(text, options).into_iter().map(String::from)
 }
 
-/// Wrapped text that hangs beside its `lead`, in at most `max_lines` lines.
-pub fn hanging(lead: Vec<Words>, text: &str, style: Style, width: usize, max_lines: usize) -> Vec<Text> {
+/// Wraps text to the right of `lead`, in at most `max_lines` lines.
+pub fn wrap_beside(lead: Vec<StyledSpan>, text: &str, style: Style, width: usize, max_lines: usize) -> Vec<StyledLine> {
     let indent: usize = lead.iter().map(Span::width).sum();
     let room = width.saturating_sub(indent);
     let mut pieces: Vec<_> = if max_lines == 1 { vec![text.to_owned()] } else { wrap(text, room).collect() };
@@ -152,13 +153,13 @@ pub fn hanging(lead: Vec<Words>, text: &str, style: Style, width: usize, max_lin
 }
 
 /// Puts `right` at the end of a line of `width` columns.
-pub fn spread(mut left: Text, right: Text, width: usize) -> Text {
+pub fn spread(mut left: StyledLine, right: StyledLine, width: usize) -> StyledLine {
     left.push_span(" ".repeat(width.saturating_sub(left.width() + right.width())));
     left.extend(right.spans);
     left
 }
 
-pub fn side_by_side(left: Vec<Text>, right: Vec<Text>, offset: usize) -> Vec<Text> {
+pub fn side_by_side(left: Vec<StyledLine>, right: Vec<StyledLine>, offset: usize) -> Vec<StyledLine> {
     let rows = left.len().max(right.len());
     let (mut left, mut right) = (left.into_iter(), right.into_iter());
     let row = |_| {
@@ -169,10 +170,10 @@ pub fn side_by_side(left: Vec<Text>, right: Vec<Text>, offset: usize) -> Vec<Tex
     (0..rows).map(row).collect()
 }
 
-/// The whole line as a solid bar.
-pub fn highlighted(mut line: Text, colour: Style) -> Text {
+/// Turns the whole line into a solid bar.
+pub fn highlighted(mut line: StyledLine, colour: Style) -> StyledLine {
     line.spans.iter_mut().for_each(|span| span.style = Style::new());
-    line.style(theme::chip(colour))
+    line.style(theme::badge(colour))
 }
 
 /// Scrolls no more than it must to show `selected`, and returns the range that is shown.
@@ -184,8 +185,8 @@ pub fn window(app: &App, selected: usize, length: usize, rows: usize) -> std::op
     top..length.min(top + rows)
 }
 
-/// The part of a long page that is scrolled to, and a hint if there is more below.
-pub fn scrolled(app: &App, lines: Vec<Text>, rows: usize) -> (Vec<Text>, Option<Words>) {
+/// Returns the part of a long page that is scrolled to, and a hint if there is more below.
+pub fn scrolled(app: &App, lines: Vec<StyledLine>, rows: usize) -> (Vec<StyledLine>, Option<StyledSpan>) {
     let top = app.viewport.top.get().min(lines.len().saturating_sub(rows));
     app.viewport.top.set(top);
     app.viewport.page.set(rows);
@@ -194,7 +195,7 @@ pub fn scrolled(app: &App, lines: Vec<Text>, rows: usize) -> (Vec<Text>, Option<
 }
 
 /// Fills `rows` with items of any height, ending at `selected` if there are enough before it.
-pub fn tail(length: usize, selected: usize, rows: usize, item: impl Fn(usize) -> Vec<Text>) -> Vec<Text> {
+pub fn tail(length: usize, selected: usize, rows: usize, item: impl Fn(usize) -> Vec<StyledLine>) -> Vec<StyledLine> {
     let before = (0..length.min(selected + 1)).rev().flat_map(|index| item(index).into_iter().rev());
     let mut lines: Vec<_> = before.take(rows).collect();
     lines.reverse();
@@ -203,9 +204,9 @@ pub fn tail(length: usize, selected: usize, rows: usize, item: impl Fn(usize) ->
     lines
 }
 
-/// Why a queried list is empty; `nothing` is the reason when all is well.
+/// Says why a queried list is empty. `nothing` is the reason to give when the query succeeded and no filter is set.
 pub fn why_empty(app: &App, nothing: &str) -> String {
-    match &app.feed.status {
+    match &app.view_data.status {
         Some(Err(error)) => error.clone(),
         None if app.is_lost() => "This cannot be fetched until the link is back.".into(),
         None => "Asking the supervisor…".into(),
@@ -214,12 +215,12 @@ pub fn why_empty(app: &App, nothing: &str) -> String {
     }
 }
 
-/// A list's title, with its filter if it has one.
-pub fn list_title(app: &App, name: String) -> Vec<Words> {
+/// Makes a list's title, with its filter if it has one.
+pub fn list_title(app: &App, name: String) -> Vec<StyledSpan> {
     let filter = Some(&app.filter().0).filter(|filter| !filter.is_empty());
     [span(name, theme::BOLD)].into_iter().chain(filter.map(|filter| span(format!("/{filter}"), theme::KEY))).collect()
 }
 
-pub fn following(app: &App) -> Words {
-    if app.feed.cursor.is_none() { span("following", FAINT) } else { span("paused, G follows", theme::WARN) }
+pub fn following(app: &App) -> StyledSpan {
+    if app.view_data.cursor.is_none() { span("following", FAINT) } else { span("paused, G follows", theme::WARN) }
 }

@@ -1,36 +1,36 @@
-//! Tables whose columns are data, and drop out by rank when room runs short.
+//! Draws tables whose columns are listed as data, and are dropped by rank when room runs short.
 
 use unicode_width::UnicodeWidthStr;
 
-use super::pane::{Text, Words, cut, pad, span};
+use super::pane::{StyledLine, StyledSpan, cut, pad, span};
 use crate::console::app::App;
 use crate::console::theme::FAINT;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Fit {
+pub enum Align {
     Left,
     Right,
-    /// On the left, with all the room that is left over.
+    /// The column is aligned left, and takes all the room that is left over.
     Rest,
 }
 
 pub struct Column<T> {
     pub title: &'static str,
     pub width: usize,
-    pub fit: Fit,
-    /// The highest go first.
+    pub align: Align,
+    /// The columns with the highest rank are dropped first.
     pub rank: u8,
-    pub cell: fn(&T, &App) -> Words,
+    pub cell: fn(&T, &App) -> StyledSpan,
 }
 
 pub const fn column<T>(
     title: &'static str,
     width: usize,
-    fit: Fit,
+    align: Align,
     rank: u8,
-    cell: fn(&T, &App) -> Words,
+    cell: fn(&T, &App) -> StyledSpan,
 ) -> Column<T> {
-    Column { title, width, fit, rank, cell }
+    Column { title, width, align, rank, cell }
 }
 
 pub struct Table<'a, T> {
@@ -53,22 +53,22 @@ impl<'a, T> Table<'a, T> {
         Self { spare: width - needed(&columns, gap), columns, gap }
     }
 
-    pub fn heading(&self) -> Text {
+    pub fn heading(&self) -> StyledLine {
         self.line(|column| span(column.title, FAINT))
     }
 
-    pub fn row(&self, item: &T, app: &App) -> Text {
+    pub fn row(&self, item: &T, app: &App) -> StyledLine {
         self.line(|column| (column.cell)(item, app))
     }
 
-    fn line(&self, cell: impl Fn(&Column<T>) -> Words) -> Text {
+    fn line(&self, cell: impl Fn(&Column<T>) -> StyledSpan) -> StyledLine {
         let place = |(index, column): (usize, &&Column<T>)| {
-            let Words { content, style } = cell(column);
+            let StyledSpan { content, style } = cell(column);
             let lead = if index == 0 { 0 } else { self.gap };
-            let (lead, text) = match column.fit {
-                Fit::Left => (lead, pad(&content, column.width)),
-                Fit::Rest => (lead, pad(&content, column.width + self.spare)),
-                Fit::Right => (lead + column.width.saturating_sub(content.width()), cut(&content, column.width)),
+            let (lead, text) = match column.align {
+                Align::Left => (lead, pad(&content, column.width)),
+                Align::Rest => (lead, pad(&content, column.width + self.spare)),
+                Align::Right => (lead + column.width.saturating_sub(content.width()), cut(&content, column.width)),
             };
             span(" ".repeat(lead) + &text, style)
         };

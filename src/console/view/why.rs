@@ -1,8 +1,8 @@
-//! Why the selected server is as it is, whom that hurts and what happens next.
+//! Explains why the selected server is as it is, whom that hurts and what happens next.
 
 use ratatui::layout::Rect;
 
-use super::pane::{Canvas, Text, Words, hanging, pad, span};
+use super::pane::{Canvas, StyledLine, StyledSpan, pad, span, wrap_beside};
 use super::{chart, figures, servers};
 use crate::console::app::App;
 use crate::console::theme::{BOLD, FAINT, PLAIN};
@@ -12,27 +12,31 @@ use crate::snapshot::{BreakerState, Health, Row, elapsed, explain};
 const LABEL_WIDTH: usize = 8;
 const GAUGE_WIDTH: usize = 16;
 
-/// In at most `rows` lines: older evidence goes first, and then the longest sentence is cut.
-pub fn lines(app: &App, row: &Row, width: usize, rows: usize) -> Vec<Text> {
-    let mut story = explain(row, &app.snapshot, app.now);
+/// Fits the explanation into `rows` lines. Older lines of stderr are dropped first, and then the longest sentence is
+/// cut.
+pub fn lines(app: &App, row: &Row, width: usize, rows: usize) -> Vec<StyledLine> {
+    let mut explanation = explain(row, &app.snapshot, app.now);
     let label = |label| vec![span(pad(label, LABEL_WIDTH), servers::colour(row).patch(BOLD))];
     let mut max_lines = rows;
     loop {
-        let part = |(name, text): (_, String)| hanging(label(name), &text, PLAIN, width, max_lines);
-        let lines: Vec<_> = story.lines().into_iter().flat_map(part).collect();
-        match (story.evidence.len(), max_lines) {
+        let part = |(name, text): (_, String)| wrap_beside(label(name), &text, PLAIN, width, max_lines);
+        let lines: Vec<_> = explanation.lines().into_iter().flat_map(part).collect();
+        match (explanation.evidence.len(), max_lines) {
             _ if lines.len() <= rows => return with_cooldown(lines, app, row, width),
-            (2.., _) | (1, ..=1) => drop(story.evidence.remove(0)),
+            (2.., _) | (1, ..=1) => drop(explanation.evidence.remove(0)),
             (_, 2..) => max_lines -= 1,
             _ => return lines.into_iter().take(rows).collect(),
         }
     }
 }
 
-fn with_cooldown(mut lines: Vec<Text>, app: &App, row: &Row, width: usize) -> Vec<Text> {
+fn with_cooldown(mut lines: Vec<StyledLine>, app: &App, row: &Row, width: usize) -> Vec<StyledLine> {
     let breaker = &row.breaker;
-    let until = breaker.until.filter(|_| matches!(breaker.state, BreakerState::Open | BreakerState::Held));
-    if let (Some(until), Some(last)) = (until, lines.last_mut().filter(|last| last.width() + GAUGE_WIDTH + 2 <= width))
+
+    if matches!(breaker.state, BreakerState::Open | BreakerState::Held)
+        && let Some(until) = breaker.until
+        && let Some(last) = lines.last_mut()
+        && last.width() + GAUGE_WIDTH + 2 <= width
     {
         let share = (app.now - breaker.since).div_duration_f64(until - breaker.since);
         last.push_span("  ");
@@ -41,17 +45,17 @@ fn with_cooldown(mut lines: Vec<Text>, app: &App, row: &Row, width: usize) -> Ve
     lines
 }
 
-pub fn draw(app: &App, row: &Row, lines: Vec<Text>, canvas: &mut Canvas, area: Rect) {
+pub fn draw(app: &App, row: &Row, lines: Vec<StyledLine>, canvas: &mut Canvas, area: Rect) {
     let border = if row.health() == Health::Healthy { FAINT } else { servers::colour(row) };
     let inner = canvas.pane(area, border, vec![title(row)], facts(app, row));
     canvas.lines(inner, lines);
 }
 
-pub fn title(row: &Row) -> Words {
+pub fn title(row: &Row) -> StyledSpan {
     span(format!("{}: {}", figures::short_name(&row.key), row.condition().headline()), servers::colour(row).patch(BOLD))
 }
 
-pub fn facts(app: &App, row: &Row) -> Vec<Words> {
+pub fn facts(app: &App, row: &Row) -> Vec<StyledSpan> {
     let facts = [
         Some(count(row.restarts, "restart")),
         Some(count(row.reconnects, "reconnect")),

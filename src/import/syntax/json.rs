@@ -1,3 +1,5 @@
+//! Reads and edits JSON, which may have comments and trailing commas.
+
 use std::collections::HashSet;
 use std::ops::Range;
 
@@ -33,10 +35,11 @@ pub fn span(text: &str, keys: &[String]) -> Option<Range<usize>> {
     Some(value.start()..value.end())
 }
 
-/// Each key that its object already had, with the keys that lead to it and its line.
+/// Finds each key that is repeated within one object, and returns its path of keys and its line.
 pub fn repeated_keys(text: &str) -> Vec<(Vec<String>, usize)> {
     let text = mask(text);
-    let (root, mut repeated) = (tree(&text), Vec::new());
+    let root = tree(&text);
+    let mut repeated = Vec::new();
     let mut pending: Vec<_> = root.iter().map(|root| (Vec::new(), root)).collect();
     while let Some((keys, value)) = pending.pop() {
         let mut seen = HashSet::new();

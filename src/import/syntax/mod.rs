@@ -1,4 +1,4 @@
-//! JSON with comments, TOML and YAML: read into one kind of value, and edited in place.
+//! Reads JSON with comments, TOML and YAML into one kind of value, and edits them in place.
 
 mod json;
 mod surrogates;
@@ -18,8 +18,7 @@ pub type Members = Map<String, Value>;
 
 const BOM: char = '\u{feff}';
 
-#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Syntax {
     Json,
     Toml,
@@ -33,7 +32,7 @@ pub struct SyntaxError {
     pub problem: String,
 }
 
-/// A file's text and what it says.
+/// Holds a file's text together with its parsed value.
 #[derive(Clone, Debug)]
 pub struct Document {
     pub syntax: Syntax,
@@ -74,7 +73,7 @@ impl Document {
         self.text.get(self.span(keys)?)
     }
 
-    /// The document with `wanted` in place of the table at `keys`, of which only what differs is rewritten.
+    /// Returns the document with `wanted` in place of the table at `keys`. Only the members that differ are rewritten.
     pub fn with_table(&self, keys: &[String], wanted: &Members) -> Option<Self> {
         let (body, present) = (self.body(), self.table(keys)?);
         let edited = match self.syntax {
@@ -85,7 +84,7 @@ impl Document {
         self.verified(format!("{}{}", self.bom(), self.with_own_line_ends(&edited)), keys, wanted)
     }
 
-    /// The same, by putting back the very text that once said `wanted`.
+    /// Works like `with_table`, but puts back `text`, which is how `wanted` was once written.
     pub fn with_text(&self, keys: &[String], text: &str, wanted: &Members) -> Option<Self> {
         let span = self.span(keys)?;
         self.verified([self.text.get(..span.start)?, text, self.text.get(span.end..)?].concat(), keys, wanted)
@@ -96,7 +95,7 @@ impl Document {
         if uses_crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.to_owned() }
     }
 
-    /// No edit is trusted until the result has been read again, and says the same but for that one table.
+    /// Parses an edited text again, and accepts it only if nothing but the table at `keys` has changed.
     fn verified(&self, text: String, keys: &[String], wanted: &Members) -> Option<Self> {
         let mut expected = self.value.clone();
         *keys.iter().try_fold(&mut expected, |parent, key| parent.get_mut(key))? = wanted.clone().into();
@@ -121,7 +120,7 @@ impl Document {
     }
 }
 
-/// The members of `wanted` that `present` lacks or holds otherwise, with `command` first.
+/// Lists the members of `wanted` that are missing or different in `present`, with `command` first.
 fn changed<'a>(present: &Members, wanted: &'a Members) -> Vec<(&'a String, &'a Value)> {
     let mut members: Vec<_> = wanted.iter().filter(|(key, value)| present.get(*key) != Some(value)).collect();
     members.sort_by_key(|(key, _)| *key != "command");

@@ -1,10 +1,12 @@
 //! JavaScript writes half of a surrogate pair, such as `\ud83d`, where it has cut a text inside an emoji. Clients read
 //! that back, and the parser does not.
 
-/// Puts U+FFFD for each, as Node does when it starts a process. That is as long, so no position moves.
+/// Replaces each lone half with U+FFFD, as Node does when it starts a process. The escape is equally long, so no
+/// position moves.
 pub fn mask(text: &str) -> String {
     let unit = |text: &str| u16::from_str_radix(text.strip_prefix(r"\u")?.get(..4)?, 16).ok();
-    let (mut masked, mut rest) = (String::new(), text);
+    let mut masked = String::new();
+    let mut rest = text;
     while let Some(start) = rest.find('\\') {
         let (plain, escape) = rest.split_at(start);
         let (written, length) = match (unit(escape), escape.get(6..).and_then(unit)) {

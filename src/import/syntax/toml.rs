@@ -1,3 +1,5 @@
+//! Reads and edits TOML.
+
 use std::ops::Range;
 
 use serde::Serialize;
@@ -14,7 +16,7 @@ pub fn read(text: &str) -> Result<Value, SyntaxError> {
     })
 }
 
-/// From a table's header to the last value in it or in its own tables, with that value's comment.
+/// The span runs from a table's header to the last value in it or in its subtables, and includes that value's comment.
 pub fn span(text: &str, keys: &[String]) -> Option<Range<usize>> {
     let document = Document::parse(text).ok()?;
     let span = extent(keys.iter().try_fold(document.as_item(), |parent, key| parent.get(key))?)?;
@@ -40,10 +42,13 @@ pub fn edit(text: &str, keys: &[String], present: &Members, wanted: &Members) ->
     }
     // The printer ends every file with a line break, whether or not it had one.
     let edited = document.to_string();
-    Some(edited.strip_suffix('\n').filter(|_| !text.ends_with('\n')).unwrap_or(&edited).to_owned())
+    if text.ends_with('\n') {
+        return Some(edited);
+    }
+    Some(edited.strip_suffix('\n').unwrap_or(&edited).to_owned())
 }
 
-/// `value` as it is written after an equals sign.
+/// Returns `value` as it is written after an equals sign.
 pub fn inline(value: &Value) -> Option<toml_edit::Value> {
     value.serialize(toml_edit::ser::ValueSerializer::new()).ok()
 }

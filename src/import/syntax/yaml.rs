@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Members, SyntaxError, changed};
 
 pub fn read(text: &str) -> Result<Value, SyntaxError> {
-    // An argument `y` or `no` is a word, and a snippet of the file might show a secret.
+    // An argument such as `y` or `no` must stay a word. Errors do not quote the file, since it might show a secret.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false };
     serde_saphyr::from_str_with_options(text, options).map_err(|error| SyntaxError {
         line: error.location().map_or(1, |location| location.line() as usize),
@@ -15,11 +15,11 @@ pub fn read(text: &str) -> Result<Value, SyntaxError> {
     })
 }
 
-/// A key's line and the lines that belong to it.
+/// A block is a key's line together with the lines that are indented under it.
 struct Block<'a> {
     key: &'a str,
     indent: usize,
-    /// From the key's line to the end of its last line, without the line break.
+    /// This runs from the key's line to the end of the block's last line, without the line break.
     span: Range<usize>,
 }
 

@@ -1,76 +1,85 @@
-//! `import --apply`: try the servers, then point the clients at those that work.
+//! Runs `import --apply`, which tries the servers and then points the clients at those that work.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::{Context as _, bail};
 
-use super::{say, short};
+use super::{print, with_tilde};
 use crate::cli::Context;
 use crate::cli::check::{self, Trial};
 use crate::control::Client;
-use crate::import::{self, Applied, Bridge, Finding, Ledger, OurConfig, Plan};
+use crate::import::{self, Applied, ConnectCommand, FoundEntry, OurConfig, Plan, UndoLog};
 use crate::model::InstanceKey;
 use crate::snapshot::{DaemonCommand, Query};
 use crate::sys::runtime::block_on;
 
-pub fn run(plan: &Plan, ours: &OurConfig, named: bool, context: &Context, ledger: &mut Ledger) -> anyhow::Result<()> {
-    say("")?;
+pub fn run(
+    plan: &Plan,
+    ours: &OurConfig,
+    named: bool,
+    context: &Context,
+    undo_log: &mut UndoLog,
+) -> anyhow::Result<()> {
+    print("")?;
     let mut files = Vec::new();
-    for findings in plan.by_file() {
+    for found_entries in plan.by_file() {
         let enabled = |server| ours.settings.servers.get(server).is_some_and(|server| server.enabled);
-        let wanted: Vec<_> = findings.iter().filter(|finding| finding.server().is_some_and(enabled)).collect();
-        match wanted.first().map(|finding| finding.source) {
-            Some(source) if !named && import::is_tracked_by_git(&source.path) => say(format!(
+        let wanted: Vec<_> = found_entries.iter().filter(|found| found.server().is_some_and(enabled)).collect();
+        match wanted.first().map(|found| found.source) {
+            Some(source) if !named && import::is_tracked_by_git(&source.path) => print(format!(
                 "{0} is left as it is, since git tracks it and others may use it. To change it: import --apply {0}",
-                short(&source.path)
+                with_tilde(&source.path)
             ))?,
             Some(source) => files.push((source, wanted)),
             None => {}
         }
     }
-    let failed = prove(files.iter().flat_map(|(_, findings)| findings).copied(), ours, context)?;
+    let failed = check_servers(files.iter().flat_map(|(_, found_entries)| found_entries).copied(), ours, context)?;
 
-    let (bridge, mut changed, mut troubles) = (bridge(context)?, false, 0);
-    for (source, findings) in files {
-        let (failing, passing): (Vec<&Finding>, _) =
-            findings.into_iter().partition(|finding| finding.server().is_some_and(|server| failed.contains(&server)));
-        let redirects = passing.into_iter().filter_map(|finding| plan.redirect(finding, ours)).collect();
-        say(format!("\n{}: {}", source.client.name, short(&source.path)))?;
-        match import::apply(source, redirects, &bridge, ledger) {
+    let connect_command = connect_command(context)?;
+    let mut changed = false;
+    let mut failed_files = 0;
+    for (source, found_entries) in files {
+        let (failing, passing): (Vec<&FoundEntry>, _) =
+            found_entries.into_iter().partition(|found| found.server().is_some_and(|server| failed.contains(&server)));
+        let redirects = passing.into_iter().filter_map(|found| plan.redirect(found, ours)).collect();
+        print(format!("\n{}: {}", source.client.name, with_tilde(&source.path)))?;
+        match import::apply(source, redirects, &connect_command, undo_log) {
             Ok(mut applied) => {
-                applied.refused.extend(failing.iter().map(|finding| (finding.name().into(), "it failed its check")));
+                applied.refused.extend(failing.iter().map(|found| (found.name().into(), "it failed its check")));
                 changed |= applied.backup.is_some();
                 report(&applied)?;
             }
             Err(error) => {
-                troubles += 1;
-                say(format!("  not changed: {error:#}"))?;
+                failed_files += 1;
+                print(format!("  not changed: {error:#}"))?;
             }
         }
     }
-    say(if changed { AFTERWARDS } else { "No client was changed." })?;
-    if troubles > 0 {
-        bail!("{troubles} of the clients' files could not be changed");
+    print(if changed { RESTART_ADVICE } else { "No client was changed." })?;
+    if failed_files > 0 {
+        bail!("{failed_files} of the clients' files could not be changed");
     }
     Ok(())
 }
 
-const AFTERWARDS: &str = "\nClose these clients and open them again. One that was open may write its old settings back:\n\
+const RESTART_ADVICE: &str = "\n\
+    Close these clients and open them again. One that was open may write its old settings back:\n\
     if it does, close it first and apply again. `mcpwarden` shows the servers; `mcpwarden import --undo` goes back.";
 
-/// Tries each server once, and has a running supervisor take them on. Returns those that failed.
-fn prove<'a>(
-    findings: impl Iterator<Item = &'a Finding<'a>>,
+/// Has a running supervisor reload, and tries each server once. It returns the names of those that failed.
+fn check_servers<'a>(
+    found_entries: impl Iterator<Item = &'a FoundEntry<'a>>,
     ours: &'a OurConfig,
     context: &Context,
 ) -> anyhow::Result<Vec<&'a str>> {
     let mut trials = BTreeMap::new();
-    for finding in findings {
-        let Some((name, _)) = finding.server().and_then(|name| ours.settings.servers.get_key_value(name)) else {
+    for found in found_entries {
+        let Some((name, _)) = found.server().and_then(|name| ours.settings.servers.get_key_value(name)) else {
             continue;
         };
-        let folder = finding.project.clone().or_else(|| std::env::current_dir().ok());
+        let folder = found.project.clone().or_else(|| std::env::current_dir().ok());
         trials.entry(name).or_insert(Trial { name, folder });
     }
     let trials: Vec<_> = trials.into_values().collect();
@@ -84,7 +93,7 @@ fn prove<'a>(
                 .await
                 .context("the running supervisor did not reload, so no client was changed")?;
             confirm_loaded(&mut client, &trials).await?;
-            say("The running supervisor has reloaded its config.")?;
+            print("The running supervisor has reloaded its config.")?;
         }
         check::try_all(context, &ours.settings, &trials).await
     })
@@ -102,12 +111,12 @@ async fn confirm_loaded(client: &mut Client, trials: &[Trial<'_>]) -> anyhow::Re
 
 fn report(applied: &Applied) -> anyhow::Result<()> {
     if let Some(backup) = &applied.backup {
-        say(format!("  now through mcpwarden: {}\n  backup: {}", applied.done.join(", "), short(backup)))?;
+        print(format!("  now through mcpwarden: {}\n  backup: {}", applied.done.join(", "), with_tilde(backup)))?;
     }
-    applied.refused.iter().try_for_each(|(name, why)| say(format!("  left as it is: {name}, since {why}")))
+    applied.refused.iter().try_for_each(|(name, why)| print(format!("  left as it is: {name}, since {why}")))
 }
 
-fn bridge(context: &Context) -> anyhow::Result<Bridge> {
+fn connect_command(context: &Context) -> anyhow::Result<ConnectCommand> {
     let text =
         |path: &Path| path.to_str().map(String::from).with_context(|| format!("{} is not UTF-8", path.display()));
     let running = std::env::current_exe()?;
@@ -120,10 +129,12 @@ fn bridge(context: &Context) -> anyhow::Result<Bridge> {
         ("--config", context.config_path()?, ".config/mcpwarden/config.toml"),
         ("--state-dir", context.state()?.path().to_owned(), ".local/state/mcpwarden"),
     ];
-    // With no folder named, `connect` would prefer the host's supervisor to starting ours.
-    let (mut options, host_has_one) = (Vec::new(), !context.agent_socket()?.ours);
+    // If the host has a shared supervisor, both paths are always named. `connect` would otherwise use that one rather
+    // than start ours.
+    let host_has_one = !context.agent_socket()?.ours;
+    let mut options = Vec::new();
     for (flag, path, _) in places.iter().filter(|(_, path, usual)| host_has_one || *path != home.join(usual)) {
         options.extend([(*flag).to_owned(), text(path)?]);
     }
-    Ok(Bridge { program: text(&program)?, options })
+    Ok(ConnectCommand { program: text(&program)?, options })
 }

@@ -1,4 +1,4 @@
-//! The servers as the overview lists them: grouped, filtered and sorted, with the selection and the marks.
+//! Groups, filters and sorts the servers for the overview, and keeps the selection and the marks.
 
 use std::cmp::Reverse;
 use std::collections::BTreeSet;
@@ -11,7 +11,7 @@ use crate::snapshot::{Condition, Health, Row, State};
 
 pub struct Order {
     pub name: &'static str,
-    /// The heaviest comes first, and names break ties.
+    /// The row with the greatest weight comes first, and names break ties.
     weight: fn(&Row) -> u64,
 }
 
@@ -25,7 +25,7 @@ const ORDERS: &[Order] = &[
     Order { name: "restarts", weight: |row| row.restarts },
 ];
 
-/// A hold is a problem that somebody already knows about.
+/// Ranks a row's problem. A hold ranks lowest, since somebody already knows about it.
 fn urgency(row: &Row) -> u8 {
     match row.health() {
         Health::Healthy => 0,
@@ -37,14 +37,14 @@ fn urgency(row: &Row) -> u8 {
 
 pub struct Entry {
     pub key: InstanceKey,
-    /// For a group, its worst instance.
+    /// For a group, this is its worst instance.
     pub row: Arc<Row>,
-    pub place: Place,
+    pub nesting: Nesting,
 }
 
-pub enum Place {
+pub enum Nesting {
     Alone,
-    /// A scoped server, above its instances.
+    /// This line heads the instances of a scoped server.
     Group {
         instances: usize,
         sum: Box<Row>,
@@ -55,17 +55,17 @@ pub enum Place {
 }
 
 impl Entry {
-    fn of(row: &Arc<Row>, place: Place) -> Self {
-        Self { key: row.key.clone(), row: row.clone(), place }
+    fn of(row: &Arc<Row>, nesting: Nesting) -> Self {
+        Self { key: row.key.clone(), row: row.clone(), nesting }
     }
 
-    /// The figures for its line of the table.
+    /// Returns the figures for this line of the table, which for a group are the sums over its instances.
     pub fn figures(&self) -> &Row {
-        if let Place::Group { sum, .. } = &self.place { sum } else { &self.row }
+        if let Nesting::Group { sum, .. } = &self.nesting { sum } else { &self.row }
     }
 
     pub fn is_group(&self) -> bool {
-        matches!(self.place, Place::Group { .. })
+        matches!(self.nesting, Nesting::Group { .. })
     }
 
     pub fn is_problem(&self) -> bool {
@@ -74,7 +74,7 @@ impl Entry {
 }
 
 #[derive(Default)]
-pub struct Roster {
+pub struct ServerList {
     pub entries: Vec<Entry>,
     pub selected: usize,
     pub marks: BTreeSet<InstanceKey>,
@@ -83,7 +83,7 @@ pub struct Roster {
     order: usize,
 }
 
-impl Roster {
+impl ServerList {
     pub fn order(&self) -> &'static Order {
         &ORDERS[self.order % ORDERS.len()]
     }
@@ -99,7 +99,7 @@ impl Roster {
     /// Lists `rows` afresh. The selection and the marks stay with their names.
     pub fn arrange(&mut self, rows: &[Arc<Row>]) {
         let chosen = self.current().map(|entry| entry.key.clone());
-        let listed: Vec<_> = rows.iter().filter(|row| self.admits(row)).collect();
+        let listed: Vec<_> = rows.iter().filter(|row| self.matches(row)).collect();
         let servers = listed.chunk_by(|one, other| one.key.server == other.key.server);
         let mut servers: Vec<_> = servers.filter_map(|instances| Some((head(instances)?, instances))).collect();
         self.sort(&mut servers, |(head, _)| head.figures());
@@ -109,8 +109,8 @@ impl Roster {
             let mut members = if head.is_group() { instances.to_vec() } else { Vec::new() };
             self.sort(&mut members, |row| row);
             entries.push(head);
-            let place = |index| Place::Member { last: index + 1 == members.len() };
-            entries.extend(members.iter().enumerate().map(|(index, row)| Entry::of(row, place(index))));
+            let nesting = |index| Nesting::Member { last: index + 1 == members.len() };
+            entries.extend(members.iter().enumerate().map(|(index, row)| Entry::of(row, nesting(index))));
         }
         self.entries = entries;
 
@@ -123,11 +123,11 @@ impl Roster {
         });
     }
 
-    fn admits(&self, row: &Row) -> bool {
-        let scope = row.key.scope.as_ref().map_or("", |scope| scope.as_str());
-        self.filter.admits(&[
+    fn matches(&self, row: &Row) -> bool {
+        let scope = row.key.scope.as_ref().map(|scope| scope.shown()).unwrap_or_default();
+        self.filter.matches(&[
             row.key.server.as_str(),
-            scope,
+            &scope,
             row.state.as_str(),
             row.breaker.state.as_str(),
             row.health().as_str(),
@@ -145,12 +145,12 @@ impl Roster {
         self.selected = motion.apply(self.selected, self.entries.len(), page);
     }
 
-    /// Goes round the problems, worst first. False if there is none.
+    /// Selects the next problem, going round them from the worst. It returns false if there is none.
     pub fn next_problem(&mut self) -> bool {
         let problems = self.entries.iter().enumerate().filter(|(_, entry)| entry.is_problem());
         let mut problems: Vec<_> = problems.map(|(index, entry)| (Reverse(urgency(&entry.row)), index)).collect();
         problems.sort_unstable();
-        let after = problems.iter().position(|(_, index)| *index == self.selected).map_or(0, |place| place + 1);
+        let after = problems.iter().position(|(_, index)| *index == self.selected).map_or(0, |position| position + 1);
         let next = problems.get(after).or(problems.first());
         self.selected = next.map_or(self.selected, |(_, index)| *index);
         next.is_some()
@@ -168,18 +168,18 @@ impl Roster {
         self.marks.extend(self.entries.iter().filter(|entry| !entry.is_group()).map(|entry| entry.key.clone()));
     }
 
-    /// The marks, less any instance whose whole server is marked.
+    /// Returns the marks, without any instance whose whole server is marked.
     pub fn marked(&self) -> Vec<InstanceKey> {
         let whole = |key: &InstanceKey| self.marks.contains(&InstanceKey::shared(key.server.clone()));
         self.marks.iter().filter(|key| key.scope.is_none() || !whole(key)).cloned().collect()
     }
 }
 
-/// The first line for one server's instances.
+/// Makes the first line for one server, which is a group's heading if the server is scoped.
 fn head(instances: &[&Arc<Row>]) -> Option<Entry> {
     let worst = instances.iter().max_by_key(|row| (urgency(row), row.state == State::Ready))?;
     if instances.len() == 1 && worst.key.scope.is_none() {
-        return Some(Entry::of(worst, Place::Alone));
+        return Some(Entry::of(worst, Nesting::Alone));
     }
     let mut sum = Row { state: worst.state, breaker: worst.breaker.clone(), ..Row::default() };
     for row in instances {
@@ -192,6 +192,6 @@ fn head(instances: &[&Arc<Row>]) -> Option<Entry> {
         sum.traffic.p95 = sum.traffic.p95.max(row.traffic.p95);
         sum.memory_bytes = [sum.memory_bytes, row.memory_bytes].into_iter().flatten().reduce(u64::saturating_add);
     }
-    let place = Place::Group { instances: instances.len(), sum: Box::new(sum) };
-    Some(Entry { key: InstanceKey::shared(worst.key.server.clone()), ..Entry::of(worst, place) })
+    let nesting = Nesting::Group { instances: instances.len(), sum: Box::new(sum) };
+    Some(Entry { key: InstanceKey::shared(worst.key.server.clone()), ..Entry::of(worst, nesting) })
 }

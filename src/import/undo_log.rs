@@ -1,30 +1,31 @@
-//! The record of what `--apply` changed, from which `--undo` works.
+//! Keeps the record of what `--apply` changed, from which `--undo` works.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, bail};
-use serde::{Deserialize, Serialize};
+use anyhow::Context;
 
+use super::saved;
 use super::syntax::{Members, Syntax};
 use crate::config;
 use crate::sys::disk;
 
-const VERSION: u64 = 1;
-
-/// One entry of a client's file that now runs `mcpwarden connect`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Records one entry of a client's file that now runs `mcpwarden connect`.
+#[derive(Clone, Debug)]
 pub struct Change {
-    /// Where the client looks, since an editor may put a file in place of a link.
+    /// This is the path that the client reads. Links are not resolved, since an editor may put a file in place of a
+    /// link.
     pub file: PathBuf,
     pub syntax: Syntax,
+    /// This path of keys leads to the entry.
     pub keys: Vec<String>,
     pub before: Members,
+    /// With the entry's original text, an undo can restore its comments and layout too.
     pub text_before: Option<String>,
     pub after: Members,
     pub backup: PathBuf,
     pub server: String,
-    /// The server's table in our config, if the same run put it there.
+    /// This is the server's table in our config, if the same import put it there.
     pub added: Option<Members>,
 }
 
@@ -35,42 +36,35 @@ impl Change {
     }
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    version: u64,
-    changes: Vec<Change>,
-}
-
-pub struct Ledger {
+pub struct UndoLog {
     folder: PathBuf,
     pub changes: Vec<Change>,
-    /// Keeps a second import waiting.
+    /// While this lock is held, a second import waits.
     _lock: File,
 }
 
-impl Ledger {
+impl UndoLog {
     pub fn open(state: &Path) -> anyhow::Result<Self> {
         let folder = state.join("imports");
         let lock = disk::create_private_folder(&folder).and_then(|()| File::open(&folder));
         let lock = lock.and_then(|lock| lock.lock().map(|()| lock));
-        let mut ledger = Self {
+        let mut undo_log = Self {
             _lock: lock.with_context(|| format!("cannot use {}", folder.display()))?,
             folder,
             changes: Vec::new(),
         };
-        if ledger.path().exists() {
+        if undo_log.path().exists() {
             let unreadable = format!(
                 "cannot read {}; the backups beside it are your clients' files as they were",
-                ledger.path().display()
+                undo_log.path().display()
             );
-            ledger.changes = read(&ledger.path()).context(unreadable)?;
+            undo_log.changes = read(&undo_log.path()).context(unreadable)?;
         }
-        Ok(ledger)
+        Ok(undo_log)
     }
 
     pub fn save(&self) -> anyhow::Result<()> {
-        let stored = Stored { version: VERSION, changes: self.changes.clone() };
-        disk::replace(&self.path(), &serde_json::to_string_pretty(&stored)?, disk::PRIVATE)
+        disk::replace(&self.path(), &saved::encode(&self.changes)?, disk::PRIVATE)
     }
 
     /// Backups are kept here because one beside the file might be committed, with its secrets.
@@ -87,9 +81,5 @@ impl Ledger {
 }
 
 fn read(path: &Path) -> anyhow::Result<Vec<Change>> {
-    let stored: serde_json::Value = serde_json::from_str(&config::read_text(path)?)?;
-    if stored.get("version").and_then(serde_json::Value::as_u64) > Some(VERSION) {
-        bail!("a newer mcpwarden wrote it; use that one");
-    }
-    Ok(Stored::deserialize(stored)?.changes)
+    saved::decode(&config::read_text(path)?)
 }

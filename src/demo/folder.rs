@@ -1,4 +1,4 @@
-//! The folder in which the demo runs, which is removed however the demo ends.
+//! Makes the folder in which the demo runs, and removes it however the demo ends.
 
 use std::fs::{self, Permissions};
 use std::io;
@@ -10,38 +10,38 @@ use std::process::{Child, Command, Stdio};
 use anyhow::{Context, ensure};
 use tempfile::TempDir;
 
-use super::agents::HABITS;
+use super::agents::WORKLOADS;
 use super::server::FAULTS_FOLDER;
 use crate::sys::paths::StateDir;
 
-pub const SWEEPER: &str = "sweep";
+pub const CLEANER: &str = "sweep";
 const PREFIX: &str = "mcpwarden-demo-";
 
-pub struct Stage {
+pub struct DemoFolder {
     folder: TempDir,
-    /// Removes the folder once its stdin closes, which even SIGKILL brings about.
-    sweeper: Child,
+    /// This process removes the folder once its stdin closes, which happens even if the demo is killed.
+    cleaner: Child,
 }
 
-impl Stage {
+impl DemoFolder {
     pub fn build() -> anyhow::Result<Self> {
         let program = std::env::current_exe().context("cannot find this program, which plays the demo's servers")?;
         let folder = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir();
         let folder = folder.context("cannot make the demo's folder; set TMPDIR to one that can be written")?;
-        let mut sweeper = Command::new(&program);
-        sweeper.args(["demo-server", SWEEPER]).arg(folder.path()).process_group(0);
-        let sweeper = sweeper.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
-        let stage = Self { folder, sweeper };
+        let mut cleaner = Command::new(&program);
+        cleaner.args(["demo-server", CLEANER]).arg(folder.path()).process_group(0);
+        let cleaner = cleaner.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+        let demo_folder = Self { folder, cleaner };
 
-        fs::create_dir(stage.faults())?;
-        for workspace in HABITS.iter().filter_map(|habit| habit.workspace) {
-            fs::create_dir_all(stage.workspaces().join(workspace))?;
+        fs::create_dir(demo_folder.faults())?;
+        for workspace in WORKLOADS.iter().filter_map(|workload| workload.workspace) {
+            fs::create_dir_all(demo_folder.workspaces().join(workspace))?;
         }
-        stage.state().create()?;
-        symlink(program, stage.folder.path().join("mcpwarden"))?;
-        fs::write(stage.config_file(), include_str!("fleet.toml"))?;
-        fs::set_permissions(stage.config_file(), Permissions::from_mode(0o600))?;
-        Ok(stage)
+        demo_folder.state().create()?;
+        symlink(program, demo_folder.folder.path().join("mcpwarden"))?;
+        fs::write(demo_folder.config_file(), include_str!("fleet.toml"))?;
+        fs::set_permissions(demo_folder.config_file(), Permissions::from_mode(0o600))?;
+        Ok(demo_folder)
     }
 
     pub fn config_file(&self) -> PathBuf {
@@ -61,14 +61,14 @@ impl Stage {
     }
 }
 
-impl Drop for Stage {
+impl Drop for DemoFolder {
     fn drop(&mut self) {
-        // This closes its stdin first. It fails if the supervisor's reaper got there before us.
-        let _ = self.sweeper.wait();
+        // Waiting closes the child's stdin first. It fails harmlessly if the supervisor has already reaped the child.
+        let _ = self.cleaner.wait();
     }
 }
 
-pub fn sweep(folder: &Path) -> anyhow::Result<()> {
+pub fn remove_when_stdin_closes(folder: &Path) -> anyhow::Result<()> {
     let is_ours = folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
     ensure!(is_ours, "{} is not a demo's folder", folder.display());
     io::copy(&mut io::stdin(), &mut io::sink())?;

@@ -1,4 +1,4 @@
-//! What a view shows beyond the snapshot, kept fresh with one query at a time.
+//! Holds what a view shows beyond the snapshot, and keeps it fresh with one query at a time.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -18,19 +18,19 @@ const MAX_LOG_LINES: usize = 5_000;
 const READ_AHEAD: usize = 100;
 
 #[derive(Default)]
-pub struct Feed {
-    /// Tells this feed's answers from those to a view that has been left.
+pub struct ViewData {
+    /// This goes up with each change of view, so that an answer for a view that has been left can be dropped.
     pub epoch: u64,
     pub target: InstanceKey,
     pub filter: Filter,
-    /// `None` until the first answer, and then how the latest query went.
+    /// This is `None` until the first answer, and then says how the latest query went.
     pub status: Option<Result<(), String>>,
     pub detail: Option<Box<Detail>>,
     pub logs: VecDeque<LogLine>,
     pub events: VecDeque<Event>,
     pub calls: Vec<CallView>,
     pub agents: Vec<AgentView>,
-    /// The id of the chosen item. With none, a log or a history follows its end.
+    /// This is the id of the selected item. While it is `None`, a log or a history follows its newest line.
     pub cursor: Option<u64>,
     view: View,
     asking: Option<Direction>,
@@ -44,22 +44,22 @@ enum Direction {
     Older,
 }
 
-impl Feed {
+impl ViewData {
     pub fn new(epoch: u64, view: View, target: InstanceKey, snapshot: &Snapshot) -> Self {
-        let mut feed = Self { epoch, view, target, ..Self::default() };
+        let mut view_data = Self { epoch, view, target, ..Self::default() };
         // What the snapshot holds can be read even while the link is down.
         if matches!(view, View::Events | View::Evictions) {
-            let wanted = snapshot.events.iter().filter(|event| feed.kind().is_none_or(|kind| event.kind == kind));
-            feed.events = wanted.map(|event| Event::clone(event)).collect();
+            let wanted = snapshot.events.iter().filter(|event| view_data.kind().is_none_or(|kind| event.kind == kind));
+            view_data.events = wanted.map(|event| Event::clone(event)).collect();
         }
-        feed
+        view_data
     }
 
     fn kind(&self) -> Option<EventKind> {
         (self.view == View::Evictions).then_some(EventKind::Evicted)
     }
 
-    /// The query to send now, if any.
+    /// Returns the query to send now, if one is due.
     pub fn query(&mut self, now: Moment) -> Option<Command> {
         let direction = if self.wants_older() { Direction::Older } else { Direction::Newer };
         let due = direction == Direction::Older || self.asked.is_none_or(|asked| now - asked >= POLL_EVERY);
@@ -77,7 +77,8 @@ impl Feed {
             (_, Direction::Newer) => Query::Events(EventQuery { after: self.events.back().map(|e| e.seq), ..events }),
             (_, Direction::Older) => Query::Events(EventQuery { before: self.events.front().map(|e| e.seq), ..events }),
         };
-        (self.asking, self.asked) = (Some(direction), Some(now));
+        self.asking = Some(direction);
+        self.asked = Some(now);
         Some(command.into())
     }
 
@@ -108,33 +109,33 @@ impl Feed {
     }
 
     pub fn listed_logs(&self) -> Vec<&LogLine> {
-        self.logs.iter().filter(|line| self.filter.admits(&[&line.text])).collect()
+        self.logs.iter().filter(|line| self.filter.matches(&[&line.text])).collect()
     }
 
     pub fn listed_events(&self) -> Vec<&Event> {
-        let admits = |event: &&Event| {
+        let matches = |event: &&Event| {
             let subject = event.subject().map(|key| key.to_string()).unwrap_or_default();
             let [reason, by] = [&event.reason, &event.by].map(|text| text.as_deref().unwrap_or_default());
-            self.filter.admits(&[&subject, event.kind.as_str(), &event.message.in_full(), reason, by])
+            self.filter.matches(&[&subject, event.kind.as_str(), &event.message.in_full(), reason, by])
         };
-        self.events.iter().filter(admits).collect()
+        self.events.iter().filter(matches).collect()
     }
 
     pub fn listed_calls(&self) -> Vec<&CallView> {
-        let admits = |call: &&CallView| {
-            self.filter.admits(&[call.instance.server.as_str(), &call.agent.shown(), &call.label(), &call.stage])
+        let matches = |call: &&CallView| {
+            self.filter.matches(&[call.instance.server.as_str(), &call.agent.shown(), &call.label(), &call.stage])
         };
-        self.calls.iter().filter(admits).collect()
+        self.calls.iter().filter(matches).collect()
     }
 
     pub fn listed_agents(&self) -> Vec<&AgentView> {
         self.agents
             .iter()
-            .filter(|agent| self.filter.admits(&[&agent.name.shown(), &agent.servers.join(" ")]))
+            .filter(|agent| self.filter.matches(&[&agent.name.shown(), &agent.servers.join(" ")]))
             .collect()
     }
 
-    /// Of the listed items, ascending.
+    /// Returns the ids of the listed items, in ascending order.
     fn ids(&self) -> Vec<u64> {
         match self.view {
             View::Logs => self.listed_logs().iter().map(|line| line.seq).collect(),
@@ -157,7 +158,7 @@ impl Feed {
         }
     }
 
-    /// The cursor's place among the listed items.
+    /// Returns the index of the selected item among those listed.
     pub fn selected(&self) -> usize {
         self.position(&self.ids())
     }
@@ -166,7 +167,7 @@ impl Feed {
         let ids = self.ids();
         let index = motion.apply(self.position(&ids), ids.len(), page);
         let at_end = self.follows() && index + 1 == ids.len();
-        self.cursor = ids.get(index).copied().filter(|_| !at_end);
+        self.cursor = if at_end { None } else { ids.get(index).copied() };
     }
 }
 
