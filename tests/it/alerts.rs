@@ -24,7 +24,7 @@ fn webhook() -> (TcpListener, String) {
 
 fn answer(listener: &TcpListener, status: u16) -> Value {
     let (stream, _) = wait_for("an alert is posted", || listener.accept().ok());
-    stream.set_read_timeout(Some(PATIENCE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     let mut reader = BufReader::new(&stream);
     let head: Vec<_> = reader.by_ref().lines().map(Result::unwrap).take_while(|line| !line.is_empty()).collect();
     let mut body = vec![0; head.iter().find_map(|line| line.strip_prefix("content-length: ")?.parse().ok()).unwrap()];

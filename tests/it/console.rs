@@ -65,7 +65,7 @@ impl Terminal {
     #[track_caller]
     fn expect(&mut self, words: &[&str]) -> &mut Self {
         let screen = || self.parser.lock().screen().rows(0, u16::MAX).collect::<Vec<_>>();
-        let shown = patiently(|| screen().into_iter().find(|line| words.iter().all(|word| line.contains(word))));
+        let shown = try_wait_for(|| screen().into_iter().find(|line| words.iter().all(|word| line.contains(word))));
         assert!(shown.is_some(), "no line has {words:?} in\n{}", screen().join("\n"));
         self
     }
@@ -186,7 +186,7 @@ fn it_exits_when_its_terminal_dies_with_no_signal_and_the_supervisor_carries_on(
     let mut console = pty.slave.spawn_command(attach).unwrap();
     pty.master.try_clone_reader().unwrap().read_exact(&mut [0; 500]).unwrap();
     drop(pty);
-    let exited = patiently(|| console.try_wait().unwrap());
+    let exited = try_wait_for(|| console.try_wait().unwrap());
     assert!(exited.is_some(), "it was still running, and had to be killed: {:?}", console.kill());
     warden.expect("alpha", json!({"state": "ready"}));
 }

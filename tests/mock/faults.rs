@@ -3,43 +3,43 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-/// What NAME.faults may hold. In a list of methods, "*" is every method.
+/// The file NAME.faults holds these as JSON. In a list of methods, "*" is every method.
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Faults {
-    // Read once, at the start.
+    // These four are read once, at the start.
     pub stderr: String,
     pub start_delay_ms: u64,
     pub exit_at_start: Option<i32>,
-    /// Outlives SIGTERM and the end of stdin.
+    /// The mock outlives SIGTERM and the end of stdin.
     pub stubborn: bool,
 
-    /// Methods that get no answer.
+    /// These methods get no answer.
     pub ignore: Vec<String>,
-    /// Methods that make it exit with status 3.
+    /// These methods make it exit with status 3.
     pub crash_on: Vec<String>,
-    /// Results that replace its own, by method.
+    /// Each of these replaces its own result for a method.
     pub results: BTreeMap<String, Value>,
-    /// Reads no more of stdin after the next message.
+    /// It reads no more of stdin after the next message.
     pub stop_reading: bool,
-    /// The legacy revision that it answers with, in place of the one asked for.
+    /// It answers with this legacy revision, in place of the one asked for.
     pub version: Option<String>,
     pub page_size: Option<usize>,
     pub extra_tools: Vec<Value>,
     /// Every page of tools has a new cursor.
     pub endless_tools: bool,
 
-    /// Answers every HTTP request with this status and these headers.
+    /// It answers every HTTP request with this status and these headers.
     pub http_status: Option<u16>,
     pub http_headers: BTreeMap<String, String>,
-    /// Answers 401 to any other `Authorization`.
+    /// It answers 401 to any other `Authorization`.
     pub authorization: Option<String>,
     /// Changing this forgets every session.
     pub session_epoch: u32,
-    /// Methods whose HTTP reply is a stream that ends with nothing in it.
+    /// The HTTP reply to these methods is a stream that ends with nothing in it.
     pub cut_stream: Vec<String>,
 }
 
-pub fn names(methods: &[String], method: &str) -> bool {
+pub fn includes_method(methods: &[String], method: &str) -> bool {
     methods.iter().any(|name| name == "*" || name == method)
 }

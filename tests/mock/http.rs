@@ -1,4 +1,4 @@
-//! Streamable HTTP at /mcp, HTTP+SSE at /sse, and WebSocket at /ws.
+//! Serves Streamable HTTP at /mcp, HTTP+SSE at /sse, and WebSocket at /ws.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -20,13 +20,13 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::{Message, handshake, protocol::Role};
 
-use crate::faults::names;
-use crate::protocol::{Out, Server};
+use crate::faults::includes_method;
+use crate::protocol::{Server, ToClient};
 
 type Reply = Response<UnsyncBoxBody<Bytes, Infallible>>;
 
-/// The open streams of HTTP+SSE, by the path that their client posts to.
-static STREAMS: Mutex<BTreeMap<String, Out>> = Mutex::new(BTreeMap::new());
+/// Each open stream of HTTP+SSE is kept under the path that its client posts to.
+static STREAMS: Mutex<BTreeMap<String, ToClient>> = Mutex::new(BTreeMap::new());
 
 pub async fn serve(server: Arc<Server>, port: u16) {
     let listener = TcpListener::bind(("127.0.0.1", port)).await.unwrap();
@@ -58,52 +58,53 @@ async fn route(server: Arc<Server>, request: Request<Incoming>) -> Reply {
     }
     let body = request.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
     let raw = String::from_utf8_lossy(&body);
-    let (out, outgoing) = mpsc::unbounded_channel();
+    let (to_client, outgoing) = mpsc::unbounded_channel();
     let stream = STREAMS.lock().get(&path).cloned();
     match (verb.as_str(), path.as_str(), stream) {
         ("POST", "/mcp", _) => post(&server, &raw, headers).await,
-        ("DELETE", "/mcp", _) if !server.options.modern => whole(200, ""),
+        ("DELETE", "/mcp", _) if !server.options.modern => json_reply(200, ""),
         ("GET", "/mcp", _) if !server.options.modern => {
-            server.announce_to(&out);
-            events(": open\n\n".into(), outgoing)
+            server.add_listener(&to_client);
+            stream_reply(": open\n\n".into(), outgoing)
         }
         ("GET", "/sse", _) => {
             let endpoint = format!("/messages/{}", fastrand::u64(..));
-            server.announce_to(&out);
-            STREAMS.lock().insert(endpoint.clone(), out);
-            events(format!("event: endpoint\ndata: {endpoint}\n\n"), outgoing)
+            server.add_listener(&to_client);
+            STREAMS.lock().insert(endpoint.clone(), to_client);
+            stream_reply(format!("event: endpoint\ndata: {endpoint}\n\n"), outgoing)
         }
         ("POST", _, Some(stream)) => {
             server.receive(&raw, headers, &stream);
-            whole(202, "")
+            json_reply(202, "")
         }
-        (_, "/mcp" | "/sse", _) => whole(405, ""),
-        _ => whole(404, ""),
+        (_, "/mcp" | "/sse", _) => json_reply(405, ""),
+        _ => json_reply(404, ""),
     }
 }
 
 async fn post(server: &Arc<Server>, raw: &str, headers: Value) -> Reply {
-    let (faults, modern) = (server.options.faults(), server.options.modern);
+    let faults = server.options.faults();
+    let modern = server.options.modern;
     let message: Value = serde_json::from_str(raw).unwrap_or_default();
     let method = message["method"].as_str().unwrap_or_default();
     let session = format!("{}-{}", std::process::id(), faults.session_epoch);
     if !modern && method != "initialize" && headers["mcp-session-id"] != session {
-        return whole(if headers["mcp-session-id"].is_null() { 400 } else { 404 }, "");
+        return json_reply(if headers["mcp-session-id"].is_null() { 400 } else { 404 }, "");
     }
     if modern && headers["mcp-method"] != method {
         let error = json!({"code": -32020, "message": "Mcp-Method differs from the body"});
-        return whole(400, &json!({"jsonrpc": "2.0", "id": message["id"], "error": error}).to_string());
+        return json_reply(400, &json!({"jsonrpc": "2.0", "id": message["id"], "error": error}).to_string());
     }
-    let (out, mut outgoing) = mpsc::unbounded_channel();
-    server.receive(raw, headers, &out);
-    drop(out);
-    if names(&faults.cut_stream, method) {
-        return events(String::new(), mpsc::unbounded_channel().1);
+    let (to_client, mut outgoing) = mpsc::unbounded_channel();
+    server.receive(raw, headers, &to_client);
+    drop(to_client);
+    if includes_method(&faults.cut_stream, method) {
+        return stream_reply(String::new(), mpsc::unbounded_channel().1);
     }
     let mut reply = match outgoing.recv().await {
-        None => whole(202, ""),
-        Some(first) if !first.starts_with(r#"{"jsonrpc":"2.0","id":"#) => events(event(&first), outgoing),
-        Some(only) => whole(if modern && only.contains(r#""code":-32601"#) { 404 } else { 200 }, &only),
+        None => json_reply(202, ""),
+        Some(first) if !first.starts_with(r#"{"jsonrpc":"2.0","id":"#) => stream_reply(event(&first), outgoing),
+        Some(only) => json_reply(if modern && only.contains(r#""code":-32601"#) { 404 } else { 200 }, &only),
     };
     if !modern && method == "initialize" {
         reply.headers_mut().insert("mcp-session-id", session.parse().unwrap());
@@ -111,7 +112,7 @@ async fn post(server: &Arc<Server>, raw: &str, headers: Value) -> Reply {
     reply
 }
 
-fn whole(status: u16, json: &str) -> Reply {
+fn json_reply(status: u16, json: &str) -> Reply {
     let head = Response::builder().status(status).header("content-type", "application/json");
     head.body(Full::from(json.to_owned()).boxed_unsync()).unwrap()
 }
@@ -120,7 +121,7 @@ fn event(message: &str) -> String {
     format!("event: message\ndata: {message}\n\n")
 }
 
-fn events(opening: String, mut outgoing: UnboundedReceiver<String>) -> Reply {
+fn stream_reply(opening: String, mut outgoing: UnboundedReceiver<String>) -> Reply {
     let rest = stream::poll_fn(move |cx| outgoing.poll_recv(cx)).map(|message| event(&message));
     let frames = stream::iter([opening]).chain(rest).map(|text| Ok(Frame::data(Bytes::from(text))));
     let body = BodyExt::boxed_unsync(StreamBody::new(frames));
@@ -128,7 +129,7 @@ fn events(opening: String, mut outgoing: UnboundedReceiver<String>) -> Reply {
 }
 
 fn websocket(server: Arc<Server>, request: Request<Incoming>) -> Reply {
-    let Some(key) = request.headers().get("sec-websocket-key") else { return whole(400, "") };
+    let Some(key) = request.headers().get("sec-websocket-key") else { return json_reply(400, "") };
     let head = Response::builder()
         .status(101)
         .header("connection", "upgrade")
@@ -138,13 +139,13 @@ fn websocket(server: Arc<Server>, request: Request<Incoming>) -> Reply {
     tokio::spawn(async move {
         let io = TokioIo::new(hyper::upgrade::on(request).await.unwrap());
         let mut socket = WebSocketStream::from_raw_socket(io, Role::Server, None).await;
-        let (out, mut outgoing) = mpsc::unbounded_channel();
-        server.announce_to(&out);
+        let (to_client, mut outgoing) = mpsc::unbounded_channel();
+        server.add_listener(&to_client);
         loop {
             tokio::select! {
                 Some(message) = outgoing.recv() => drop(socket.send(Message::text(message)).await),
                 frame = socket.next() => match frame {
-                    Some(Ok(Message::Text(raw))) => server.receive(&raw, Value::Null, &out),
+                    Some(Ok(Message::Text(raw))) => server.receive(&raw, Value::Null, &to_client),
                     Some(Ok(_)) => {}
                     _ => break,
                 },

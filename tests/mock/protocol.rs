@@ -1,4 +1,4 @@
-//! MCP in either era, whatever the transport.
+//! Speaks MCP of either era, over any transport.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -7,65 +7,66 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::faults::{Faults, names};
+use crate::faults::{Faults, includes_method};
 use crate::{Options, tools};
 
 const MODERN: &str = "2026-07-28";
 const SUBSCRIPTION: &str = "io.modelcontextprotocol/subscriptionId";
 
-/// The way back to the client: a message an item.
-pub type Out = mpsc::UnboundedSender<String>;
+/// Each string that is sent here reaches the client as one message.
+pub type ToClient = mpsc::UnboundedSender<String>;
 
 pub enum Answer {
     Result(Value),
-    /// A result's exact text.
+    /// This exact text is sent as the result.
     Literal(String),
     Error(i64, String),
-    /// A whole error object.
+    /// This whole object is sent as the error.
     CommandError(Value),
     Never,
 }
 
 pub struct Server {
     pub options: Options,
-    /// Who hears announcements, and under which subscription.
-    audience: Mutex<Vec<(Out, Value)>>,
+    /// Each of these clients gets announcements, under the id of its subscription if it has one.
+    listeners: Mutex<Vec<(ToClient, Value)>>,
     questions: Mutex<HashMap<String, oneshot::Sender<Value>>>,
 }
 
 impl Server {
     pub fn new(options: Options) -> Self {
-        Self { options, audience: Mutex::default(), questions: Mutex::default() }
+        Self { options, listeners: Mutex::default(), questions: Mutex::default() }
     }
 
-    pub fn announce_to(&self, out: &Out) {
+    pub fn add_listener(&self, to_client: &ToClient) {
         if !self.options.modern {
-            self.audience.lock().push((out.clone(), Value::Null));
+            self.listeners.lock().push((to_client.clone(), Value::Null));
         }
     }
 
     pub fn announce(&self, method: &Value, params: &Value) {
-        self.audience.lock().retain(|(out, subscription)| {
+        self.listeners.lock().retain(|(to_client, subscription)| {
             let mut params = if params.is_null() { json!({}) } else { params.clone() };
             if !subscription.is_null() {
                 params["_meta"][SUBSCRIPTION] = subscription.clone();
             }
-            out.send(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string()).is_ok()
+            to_client.send(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string()).is_ok()
         });
     }
 
     /// Puts a request to the client, and gives its whole response.
-    pub async fn ask(&self, mut request: Value, out: &Out) -> Value {
-        let (id, (sender, response)) = (format!("q{}", fastrand::u32(..)), oneshot::channel());
+    pub async fn ask(&self, mut request: Value, to_client: &ToClient) -> Value {
+        let id = format!("q{}", fastrand::u32(..));
+        let (sender, response) = oneshot::channel();
         self.questions.lock().insert(id.clone(), sender);
         request["jsonrpc"] = "2.0".into();
         request["id"] = id.into();
-        out.send(request.to_string()).ok();
+        to_client.send(request.to_string()).ok();
         response.await.unwrap_or_default()
     }
 
-    /// A request's handler holds a clone of `out` until it has answered.
-    pub fn receive(self: &Arc<Self>, raw: &str, headers: Value, out: &Out) {
+    /// A request's handler holds a clone of `to_client` until it has answered.
+    pub fn receive(self: &Arc<Self>, raw: &str, headers: Value, to_client: &ToClient) {
         let message: Value = serde_json::from_str(raw).unwrap_or_default();
         self.options.journal("message", json!({"raw": raw, "message": message, "headers": headers}));
         let Some(method) = message["method"].as_str().map(str::to_owned) else {
@@ -73,19 +74,19 @@ impl Server {
             return drop(asker.map(|asker| asker.send(message)));
         };
         let faults = self.options.faults();
-        if names(&faults.crash_on, &method) {
+        if includes_method(&faults.crash_on, &method) {
             tools::crash();
         }
-        let (server, out) = (self.clone(), out.clone());
+        let (server, to_client) = (self.clone(), to_client.clone());
         if message.get("id").is_some() {
             tokio::spawn(async move {
-                let answer = server.answer(&method, &message, faults, &out).await;
-                server.reply(&message["id"], answer, &out).await;
+                let answer = server.answer(&method, &message, faults, &to_client).await;
+                server.reply(&message["id"], answer, &to_client).await;
             });
         }
     }
 
-    async fn reply(&self, id: &Value, answer: Answer, out: &Out) {
+    async fn reply(&self, id: &Value, answer: Answer, to_client: &ToClient) {
         let outcome = match answer {
             Answer::Result(mut result) => {
                 if self.options.modern && result.get("resultType").is_none() {
@@ -97,16 +98,16 @@ impl Server {
             Answer::Error(code, message) => format!(r#""error":{}"#, json!({"code": code, "message": message})),
             Answer::CommandError(error) => format!(r#""error":{error}"#),
             Answer::Never => {
-                out.closed().await;
+                to_client.closed().await;
                 return self.options.journal("abandoned", json!({"id": id}));
             }
         };
-        out.send(format!(r#"{{"jsonrpc":"2.0","id":{id},{outcome}}}"#)).ok();
+        to_client.send(format!(r#"{{"jsonrpc":"2.0","id":{id},{outcome}}}"#)).ok();
     }
 
-    async fn answer(&self, method: &str, request: &Value, faults: Faults, out: &Out) -> Answer {
+    async fn answer(&self, method: &str, request: &Value, faults: Faults, to_client: &ToClient) -> Answer {
         let params = &request["params"];
-        if names(&faults.ignore, method) {
+        if includes_method(&faults.ignore, method) {
             return Answer::Never;
         }
         if let Some(result) = faults.results.get(method) {
@@ -128,8 +129,8 @@ impl Server {
                 "_meta": {"io.modelcontextprotocol/serverInfo": identity},
             })),
             ("ping" | "logging/setLevel" | "resources/subscribe" | "resources/unsubscribe", false) => json!({}),
-            ("subscriptions/listen", true) => return self.listen(request, out),
-            ("tools/call", _) => return tools::call(self, params, out).await,
+            ("subscriptions/listen", true) => return self.listen(request, to_client),
+            ("tools/call", _) => return tools::call(self, params, to_client).await,
             ("tools/list", _) => self.cacheable(tools::list(faults, params)),
             ("prompts/list", _) => self.cacheable(json!({"prompts": [{"name": "greet"}]})),
             ("prompts/get", _) => json!({"messages": [{"role": "user", "content": {"type": "text", "text": "hello"}}]}),
@@ -145,12 +146,12 @@ impl Server {
         })
     }
 
-    fn listen(&self, request: &Value, out: &Out) -> Answer {
+    fn listen(&self, request: &Value, to_client: &ToClient) -> Answer {
         let params =
             json!({"notifications": request["params"]["notifications"], "_meta": {SUBSCRIPTION: request["id"]}});
         let method = "notifications/subscriptions/acknowledged";
-        out.send(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string()).ok();
-        self.audience.lock().push((out.clone(), request["id"].clone()));
+        to_client.send(json!({"jsonrpc": "2.0", "method": method, "params": params}).to_string()).ok();
+        self.listeners.lock().push((to_client.clone(), request["id"].clone()));
         Answer::Never
     }
 

@@ -23,7 +23,7 @@ use protocol::Server;
 
 #[derive(Parser)]
 pub struct Options {
-    /// Holds NAME.faults and NAME.journal.
+    /// This folder holds NAME.faults and NAME.journal.
     #[arg(long)]
     dir: PathBuf,
     #[arg(long)]
@@ -45,7 +45,7 @@ impl Options {
         entry["event"] = event.into();
         entry["pid"] = std::process::id().into();
         let path = self.dir.join(format!("{}.journal", self.name));
-        // One write, so that the lines of several instances never mix.
+        // The line is written at once, so that the lines of several instances never mix.
         let file = OpenOptions::new().create(true).append(true).open(path);
         file.and_then(|mut file| file.write_all(format!("{entry}\n").as_bytes())).ok();
     }
@@ -68,22 +68,22 @@ async fn main() {
         None => serve_stdio(server).await,
     }
     if faults.stubborn {
-        tokio::time::sleep(tools::LONGEST_LIFE).await;
+        tokio::time::sleep(tools::MAX_LIFETIME).await;
     }
     std::process::exit(0);
 }
 
 async fn serve_stdio(server: Arc<Server>) {
-    let (out, mut outgoing) = mpsc::unbounded_channel();
+    let (to_client, mut outgoing) = mpsc::unbounded_channel();
     std::thread::spawn(move || {
         while let Some(line) = outgoing.blocking_recv() {
             writeln!(std::io::stdout(), "{line}").ok();
         }
     });
-    server.announce_to(&out);
+    server.add_listener(&to_client);
     let mut lines = BufReader::new(tokio::io::stdin()).lines();
     while let Ok(Some(line)) = lines.next_line().await {
-        server.receive(&line, Value::Null, &out);
+        server.receive(&line, Value::Null, &to_client);
         while server.options.faults().stop_reading {
             tokio::time::sleep(Duration::from_millis(50)).await;
         }

@@ -1,4 +1,4 @@
-//! The tools, each of which behaves or misbehaves as its arguments say.
+//! Each tool behaves or misbehaves as its arguments say.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,10 +6,10 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::faults::Faults;
-use crate::protocol::{Answer, Out, Server};
+use crate::protocol::{Answer, Server, ToClient};
 
-/// So that nothing stubborn outlives a test that was killed.
-pub const LONGEST_LIFE: Duration = Duration::from_secs(300);
+/// A stubborn mock ends after this long, so that a test that was killed leaves none behind.
+pub const MAX_LIFETIME: Duration = Duration::from_secs(300);
 
 const TOOLS: [(&str, &str); 14] = [
     ("echo", "Returns `text`."),
@@ -48,7 +48,7 @@ pub fn crash() -> ! {
     std::process::exit(3)
 }
 
-pub async fn call(server: &Server, params: &Value, out: &Out) -> Answer {
+pub async fn call(server: &Server, params: &Value, to_client: &ToClient) -> Answer {
     let arguments = &params["arguments"];
     let word = |key: &str| arguments[key].as_str().unwrap_or_default();
     let number = |key: &str, default| arguments[key].as_u64().unwrap_or(default);
@@ -56,12 +56,12 @@ pub async fn call(server: &Server, params: &Value, out: &Out) -> Answer {
         "echo" => {}
         "sleep" => {
             for step in 0..number("steps", 1) {
-                progress(params, step, out);
+                progress(params, step, to_client);
                 tokio::time::sleep(Duration::from_millis(number("ms", 0) / number("steps", 1))).await;
             }
         }
         "wait" => {
-            progress(params, 0, out);
+            progress(params, 0, to_client);
             while !server.options.dir.join(word("gate")).exists() {
                 tokio::time::sleep(Duration::from_millis(20)).await;
             }
@@ -81,13 +81,15 @@ pub async fn call(server: &Server, params: &Value, out: &Out) -> Answer {
             let (cwd, env) = (std::env::current_dir().ok(), std::env::vars().collect::<BTreeMap<_, _>>());
             return text(json!({"pid": std::process::id(), "cwd": cwd, "env": env}));
         }
-        "ask" => return ask(server, params, out).await,
+        "ask" => return ask(server, params, to_client).await,
         "announce" => (0..number("count", 1)).for_each(|_| server.announce(&arguments["method"], &arguments["params"])),
         "emit" => {
             eprint!("{}", word("stderr"));
-            (0..number("count", 1))
-                .filter(|_| !word("line").is_empty())
-                .for_each(|_| drop(out.send(word("line").into())));
+            if !word("line").is_empty() {
+                for _ in 0..number("count", 1) {
+                    to_client.send(word("line").into()).ok();
+                }
+            }
         }
         "grow" => std::mem::forget(std::hint::black_box(vec![1_u8; number("bytes", 0) as usize])),
         name if server.options.faults().extra_tools.iter().any(|tool| tool["name"] == name) => return text(name),
@@ -100,28 +102,30 @@ fn text(text: impl ToString) -> Answer {
     Answer::Result(json!({"content": [{"type": "text", "text": text.to_string()}]}))
 }
 
-/// Built by hand, since a debug build serialises megabytes slowly.
+/// This builds its JSON by hand, since a debug build serialises megabytes slowly.
 fn big(server: &Server, bytes: usize) -> Answer {
     let kind = if server.options.modern { r#","resultType":"complete""# } else { "" };
     Answer::Literal(format!(r#"{{"content":[{{"type":"text","text":"{}"}}]{kind}}}"#, "x".repeat(bytes)))
 }
 
-fn progress(call: &Value, step: u64, out: &Out) {
+fn progress(call: &Value, step: u64, to_client: &ToClient) {
     if let Some(token) = call["_meta"].get("progressToken") {
         let message = call["arguments"]["text"].as_str().unwrap_or_default();
         let params = json!({"progressToken": token, "progress": step, "message": message});
-        out.send(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}).to_string()).ok();
+        to_client
+            .send(json!({"jsonrpc": "2.0", "method": "notifications/progress", "params": params}).to_string())
+            .ok();
     }
 }
 
-async fn ask(server: &Server, call: &Value, out: &Out) -> Answer {
+async fn ask(server: &Server, call: &Value, to_client: &ToClient) -> Answer {
     let form = json!({"message": "Which?", "requestedSchema": {"type": "object", "properties": {}}});
     let question = match &call["arguments"] {
         given if given["method"].is_string() => json!({"method": given["method"], "params": given["params"]}),
         _ => json!({"method": "elicitation/create", "params": form}),
     };
     if !server.options.modern {
-        let response = server.ask(question, out).await;
+        let response = server.ask(question, to_client).await;
         return text(response.get("result").unwrap_or(&response));
     }
     match call["inputResponses"].get("question") {

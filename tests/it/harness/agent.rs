@@ -11,30 +11,31 @@ pub struct Agent<T> {
     pub era: Era,
     pub version: &'static str,
     pub capabilities: Value,
-    /// What it answers to any question from a server.
+    /// It gives this answer to any question from a server.
     pub answer: Value,
-    /// The id of its latest request.
+    /// This is the id of its latest request.
     pub id: u64,
 }
 
 #[derive(Default)]
 pub struct Reply {
-    /// 0 if no reply came, and then `raw` says why.
+    /// This is the HTTP status. It is 0 if no reply came, and then `raw` says why.
     pub status: u16,
     pub raw: String,
     pub message: Value,
-    /// The notifications and questions that came first.
+    /// These notifications and questions came before the reply.
     pub before: Vec<Value>,
 }
 
 impl<T: Transport> Agent<T> {
     pub fn new(transport: T, era: Era) -> Self {
         let version = if era == Era::Modern { "2026-07-28" } else { "2025-11-25" };
-        let (capabilities, answer) = (json!({"elicitation": {}}), json!({"action": "accept", "content": {}}));
+        let capabilities = json!({"elicitation": {}});
+        let answer = json!({"action": "accept", "content": {}});
         Self { transport, era, version, capabilities, answer, id: 0 }
     }
 
-    /// Shakes hands, if its era does.
+    /// Shakes hands if it is a legacy agent. A modern one has no handshake.
     #[track_caller]
     pub fn opened(mut self) -> Self {
         if self.era == Era::Legacy {
@@ -51,7 +52,7 @@ impl<T: Transport> Agent<T> {
         self.request("initialize", params)
     }
 
-    /// The next request as this agent would send it.
+    /// Builds the next request as this agent would send it.
     pub fn compose(&mut self, method: &str, mut params: Value) -> Value {
         if self.era == Era::Modern {
             params["_meta"]["io.modelcontextprotocol/protocolVersion"] = self.version.into();
@@ -75,7 +76,7 @@ impl<T: Transport> Agent<T> {
         self.begin("tools/call", json!({"name": tool, "arguments": arguments}))
     }
 
-    /// The next message of any kind.
+    /// Waits for the next message of any kind.
     #[track_caller]
     pub fn hear(&mut self) -> Value {
         serde_json::from_str(&self.transport.receive().unwrap().0).unwrap()
@@ -136,7 +137,7 @@ impl<T: Transport> Agent<T> {
         self.call("echo", json!({"text": text})).text().to_owned()
     }
 
-    /// The mock's `pid`, `cwd` and `env`.
+    /// Asks the mock for its `pid`, `cwd` and `env`.
     #[track_caller]
     pub fn whoami(&mut self) -> Value {
         serde_json::from_str(self.call("whoami", json!({})).text()).unwrap()
@@ -163,19 +164,19 @@ impl Reply {
         self.result().is_object() && self.result()["isError"] != true
     }
 
-    /// Of a call that must have succeeded.
+    /// Gives the text of a call that must have succeeded.
     #[track_caller]
     pub fn text(&self) -> &str {
         assert!(self.ok(), "the call failed: {self:?}");
         self.result()["content"][0]["text"].as_str().unwrap()
     }
 
-    /// Of a JSON-RPC error.
+    /// Gives the code, if this is a JSON-RPC error.
     pub fn code(&self) -> Option<i64> {
         self.message["error"]["code"].as_i64()
     }
 
-    /// What the gateway said of a request that it could not complete, or null.
+    /// Gives what the gateway said of a request that it could not complete, or null.
     pub fn refusal(&self) -> &Value {
         self.result()["_meta"].get("mcpwarden/error").unwrap_or(&self.message["error"]["data"])
     }

@@ -5,12 +5,12 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
 
-use super::PATIENCE;
+use super::TIMEOUT;
 
 pub struct Connection {
     stream: BufReader<TcpStream>,
     port: u16,
-    /// What has been read of the current event stream, and not yet handed out.
+    /// These bytes of the current event stream have been read, and not yet handed out.
     events: Vec<u8>,
     pub last_event_id: String,
 }
@@ -18,9 +18,9 @@ pub struct Connection {
 #[derive(Debug)]
 pub struct Response {
     pub status: u16,
-    /// By lowercase name.
+    /// Their names are in lowercase.
     pub headers: BTreeMap<String, String>,
-    /// Empty for an event stream: see `Connection::event`.
+    /// This is empty for an event stream, which `Connection::event` reads.
     pub body: String,
 }
 
@@ -33,13 +33,13 @@ impl Response {
 impl Connection {
     pub fn open(port: u16) -> io::Result<Self> {
         let stream = TcpStream::connect(("127.0.0.1", port))?;
-        stream.set_read_timeout(Some(PATIENCE))?;
-        stream.set_write_timeout(Some(PATIENCE))?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        stream.set_write_timeout(Some(TIMEOUT))?;
         stream.set_nodelay(true)?;
         Ok(Self { stream: BufReader::new(stream), port, events: Vec::new(), last_event_id: String::new() })
     }
 
-    /// One request on a connection of its own.
+    /// Makes one request on a connection of its own.
     #[track_caller]
     pub fn once(port: u16, verb: &str, target: &str, headers: &[(&str, &str)], body: &str) -> Response {
         Self::open(port).unwrap().request(verb, target, headers, body).unwrap()
@@ -50,7 +50,7 @@ impl Connection {
         self.response()
     }
 
-    /// A request's text. `headers` are lowercase, and replace the usual ones.
+    /// Builds a request's text. `headers` are lowercase, and replace the usual ones.
     pub fn format(&self, verb: &str, target: &str, headers: &[(&str, &str)], body: &str) -> String {
         let (host, length) = (format!("127.0.0.1:{}", self.port), body.len().to_string());
         let mut all = BTreeMap::from([("host", host.as_str()), ("content-length", length.as_str())]);
@@ -74,7 +74,7 @@ impl Connection {
         Ok(Response { status, headers, body: String::from_utf8(self.bytes(length)?).unwrap() })
     }
 
-    /// The data of the stream's next event, or `None` at its clean end.
+    /// Gives the data of the stream's next event, or `None` at its clean end.
     pub fn event(&mut self) -> io::Result<Option<String>> {
         loop {
             while let Some(end) = memchr::memmem::find(&self.events, b"\n\n") {
@@ -101,7 +101,7 @@ impl Connection {
     pub fn is_silent_for(&mut self, span: Duration) -> bool {
         self.stream.get_ref().set_read_timeout(Some(span)).unwrap();
         let silent = self.stream.fill_buf().is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock);
-        self.stream.get_ref().set_read_timeout(Some(PATIENCE)).unwrap();
+        self.stream.get_ref().set_read_timeout(Some(TIMEOUT)).unwrap();
         silent
     }
 

@@ -1,4 +1,4 @@
-//! One test's scratch folder, and the processes that it starts.
+//! A lab is one test's scratch folder, with the processes that it starts.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -16,7 +16,7 @@ use super::{Era, MEMORY_CAP_KIB, Mock, Warden, free_port, wait_for};
 
 #[derive(Clone)]
 pub struct Lab {
-    /// Where this lab's supervisor listens.
+    /// This lab's supervisor listens on this port.
     pub port: u16,
     pub binary: PathBuf,
     folder: Arc<Folder>,
@@ -40,7 +40,7 @@ impl Lab {
         Self { port: free_port(), binary: env!("CARGO_BIN_EXE_mcpwarden").into(), folder }
     }
 
-    /// Also `HOME`, and the current folder of every command.
+    /// The lab's folder is also `HOME`, and the current folder of every command.
     pub fn dir(&self) -> &Path {
         self.folder.dir.path()
     }
@@ -60,7 +60,7 @@ impl Lab {
         path
     }
 
-    /// Empty if the file is missing.
+    /// Reads a file, or gives an empty string if it is missing.
     pub fn read(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap_or_default()).into_owned()
     }
@@ -76,7 +76,7 @@ impl Lab {
         Warden::start(self, self.command(&["serve"]))
     }
 
-    /// Like `serve`, under a cap on memory. Each server that it starts inherits a cap of that size.
+    /// Works like `serve`, under a cap on memory. Each server that it starts inherits a cap of that size.
     pub fn serve_capped(&self, config: &str) -> Warden {
         self.configure(config);
         let mut serve = self.program("sh");
@@ -84,12 +84,12 @@ impl Lab {
         Warden::start(self, serve)
     }
 
-    /// A mock server for the supervisor to start.
+    /// Describes a mock server for the supervisor to start.
     pub fn mock(&self, name: &str, era: Era) -> Mock {
         Mock::new(self, name, era, None)
     }
 
-    /// A mock server on a loopback port. See `Mock::launch`.
+    /// Describes a mock server on a loopback port, which `Mock::launch` starts.
     pub fn network_mock(&self, name: &str, era: Era) -> Mock {
         Mock::new(self, name, era, Some(free_port()))
     }
@@ -99,7 +99,7 @@ impl Lab {
         self.folder.env.lock().push((name.into(), value.into()));
     }
 
-    /// Any program, in this lab's environment.
+    /// Prepares any program to run in this lab's environment.
     pub fn program(&self, program: impl AsRef<OsStr>) -> Command {
         let mut command = Command::new(program);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", self.dir());
@@ -124,14 +124,14 @@ impl Lab {
 
 impl Drop for Folder {
     fn drop(&mut self) {
-        // Ends a supervisor that a test detached. It is reached through this folder's own socket.
+        // This ends a supervisor that a test detached, which is reached through this folder's own socket.
         let state = self.dir.path().join("state");
         if state.exists() {
             let mut stop = Command::new(env!("CARGO_BIN_EXE_mcpwarden"));
             stop.arg("stop").env_clear().env("HOME", self.dir.path()).env("MCPWARDEN_STATE_DIR", state);
             if let Ok(child) = stop.stdout(Stdio::null()).stderr(Stdio::null()).spawn() {
                 let mut stop = Process(child);
-                super::patiently(|| stop.exited());
+                super::try_wait_for(|| stop.exited());
             }
         }
         if std::thread::panicking() {
@@ -141,7 +141,7 @@ impl Drop for Folder {
     }
 }
 
-/// A child that is killed when dropped.
+/// The child is killed when this is dropped.
 pub struct Process(pub Child);
 
 impl Process {
@@ -177,7 +177,7 @@ impl Drop for Process {
     }
 }
 
-/// A finished command.
+/// This is what a finished command left behind.
 #[derive(Debug)]
 pub struct Run {
     pub code: Option<i32>,
@@ -194,7 +194,7 @@ impl Run {
         Self { code: status.code(), stdout, stderr }
     }
 
-    /// The output of a command that must have succeeded.
+    /// Gives the output of a command that must have succeeded.
     #[track_caller]
     pub fn ok(self) -> String {
         assert_eq!(self.code, Some(0), "{self:?}");

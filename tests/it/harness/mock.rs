@@ -1,4 +1,4 @@
-//! A mock server's config entry, its faults, and what it has seen. The server itself is in tests/mock.
+//! Configures a mock server, sets its faults, and reads what it has seen. The server itself is in tests/mock.
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -33,7 +33,7 @@ pub struct Mock {
     lab: Lab,
     pub name: String,
     pub port: Option<u16>,
-    /// The program and its arguments.
+    /// The program comes first, and then its arguments.
     pub argv: Vec<String>,
 }
 
@@ -46,13 +46,13 @@ impl Mock {
         Self { lab: lab.clone(), name: name.into(), port, argv }
     }
 
-    /// The table that makes the supervisor start this server, with more of its keys.
+    /// Gives the table that makes the supervisor start this server. `settings` holds more of its keys.
     pub fn entry(&self, settings: &str) -> String {
         let (command, args) = (json!(self.argv[0]), json!(self.argv[1..]));
         format!("\n[servers.{}]\ncommand = {command}\nargs = {args}\n{settings}\n", self.name)
     }
 
-    /// The table for a server that the supervisor does not own. `path` is /mcp, /sse or /ws.
+    /// Gives the table for a server that the supervisor does not own. `path` is /mcp, /sse or /ws.
     pub fn remote_entry(&self, path: &str, settings: &str) -> String {
         format!("\n[servers.{}]\nurl = \"{}\"\n{settings}\n", self.name, self.url(path))
     }
@@ -75,7 +75,7 @@ impl Mock {
         self.lab.write(&format!("{}.faults", self.name), faults.to_string());
     }
 
-    /// The entries that fit. Each has a `pid` and an `event`: `start`, `listening`, `connection`, `eof`,
+    /// Gives the entries that fit. Each has a `pid` and an `event`: `start`, `listening`, `connection`, `eof`,
     /// `http` (`verb`, `target`, `headers`), `message` (`raw`, `message`, `headers`) or `abandoned` (`id`).
     pub fn journal(&self, pattern: &Value) -> Vec<Value> {
         let journal = self.lab.read(&format!("{}.journal", self.name));
@@ -86,7 +86,7 @@ impl Mock {
             .collect()
     }
 
-    /// The journal's entries for messages with this method.
+    /// Gives the journal's entries for messages with this method.
     pub fn seen(&self, method: &str) -> Vec<Value> {
         self.journal(&json!({"message": {"method": method}}))
     }
@@ -101,7 +101,7 @@ impl Mock {
         self.seen("tools/call")
     }
 
-    /// Of every process that it has run as, in order.
+    /// Gives the id of every process that it has run as, oldest first.
     pub fn pids(&self) -> Vec<u32> {
         self.journal(&json!({"event": "start"})).iter().map(|entry| entry["pid"].as_u64().unwrap() as u32).collect()
     }

@@ -1,4 +1,4 @@
-//! What the black-box tests work with.
+//! The black-box tests use this harness to run a supervisor, mock servers and agents.
 //!
 //! ```ignore
 //! let lab = Lab::new();
@@ -31,9 +31,9 @@ pub use serde_json::{Value, json};
 pub use transports::{Bridge, Http, Transport};
 pub use warden::Warden;
 
-/// How long anything may take. Only a failing test waits for all of it.
-pub const PATIENCE: Duration = Duration::from_secs(40);
-/// For `ulimit -d`: a process that allocates more than this aborts.
+/// Every wait ends after this long. Only a failing test waits for all of it.
+pub const TIMEOUT: Duration = Duration::from_secs(40);
+/// Under `ulimit -d`, a process that allocates more than this aborts.
 pub const MEMORY_CAP_KIB: usize = 512 << 10;
 pub const ERAS: [Era; 2] = [Legacy, Modern];
 
@@ -50,12 +50,13 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, find: impl FnMut() -> Option<T>) -> T {
-    let Some(found) = patiently(find) else { panic!("waited in vain until {what}") };
+    let Some(found) = try_wait_for(find) else { panic!("waited in vain until {what}") };
     found
 }
 
-pub fn patiently<T>(mut find: impl FnMut() -> Option<T>) -> Option<T> {
-    let deadline = Instant::now() + PATIENCE;
+/// Polls until `find` gives something, and gives `None` at the timeout.
+pub fn try_wait_for<T>(mut find: impl FnMut() -> Option<T>) -> Option<T> {
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         match find() {
             None if Instant::now() < deadline => std::thread::sleep(Duration::from_millis(40)),
@@ -64,7 +65,7 @@ pub fn patiently<T>(mut find: impl FnMut() -> Option<T>) -> Option<T> {
     }
 }
 
-/// Whether `value` has every field of `pattern`, at any depth.
+/// Says whether `value` has every field of `pattern`, at any depth.
 pub fn fits(value: &Value, pattern: &Value) -> bool {
     match pattern.as_object() {
         Some(fields) => fields.iter().all(|(key, pattern)| fits(&value[key], pattern)),
@@ -77,7 +78,7 @@ pub fn alive(pid: u32) -> bool {
     procfs::process::Process::new(pid as i32).and_then(|process| process.stat()).is_ok_and(|stat| stat.state != 'Z')
 }
 
-/// From below the range that the kernel hands out, so that it stays free while a server restarts.
+/// Picks a port below the range that the kernel hands out, so that it stays free while a server restarts.
 pub fn free_port() -> u16 {
     static TAKEN: AtomicU16 = AtomicU16::new(0);
     let first = std::process::id() * 613;

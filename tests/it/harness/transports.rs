@@ -1,4 +1,4 @@
-//! The two ways in which an agent reaches the gateway.
+//! An agent reaches the gateway over HTTP, or through `connect`.
 
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, Write};
@@ -7,22 +7,22 @@ use std::sync::mpsc;
 
 use serde_json::Value;
 
-use super::{Connection, PATIENCE, Process, Response};
+use super::{Connection, Process, Response, TIMEOUT};
 
 pub trait Transport {
     /// Sends a request, whose messages `receive` then gives.
     fn begin(&mut self, raw: &str) -> io::Result<()>;
     /// Sends a notification or an answer.
     fn tell(&mut self, raw: &str) -> io::Result<()>;
-    /// The next message, with its HTTP status (200 on stdio).
+    /// Waits for the next message, and gives it with its HTTP status (200 on stdio).
     fn receive(&mut self) -> io::Result<(String, u16)>;
 }
 
-/// Streamable HTTP. It keeps its connection between requests, and never retries.
+/// This client of Streamable HTTP keeps its connection between requests, and never retries.
 pub struct Http {
     port: u16,
     pub target: String,
-    /// By lowercase name. The session's id lands here, and these replace the headers made from a message.
+    /// These have lowercase names, and replace the headers made from a message. The session's id is kept here.
     pub headers: BTreeMap<String, String>,
     /// Set it to `None` to hang up.
     pub connection: Option<Connection>,
@@ -39,7 +39,7 @@ impl Http {
         self
     }
 
-    /// The same session on another connection.
+    /// Gives a client of the same session, which opens its own connection.
     pub fn fork(&self) -> Self {
         Self { headers: self.headers.clone(), ..Self::new(self.port, &self.target) }
     }
@@ -51,10 +51,11 @@ impl Http {
         Ok((connection.response()?, connection))
     }
 
-    /// The text of the HTTP request that carries a message.
+    /// Builds the text of the HTTP request that carries a message.
     pub fn format(&self, connection: &Connection, verb: &str, raw: &str) -> String {
         let message: Value = serde_json::from_str(raw).unwrap_or_default();
-        let (params, mut headers) = (&message["params"], Vec::new());
+        let params = &message["params"];
+        let mut headers = Vec::new();
         if let Some(version) = params["_meta"]["io.modelcontextprotocol/protocolVersion"].as_str() {
             headers.push(("mcp-protocol-version", version));
             headers.extend(message["method"].as_str().map(|method| ("mcp-method", method)));
@@ -93,12 +94,13 @@ impl Transport for Http {
             }
         }
         let event = connection.event()?;
-        (self.connection, self.streaming) = (Some(connection), event.is_some());
+        self.connection = Some(connection);
+        self.streaming = event.is_some();
         Ok((event.ok_or(io::ErrorKind::UnexpectedEof)?, 200))
     }
 }
 
-/// A `connect` process. It is read only on demand, so a test that does not receive is an agent that stops reading.
+/// This `connect` process is read only on demand, so a test that does not receive is an agent that stops reading.
 pub struct Bridge {
     pub process: Process,
     lines: mpsc::Receiver<String>,
@@ -107,7 +109,8 @@ pub struct Bridge {
 impl Bridge {
     pub fn spawn(command: &mut Command) -> Self {
         let mut process = Process::spawn(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
-        let (stdout, (sender, lines)) = (BufReader::new(process.0.stdout.take().unwrap()), mpsc::sync_channel(0));
+        let stdout = BufReader::new(process.0.stdout.take().unwrap());
+        let (sender, lines) = mpsc::sync_channel(0);
         std::thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
         Self { process, lines }
     }
@@ -131,6 +134,6 @@ impl Transport for Bridge {
     }
 
     fn receive(&mut self) -> io::Result<(String, u16)> {
-        self.lines.recv_timeout(PATIENCE).map(|line| (line, 200)).map_err(io::Error::other)
+        self.lines.recv_timeout(TIMEOUT).map(|line| (line, 200)).map_err(io::Error::other)
     }
 }

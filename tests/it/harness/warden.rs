@@ -1,11 +1,11 @@
-//! A running supervisor, driven only through its commands and routes.
+//! Drives a running supervisor, using only its commands and routes.
 
 use std::fs::OpenOptions;
 use std::process::{Command, ExitStatus};
 
 use serde_json::Value;
 
-use super::{Agent, Bridge, Era, Http, Lab, Process, Signal, eventually, fits, patiently, wait_for};
+use super::{Agent, Bridge, Era, Http, Lab, Process, Signal, eventually, fits, try_wait_for, wait_for};
 
 pub struct Warden {
     pub process: Process,
@@ -33,13 +33,13 @@ impl Warden {
         self.lab.read("serve.log")
     }
 
-    /// An agent over HTTP that has shaken hands. `target` is a path and perhaps a query.
+    /// Opens an agent over HTTP, and shakes hands. `target` is a path and perhaps a query.
     #[track_caller]
     pub fn agent(&self, target: &str, era: Era) -> Agent<Http> {
         Agent::new(Http::new(self.lab.port, target), era).opened()
     }
 
-    /// An agent through `connect` that has shaken hands.
+    /// Opens an agent through `connect`, and shakes hands.
     #[track_caller]
     pub fn connect(&self, arguments: &[&str], era: Era) -> Agent<Bridge> {
         Agent::new(Bridge::spawn(self.lab.command(&["connect"]).args(arguments)), era).opened()
@@ -56,7 +56,7 @@ impl Warden {
         self.lab.run(&["status", "--json"]).json()
     }
 
-    /// The server's first row in `status`, or null.
+    /// Gives the server's first row in `status`, or null.
     #[track_caller]
     pub fn server(&self, name: &str) -> Value {
         self.status()["servers"].as_array().unwrap().iter().find(|row| row["name"] == name).cloned().unwrap_or_default()
@@ -65,7 +65,7 @@ impl Warden {
     /// Waits until the server's row fits the pattern, and gives the row.
     #[track_caller]
     pub fn expect(&self, name: &str, pattern: Value) -> Value {
-        let found = patiently(|| Some(self.server(name)).filter(|row| fits(row, &pattern)));
+        let found = try_wait_for(|| Some(self.server(name)).filter(|row| fits(row, &pattern)));
         let Some(row) = found else { panic!("wanted {pattern}, found {}", self.server(name)) };
         row
     }
@@ -86,6 +86,6 @@ impl Drop for Warden {
     fn drop(&mut self) {
         self.process.signal(Signal::TERM);
         self.process.signal(Signal::CONT);
-        patiently(|| self.process.exited());
+        try_wait_for(|| self.process.exited());
     }
 }
