@@ -67,7 +67,8 @@ impl Daemon {
     pub(super) fn take_over(handover: Handover, mut descriptors: Descriptors) -> Booted {
         let descriptors = &mut descriptors;
         let config = config::parse(&handover.config_source, &handover.config_path)?;
-        let before = handover.identity;
+        let before = Identity::from(handover.identity);
+        let by = Text::from(handover.by);
         let identity = Identity { version: VERSION.into(), generation: before.generation + 1, ..before.clone() };
         let upgraded = format!("from {} to {VERSION}; generation {}", before.version, identity.generation);
         let startup = Startup {
@@ -83,11 +84,11 @@ impl Daemon {
             startup.supervise(config, |parts| Handle::resume(parts, handover.supervisor, descriptors));
         let gateway = Gateway::start(supervisor.clone(), &startup.state, Some((handover.gateway, descriptors)))?;
         let (daemon, requests) = startup.open(supervisor, alerter, gateway, Some((handover.control, descriptors)))?;
-        daemon.supervisor.record(Event::new(EventKind::Upgraded, upgraded).by(Some(handover.by.clone())));
+        daemon.supervisor.record(Event::new(EventKind::Upgraded, upgraded).by(Some(by.clone())));
         let loaded = load_config(&daemon.config_path);
         if !loaded.as_ref().is_ok_and(|loaded| loaded.source == handover.config_source) {
             // A failure leaves an event, and the old config.
-            let _ = daemon.adopt(loaded, handover.by);
+            let _ = daemon.adopt(loaded, by);
         }
         daemon.supervisor.run();
         Ok((daemon, requests))

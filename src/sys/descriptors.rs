@@ -32,10 +32,14 @@ impl Descriptors {
         descriptor.ok_or_else(|| io::Error::other("the handover names a descriptor that it does not hold"))
     }
 
-    /// Lets the copies survive an `exec`, and gives their numbers in the order of their slots.
-    pub fn make_inheritable(&self) -> io::Result<Vec<RawFd>> {
-        let open_to_exec = |fd: &OwnedFd| Ok(fcntl_setfd(fd, FdFlags::empty()).map(|()| fd.as_raw_fd())?);
-        self.0.iter().flatten().map(open_to_exec).collect()
+    /// Gives the numbers of the copies, in the order of their slots.
+    pub fn numbers(&self) -> Vec<RawFd> {
+        self.0.iter().flatten().map(AsRawFd::as_raw_fd).collect()
+    }
+
+    /// Lets the copies survive an `exec`.
+    pub fn make_inheritable(&self) -> io::Result<()> {
+        Ok(self.0.iter().flatten().try_for_each(|fd| fcntl_setfd(fd, FdFlags::empty()))?)
     }
 
     /// Takes ownership of what the previous binary left open.
