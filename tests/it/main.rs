@@ -27,6 +27,7 @@ mod lists;
 mod login;
 mod notifications;
 mod questions;
+mod released;
 mod reload;
 mod supervision;
 mod tasks;
