@@ -20,8 +20,9 @@ PYTHON_BIN = Path(sys.executable).parent
 NODE_PROJECT = CACHE / "node"
 NODE_BIN = NODE_PROJECT / "node_modules/.bin"
 BINARY = Path(os.environ.get("MCPWARDEN_BINARY", SUITES / "../../target/debug/mcpwarden")).resolve()
+MOCK_SERVER = Path(os.environ.get("MCPWARDEN_MOCK_SERVER", BINARY.parent / "examples/mock-server")).resolve()
 # How long anything may take. Only a failing test waits for all of it.
-PATIENCE = 90.0
+TIMEOUT = 90.0
 PORT_TURNS = itertools.count(os.getpid() * 613)
 
 T = TypeVar("T")
@@ -29,7 +30,7 @@ Json = dict[str, Any]
 Table = Mapping[str, object]
 
 
-def eventually(what: str, find: Callable[[], T | None], within: float = PATIENCE) -> T:
+def eventually(what: str, find: Callable[[], T | None], within: float = TIMEOUT) -> T:
     """Waits until `find` returns something true, and returns that."""
     deadline = time.monotonic() + within
     while not (found := find()):
@@ -92,9 +93,13 @@ class Lab:
 
     supervisor: subprocess.Popen[bytes]
 
-    def __init__(self, folder: Path) -> None:
-        self.dir, self.port, self.cleanup = folder, free_port(), ExitStack()
-        self.config, self.state = folder / "config.toml", folder / "state"
+    def __init__(self, folder: Path, binary: Path = BINARY) -> None:
+        self.dir = folder
+        self.binary = binary
+        self.port = free_port()
+        self.cleanup = ExitStack()
+        self.config = folder / "config.toml"
+        self.state = folder / "state"
         self.env = {
             "PATH": os.environ["PATH"],
             "HOME": str(folder),
@@ -112,7 +117,11 @@ class Lab:
     def serve(self, servers: Mapping[str, Table], **tables: Table) -> None:
         """Configures and starts the supervisor, and waits until it answers."""
         self.configure(servers, **tables)
-        self.supervisor = self.spawn("serve", [BINARY, "serve"])
+        self.start()
+
+    def start(self, *arguments: str) -> None:
+        """Starts the supervisor on the config that is there, and waits until it answers."""
+        self.supervisor = self.spawn("serve", [self.binary, *arguments, "serve"])
 
         def answers() -> bool:
             assert self.supervisor.poll() is None, f"serve ended: {self.log('serve')}"
@@ -132,20 +141,20 @@ class Lab:
     def log(self, name: str) -> str:
         return (self.dir / f"{name}.log").read_text(errors="replace")
 
-    def run(self, *arguments: str) -> subprocess.CompletedProcess[str]:
+    def run(self, *arguments: str, binary: Path | None = None) -> subprocess.CompletedProcess[str]:
         return subprocess.run(
-            [BINARY, *arguments],
+            [binary or self.binary, *arguments],
             env=self.env,
             cwd=self.dir,
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
-            timeout=PATIENCE,
+            timeout=TIMEOUT,
         )
 
-    def command(self, *arguments: str) -> str:
+    def command(self, *arguments: str, binary: Path | None = None) -> str:
         """The output of a command that must succeed."""
-        done = self.run(*arguments)
+        done = self.run(*arguments, binary=binary)
         assert done.returncode == 0, done
         return done.stdout
 

@@ -3,6 +3,7 @@
 import shlex
 import subprocess
 import tempfile
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -23,6 +24,13 @@ class Terminal:
 
     def press(self, *keys: str) -> None:
         self.tmux("send-keys", *keys)
+
+    def confirm(self, key: str) -> None:
+        """Presses an action's key, and `y` once the question has been asked."""
+        self.press(key)
+        # Keys that arrive together may be taken for a paste.
+        time.sleep(0.5)
+        self.press("y")
 
     def screen(self) -> str:
         return self.tmux("capture-pane", "-p")

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import BINARY, PATIENCE, Lab, eventually
+from lab import BINARY, TIMEOUT, Lab, eventually
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="needs root, to run commands as other accounts")
 
@@ -37,7 +37,7 @@ def public(lab: Lab) -> Iterator[Path]:
 def run_as(account: int, public: Path, command: str) -> subprocess.CompletedProcess[str]:
     argv = [str(public / BINARY.name), "--socket", str(public / "control"), *command.split()]
     return subprocess.run(
-        argv, user=account, group=account, extra_groups=[], env={}, capture_output=True, text=True, timeout=PATIENCE
+        argv, user=account, group=account, extra_groups=[], env={}, capture_output=True, text=True, timeout=TIMEOUT
     )
 
 

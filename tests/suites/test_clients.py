@@ -9,7 +9,7 @@ from mcp.client.session import ClientRequestContext
 from mcp.types import ElicitRequestParams, ElicitResult, TextContent, TextResourceContents
 
 from agents import ERAS, WAYS, endpoint, text_of
-from lab import CACHE, NODE_BIN, NODE_PROJECT, PATIENCE, PROGRAMS, PYTHON_BIN, Lab, eventually, free_port, listening
+from lab import CACHE, NODE_BIN, NODE_PROJECT, PROGRAMS, PYTHON_BIN, TIMEOUT, Lab, eventually, free_port, listening
 
 pytestmark = [pytest.mark.anyio, pytest.mark.parametrize("way", WAYS), pytest.mark.parametrize("mode", ERAS)]
 
@@ -92,7 +92,7 @@ def test_typescript_calls_every_server_through_the_fleets_endpoint(fleet: Lab, w
     }
     argv = ["node", str(PROGRAMS / "typescript_client.cjs"), json.dumps(plan)]
     env = fleet.env | {"NODE_PATH": str(NODE_PROJECT / "node_modules")}
-    seen = json.loads(subprocess.run(argv, env=env, stdout=subprocess.PIPE, timeout=PATIENCE, check=True).stdout)
+    seen = json.loads(subprocess.run(argv, env=env, stdout=subprocess.PIPE, timeout=TIMEOUT, check=True).stdout)
 
     assert seen["revision"] == ERAS[mode]
     assert all(call["name"] in seen["tools"] for call in calls)

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import BINARY, PATIENCE, Lab, descendants, eventually
+from lab import BINARY, TIMEOUT, Lab, descendants, eventually
 
 IN_A_NAMESPACE = ["unshare", "--map-root-user", "--pid", "--mount-proc", "--kill-child"]
 
@@ -26,4 +26,4 @@ def test_as_pid_1_it_reaps_orphans_and_stops_cleanly(lab: Lab) -> None:
 
     eventually("only the server and the watchdog are left", lambda: len(children_with_zombies()) == 2)
     lab.command("stop")
-    assert namespace.wait(PATIENCE) == 0
+    assert namespace.wait(TIMEOUT) == 0

@@ -12,7 +12,7 @@ from urllib.request import ProxyHandler, Request, build_opener
 
 import pytest
 
-from lab import BINARY, PATIENCE, SUITES, Json, Lab, eventually, free_port, listening
+from lab import BINARY, SUITES, TIMEOUT, Json, Lab, eventually, free_port, listening
 
 DEPLOY = SUITES / "../../deploy"
 RULES = DEPLOY / "prometheus/rules.yml"
@@ -23,7 +23,7 @@ VARIABLES = {"$instance": ".+", "$server": ".+", "$__rate_interval": "5m"}
 
 
 def fetch(request: str | Request) -> bytes:
-    with build_opener(ProxyHandler({})).open(request, timeout=PATIENCE) as response:
+    with build_opener(ProxyHandler({})).open(request, timeout=TIMEOUT) as response:
         return bytes(response.read())
 
 
@@ -204,7 +204,7 @@ def test_systemd_accepts_the_unit(kind: str, tmp_path: Path) -> None:
 def test_it_tells_systemd_that_it_is_ready_alive_and_reloading(lab: Lab) -> None:
     manager = lab.cleanup.enter_context(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
     manager.bind(str(lab.dir / "notify"))
-    manager.settimeout(PATIENCE)
+    manager.settimeout(TIMEOUT)
 
     def hear(state: str) -> None:
         eventually(f"it says {state}", lambda: state in manager.recv(4096).decode().splitlines())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import NODE_BIN, PATIENCE, PROGRAMS, SUITES
+from lab import NODE_BIN, PROGRAMS, SUITES, TIMEOUT
 
 # All but the extensions: client credentials, DPoP and federated identity.
 SCENARIOS = [
@@ -33,7 +33,7 @@ SCENARIOS = [
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_the_login_conforms(node: Path, scenario: str, tmp_path: Path) -> None:
     suite = [str(node), "--require", str(PROGRAMS / "loopback.cjs"), str(NODE_BIN / "conformance"), "client"]
-    user = ["--command", f"{sys.executable} {PROGRAMS / 'oauth_user.py'}", "--timeout", str(int(PATIENCE * 1000))]
+    user = ["--command", f"{sys.executable} {PROGRAMS / 'oauth_user.py'}", "--timeout", str(int(TIMEOUT * 1000))]
     argv = [*suite, *user, "--scenario", f"auth/{scenario}", "--output-dir", str(tmp_path)]
     done = subprocess.run(argv, env=os.environ | {"PYTHONPATH": str(SUITES)}, capture_output=True, text=True)
     checks = [check for file in tmp_path.rglob("checks.json") for check in json.loads(file.read_text())]

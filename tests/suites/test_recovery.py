@@ -8,7 +8,7 @@ import pytest
 from mcp import Client
 
 from agents import WAYS, endpoint, text_of
-from lab import NODE_BIN, PATIENCE, PYTHON_BIN, Json, Lab, alive, signal_descendant
+from lab import NODE_BIN, PYTHON_BIN, TIMEOUT, Json, Lab, alive, signal_descendant
 
 pytestmark = pytest.mark.anyio
 
@@ -27,7 +27,7 @@ BRISK = {
 
 async def first_success(client: Client, tool: str, arguments: Json) -> str:
     """Calls until it works. Until then, every failure must be one of ours that says why."""
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while (result := await client.call_tool(tool, arguments)).is_error:
         assert result.meta and result.meta["mcpwarden/error"]["reason"], result
         assert time.monotonic() < deadline, result

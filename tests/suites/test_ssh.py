@@ -9,13 +9,12 @@ import shutil
 import socket
 import subprocess
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from lab import BINARY, PATIENCE, PYTHON_BIN, Lab, eventually, free_port, listening
+from lab import BINARY, PYTHON_BIN, TIMEOUT, Lab, eventually, free_port, listening
 from terminal import Terminal
 
 HOST = "warden-host"
@@ -120,14 +119,6 @@ def laptop(lab: Lab, wire: Wire) -> Lab:
     return laptop
 
 
-def confirm(console: Terminal, key: str) -> None:
-    """Presses an action's key, and `y` once the question has been asked."""
-    console.press(key)
-    # Keys that arrive together may be taken for a paste.
-    time.sleep(0.5)
-    console.press("y")
-
-
 def breaker(lab: Lab) -> str:
     return str(lab.server("clock")["breaker"]["state"])
 
@@ -138,10 +129,10 @@ def breaker(lab: Lab) -> str:
 def test_the_console_trips_and_resets_by_key(lab: Lab, laptop: Lab, argv: list[str]) -> None:
     console = Terminal(laptop, argv)
     console.expect("clock")
-    confirm(console, "T")
+    console.confirm("T")
     eventually("it is held", lambda: breaker(lab) == "held")
     console.expect("clock", "held")
-    confirm(console, "R")
+    console.confirm("R")
     eventually("it is closed", lambda: breaker(lab) == "closed")
     console.press("q")
     console.expect("exit=0")
@@ -157,13 +148,13 @@ def test_on_a_lost_link_it_keeps_its_frame_refuses_actions_and_comes_back(
     wire.state = fault
     console.expect("disconnected")
     assert console.shows("clock")
-    confirm(console, "T")
+    console.confirm("T")
 
     wire.state = "up"
     lab.command("probe", "clock")
     console.expect("clock", "ready")
     assert not lab.events(kind="breaker_held")
-    confirm(console, "T")
+    console.confirm("T")
     eventually("it is held", lambda: breaker(lab) == "held")
 
 
@@ -189,7 +180,7 @@ def test_commands_work_and_their_text_never_meets_a_shell(lab: Lab, laptop: Lab)
     laptop.command("--ssh", HOST, "upgrade")
     assert lab.status()["generation"] == 2
     laptop.command("--ssh", HOST, "stop")
-    assert lab.supervisor.wait(PATIENCE) == 0
+    assert lab.supervisor.wait(TIMEOUT) == 0
 
 
 def test_each_way_to_miss_the_supervisor_names_its_remedy(lab: Lab, wire: Wire, laptop: Lab) -> None:

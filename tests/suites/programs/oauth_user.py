@@ -9,7 +9,7 @@ import urllib.request
 from contextlib import closing
 from pathlib import Path
 
-from lab import BINARY, PATIENCE, Json, Lab
+from lab import BINARY, TIMEOUT, Json, Lab
 
 MAX_LOGINS = 3
 # The name under which the suite's issuer expects a client that has a metadata document. Nobody fetches it.
@@ -32,8 +32,8 @@ def log_in(lab: Lab) -> None:
     with subprocess.Popen(argv, env=lab.env, cwd=lab.dir, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as login:
         try:
             if login.stdout and (address := login.stdout.readline().decode().strip()):
-                BROWSER.open(address, timeout=PATIENCE).close()
-            if login.wait(PATIENCE) != 0:
+                BROWSER.open(address, timeout=TIMEOUT).close()
+            if login.wait(TIMEOUT) != 0:
                 sys.exit("the login failed")
         finally:
             login.kill()
@@ -47,9 +47,7 @@ def request(lab: Lab, method: str, **params: object) -> Json:
     headers |= {"MCP-Protocol-Version": version, "Mcp-Method": method}
     if "name" in params:
         headers["Mcp-Name"] = str(params["name"])
-    with BROWSER.open(
-        urllib.request.Request(lab.url("api"), json.dumps(body).encode(), headers), timeout=PATIENCE
-    ) as r:
+    with BROWSER.open(urllib.request.Request(lab.url("api"), json.dumps(body).encode(), headers), timeout=TIMEOUT) as r:
         return dict(json.load(r))
 
 
