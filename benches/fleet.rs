@@ -58,7 +58,7 @@ async fn open_history() -> anyhow::Result<()> {
 
 /// Each tree has three processes, as a server that `npx` starts does.
 async fn measure_trees() -> anyhow::Result<()> {
-    let processes = Processes::unguarded()?;
+    let processes = Processes::without_watchdog()?;
     let spec = Spec { program: "/bin/sh".into(), args: vec!["-c".into(), "cat | cat".into()], ..Spec::default() };
     let _trees = (0..TREES).map(|_| processes.spawn(&spec)).collect::<Result<Vec<_>, _>>()?;
     tokio::time::sleep(Duration::from_secs(1)).await;

@@ -183,7 +183,7 @@ mod tests {
     async fn an_alert_past_those_that_wait_is_dropped_with_a_warning() {
         let (warn, warnings) = std::sync::mpsc::channel();
         let settings = Alerts { webhook: None, command: Some(vec!["true".into()]) };
-        let processes = Processes::unguarded().unwrap();
+        let processes = Processes::without_watchdog().unwrap();
         let alerter = Alerter::start(settings, "host".into(), processes, move |text| drop(warn.send(text)));
         // This test never awaits, so no alert leaves the queue.
         (0..=MAX_QUEUED).for_each(|_| alerter.dispatch(&Alert::default()));

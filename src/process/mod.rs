@@ -86,7 +86,7 @@ impl Processes {
     }
 
     /// Keeps no watchdog and leaves other code's children alone, as a test must.
-    pub fn unguarded() -> io::Result<Self> {
+    pub fn without_watchdog() -> io::Result<Self> {
         Self::new(Mode::SpawnedOnly, Vec::new(), None)
     }
 

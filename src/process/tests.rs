@@ -52,7 +52,7 @@ async fn until(holds: impl Fn() -> bool) {
 
 #[tokio::test]
 async fn a_server_that_exits_on_eof_gets_no_signal_and_no_wait() {
-    let processes = Processes::unguarded().unwrap();
+    let processes = Processes::without_watchdog().unwrap();
     let (tree, pipes) = processes.spawn(&shell("cat; exit 3")).unwrap();
     drop(pipes.stdin);
     soon(tree.end(FOR_EVER)).await;
@@ -62,7 +62,7 @@ async fn a_server_that_exits_on_eof_gets_no_signal_and_no_wait() {
 
 #[tokio::test]
 async fn a_stopped_server_is_woken_to_hear_sigterm() {
-    let processes = Processes::unguarded().unwrap();
+    let processes = Processes::without_watchdog().unwrap();
     let (tree, _pipes) = processes.spawn(&shell("trap 'exit 7' TERM; kill -STOP $$; sleep 60")).unwrap();
     until(|| state(tree.pid().cast_signed()) == Some('T')).await;
     soon(tree.terminate(FOR_EVER)).await;
@@ -75,7 +75,7 @@ async fn each_kind_of_member_is_ended_though_it_ignores_sigterm_and_a_neighbour_
     let by_session = r#"(env -i /bin/sh -c 'echo $$; exec sleep 60' &)"#;
     let by_marker = r#"(setsid sh -c 'echo $$; exec sleep 60' &)"#;
     let script = format!("trap '' TERM\n{by_descent}\n{by_session}\n{by_marker}\necho $$; exec sleep 60");
-    let processes = Processes::unguarded().unwrap();
+    let processes = Processes::without_watchdog().unwrap();
     let [(tree, members), (_, neighbours)] = [(); 2].map(|()| {
         let (tree, pipes) = processes.spawn(&shell(&script)).unwrap();
         (tree, pids(&pipes, 4))
@@ -94,7 +94,7 @@ async fn each_kind_of_member_is_ended_though_it_ignores_sigterm_and_a_neighbour_
 #[tokio::test]
 async fn a_member_once_seen_cannot_leave() {
     let script = r#"env -i "$(command -v setsid)" /bin/sh -c 'echo $$; exec sleep 60' & read _"#;
-    let processes = Processes::unguarded().unwrap();
+    let processes = Processes::without_watchdog().unwrap();
     let (tree, pipes) = processes.spawn(&shell(script)).unwrap();
     let runaway = pids(&pipes, 1)[0];
     assert!(matches!(processes.measure()[..], [(id, 1..)] if id == tree.id()));
@@ -121,7 +121,7 @@ fn a_pid_that_has_changed_hands_is_neither_a_member_nor_signalled() {
 
 #[tokio::test]
 async fn another_tests_child_is_left_for_it_to_reap() {
-    let processes = Processes::unguarded().unwrap();
+    let processes = Processes::without_watchdog().unwrap();
     let mut stranger = Command::new("true").spawn().unwrap();
     until(|| state(stranger.id().cast_signed()) == Some('Z')).await;
     soon(processes.run(&argv("true"), Vec::new(), FOR_EVER)).await.unwrap();
@@ -130,7 +130,7 @@ async fn another_tests_child_is_left_for_it_to_reap() {
 
 #[tokio::test]
 async fn a_child_has_only_the_environment_it_was_given_and_its_marker() {
-    let processes = Processes::unguarded().unwrap();
+    let processes = Processes::without_watchdog().unwrap();
     let spec =
         Spec { program: locate("env", None, None).unwrap(), env: [("A".into(), "b".into())].into(), ..Spec::default() };
     let (tree, pipes) = processes.spawn(&spec).unwrap();
@@ -142,7 +142,7 @@ async fn a_child_has_only_the_environment_it_was_given_and_its_marker() {
 
 #[tokio::test]
 async fn a_command_gets_its_input_and_gives_the_end_of_a_flood_on_stderr() {
-    let processes = Processes::unguarded().unwrap();
+    let processes = Processes::without_watchdog().unwrap();
     let input = [vec![b'x'; 1 << 20], b"the end".to_vec()].concat();
     let (exit, stderr) = soon(processes.run(&argv("cat >&2; exit 4"), input, FOR_EVER)).await.unwrap();
     assert_eq!((exit, stderr.len()), (Exit::Status(4), 4096));
@@ -151,7 +151,7 @@ async fn a_command_gets_its_input_and_gives_the_end_of_a_flood_on_stderr() {
 
 #[tokio::test]
 async fn a_command_that_overruns_is_ended_without_being_asked() {
-    let processes = Processes::unguarded().unwrap();
+    let processes = Processes::without_watchdog().unwrap();
     let error = soon(processes.run(&argv("sleep 60"), vec![0; 1 << 20], Duration::from_millis(50))).await.unwrap_err();
     assert!(error.to_string().ends_with("did not finish in 50ms"), "{error}");
     until(|| processes.0.table.lock().records().count() == 0).await;
