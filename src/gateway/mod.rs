@@ -25,6 +25,7 @@ pub use self::saved::Saved;
 use crate::config;
 use crate::relay::Relay;
 use crate::supervisor::Handle;
+use crate::sys::clock;
 use crate::sys::descriptors::Descriptors;
 use crate::sys::paths::StateDir;
 
@@ -59,10 +60,10 @@ impl Gateway {
         let relay = match inherited {
             None => {
                 listeners.configure(&supervisor.config().gateway)?;
-                Relay::new(supervisor.clone(), None)
+                Relay::new(supervisor.clone(), clock::now, None)
             }
             Some((saved, descriptors)) => {
-                let relay = Relay::new(supervisor.clone(), Some(saved.relay));
+                let relay = Relay::new(supervisor.clone(), clock::now, Some(saved.relay));
                 listeners.restore(saved.listeners, descriptors)?;
                 sessions = Sessions::restore(saved.sessions, &relay);
                 // A connection that cannot be restored is closed, and does not affect the others.

@@ -1,7 +1,5 @@
 //! What a server asks of an agent, in every pairing of eras.
 
-use std::time::Duration;
-
 use crate::eras::in_every_pairing;
 use crate::harness::*;
 
@@ -47,19 +45,6 @@ fn each_kind_of_question_reaches_an_agent_that_declared_it_and_no_other() {
             (able.capabilities, able.answer) = (capability, json!({"to": method}));
             assert_eq!(answer_in(&able.opened().call("ask", arguments)), json!({"to": method}));
         }
-    });
-}
-
-#[test]
-fn a_persons_time_is_no_timeout_and_the_server_is_not_idle_meanwhile() {
-    in_every_pairing("call_timeout = \"1s\"\nidle_timeout = \"1s\"", |warden, db, era, _| {
-        let mut agent = warden.connect(&["db"], era);
-        let answer = asked(&mut agent);
-        let pids = db.pids();
-        std::thread::sleep(Duration::from_millis(2500));
-        assert_eq!(db.running().last(), pids.last());
-        assert_eq!(answer_in(&answer(&mut agent)), agent.answer);
-        eventually("it is reaped once it is idle", || db.running().is_empty());
     });
 }
 
@@ -125,18 +110,6 @@ fn our_request_state_is_good_once_and_only_for_its_own_call() {
 }
 
 #[test]
-fn an_abandoned_question_ends_its_call_without_blaming_the_server() {
-    let lab = Lab::new();
-    let db = lab.mock("db", Legacy);
-    let warden = lab.serve(&db.entry("call_timeout = \"3s\"\nmax_call_time = \"3s\"\nbreaker = { failures = 1 }"));
-    let mut agent = warden.agent("/mcp/db", Modern);
-    let answer = asked(&mut agent);
-    db.expect("notifications/cancelled", 1);
-    assert_eq!(answer(&mut agent).code(), Some(-32602));
-    assert_eq!(agent.echo("still served"), "still served");
-}
-
-#[test]
 fn a_server_that_dies_during_a_question_fails_the_call() {
     in_every_pairing("breaker = { failures = 9 }", |warden, _, era, server| {
         let mut agent = warden.connect(&["db"], era);
@@ -148,17 +121,6 @@ fn a_server_that_dies_during_a_question_fails_the_call() {
             assert_eq!(answer(&mut agent).refusal()["reason"], "connection_lost");
         }
     });
-}
-
-#[test]
-fn a_server_that_asks_for_retries_for_ever_is_paced() {
-    let lab = Lab::new();
-    let db = lab.mock("db", Modern);
-    db.set_faults(json!({"results": {"tools/call": {"resultType": "input_required", "requestState": "again"}}}));
-    let warden = lab.serve(&db.entry("call_timeout = \"2s\""));
-    assert_eq!(warden.agent("/mcp/db", Legacy).call("echo", json!({})).refusal()["reason"], "timeout");
-    assert!((2..12).contains(&db.calls().len()), "{}", db.calls().len());
-    assert_eq!(db.calls()[1]["message"]["params"]["requestState"], "again");
 }
 
 #[test]

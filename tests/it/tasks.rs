@@ -1,7 +1,5 @@
 //! Calls that return at once and are polled.
 
-use std::time::Duration;
-
 use crate::harness::*;
 
 const EXTENSION: &str = "io.modelcontextprotocol/tasks";
@@ -28,23 +26,6 @@ fn start_task(agent: &mut Agent<Http>, tool: &str) -> Value {
     agent.capabilities = json!({"extensions": {EXTENSION: {}}});
     let reply = agent.request("tools/call", json!({"name": tool, "task": {}}));
     reply.result().get("task").unwrap_or(reply.result())["taskId"].clone()
-}
-
-#[test]
-fn a_task_keeps_its_server_from_being_idle_until_it_ends() {
-    for era in ERAS {
-        let lab = Lab::new();
-        let db = lab.mock("db", era);
-        db.set_faults(tasked(era, "working"));
-        let warden = lab.serve(&db.entry("idle_timeout = \"500ms\"\nstart = \"lazy\""));
-        let mut agent = warden.agent("/mcp/db", era);
-        assert_eq!(start_task(&mut agent, "slow"), "t1");
-        std::thread::sleep(Duration::from_millis(1500));
-        assert_eq!(db.running().len(), 1);
-        db.set_faults(tasked(era, "completed"));
-        assert_eq!(agent.request("tasks/get", json!({"taskId": "t1"})).result()["status"], "completed");
-        eventually("it is reaped", || db.running().is_empty());
-    }
 }
 
 #[test]

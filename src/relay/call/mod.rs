@@ -1,0 +1,15 @@
+//! The path of a call. Start with `forward`, which names each step in order.
+
+mod admission;
+mod admitted;
+mod bridge;
+mod bridge_state;
+mod forward;
+mod outbound;
+mod reply;
+mod suspend;
+mod tasks;
+
+pub use self::forward::forward;
+pub use self::suspend::{SuspendedCalls, continues_a_call};
+pub use self::tasks::list_tasks;

@@ -1,0 +1,102 @@
+//! The gateway's handle on one agent.
+
+use std::sync::Arc;
+use std::task::{Context, Poll};
+
+use http::HeaderMap;
+
+use super::dispatch::{self, Shared};
+use super::exchange::Exchange;
+use super::intake;
+use crate::relay::features::subscriptions;
+use crate::relay::saved::SavedPeer;
+use crate::relay::state::{Agent, Mailbox, PeerInfo};
+use crate::wire::era::{self, BATCHING_VERSION, LATEST_LEGACY_VERSION};
+use crate::wire::{Kind, Message, Payload};
+
+/// The agent has left when the last clone is dropped.
+#[derive(Clone)]
+pub struct Peer(Arc<LeaveOnDrop>);
+
+struct LeaveOnDrop {
+    shared: Arc<Shared>,
+    agent: Arc<Agent>,
+}
+
+impl Drop for LeaveOnDrop {
+    fn drop(&mut self) {
+        // What a stateless agent has begun outlives the connection that it came over.
+        if self.agent.is_connected() {
+            self.shared.suspended.agent_left(&self.agent);
+            self.shared.hub.agent_left(&self.agent);
+        }
+    }
+}
+
+impl Peer {
+    pub(in crate::relay) fn new(shared: &Arc<Shared>, info: PeerInfo) -> Self {
+        let agent = Arc::new(Agent::new(shared.hub.next_number(), info));
+        log::debug!("{agent} has arrived, as {:?} for server {:?}", agent.info.kind, agent.info.server);
+        Self(Arc::new(LeaveOnDrop { shared: shared.clone(), agent }))
+    }
+
+    pub(in crate::relay) fn restore(shared: &Arc<Shared>, saved: SavedPeer) -> Self {
+        let hub = &shared.hub;
+        let (agent, watchers) = Agent::restore(saved, &hub.supervisor);
+        let agent = Arc::new(agent);
+        if let Some(name) = agent.profile(|profile| profile.private_name.clone()) {
+            hub.targets.add_owner(name, &agent);
+        }
+        watchers.into_iter().for_each(|watcher| subscriptions::restore_watcher(hub, &agent, watcher));
+        Self(Arc::new(LeaveOnDrop { shared: shared.clone(), agent }))
+    }
+
+    pub fn save(&self) -> SavedPeer {
+        let LeaveOnDrop { shared, agent } = &*self.0;
+        agent.save(shared.hub.watchers.save(agent))
+    }
+
+    /// Takes one message. Only a request begins an exchange. `headers` are given if the message came over HTTP.
+    pub fn receive(&self, message: Message, headers: Option<&HeaderMap>) -> Option<Exchange> {
+        let LeaveOnDrop { shared, agent } = &*self.0;
+        match message.kind() {
+            Kind::Request => {
+                return Some(match intake::accept(&shared.hub, agent, message, headers) {
+                    Ok(request) => Exchange::new(request.clone(), dispatch::request(shared.clone(), request)),
+                    Err(reply) => Exchange::refusing(reply),
+                });
+            }
+            Kind::Notification => dispatch::notification(&shared.hub, agent, &message),
+            Kind::Result | Kind::Error => shared.hub.questions.answer(agent, message),
+        }
+        None
+    }
+
+    /// Opens the stream of messages that belong to no request. It takes over from any earlier stream.
+    pub fn notifications(&self) -> Notifications {
+        Notifications(self.0.agent.reopen_notifications())
+    }
+
+    /// Gives the legacy version that the agent has agreed on, if it has.
+    pub fn version(&self) -> Option<&'static str> {
+        era::legacy_version(&self.0.agent.hello()?.version)
+    }
+
+    pub fn takes_batches(&self) -> bool {
+        self.version() == Some(BATCHING_VERSION)
+    }
+
+    /// Clients of earlier revisions fail on an event that has no data.
+    pub fn takes_priming_events(&self) -> bool {
+        self.version() == Some(LATEST_LEGACY_VERSION)
+    }
+}
+
+pub struct Notifications(Arc<Mailbox>);
+
+impl Notifications {
+    /// The stream ends when the agent has left, or has opened a newer one.
+    pub fn poll_next(&mut self, context: &mut Context) -> Poll<Option<Payload>> {
+        self.0.poll_next(context)
+    }
+}
