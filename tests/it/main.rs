@@ -3,32 +3,30 @@
 
 pub mod harness;
 
+mod alerts;
 mod check;
 mod commands;
 mod connect;
 mod console;
+mod debug_log;
 mod detach;
+mod eras;
+mod fleet;
 mod gateway;
 mod gateway_limits;
 mod gateway_upgrade;
-mod import;
-
-mod alerts;
-
 mod history;
-
 mod hosted;
-mod trees;
-
-mod eras;
-mod fleet;
+mod import;
 mod limits;
 mod lists;
 mod login;
+mod names;
 mod notifications;
 mod questions;
 mod released;
 mod reload;
 mod supervision;
 mod tasks;
+mod trees;
 mod upgrade;
