@@ -1,9 +1,11 @@
 //! Lists every key of the config file, with the kind of value that it holds.
 
+use super::canary::ToolArguments;
 use super::nearest::nearest;
 use super::settings::*;
-use super::shape::{Key, Keyed, Map, Optional, Section, Shape, names};
+use super::shape::{Key, Keyed, Map, Optional, OptionalSection, Section, Shape, names};
 use super::values::*;
+use crate::model::ErrorTextMode;
 
 /// A key has the same name as its field. `key in part` says that the field is `section.part.key`.
 macro_rules! keys {
@@ -91,7 +93,29 @@ impl Keyed for Server {
         breaker: Section<Breaker>,
         keepalive: Section<Keepalive>,
         restart: Section<Restart>,
+        health: Section<HealthRules>,
+        error_text: Choice<ErrorTextMode>,
+        canary: OptionalSection<Canary>,
         tools: Map<Section<Tool>>,
+    };
+}
+
+impl Keyed for HealthRules {
+    const KEYS: &[Key<Self>] = keys! {
+        window: Period,
+        min_errors: Count<u32>,
+        error_rate: Rate,
+        slow_factor: Factor,
+        max_wait: Period,
+    };
+}
+
+impl Keyed for Canary {
+    const KEYS: &[Key<Self>] = keys! {
+        tool: Literal,
+        arguments: ToolArguments,
+        expect: Optional<Literal>,
+        interval: Period,
     };
 }
 
@@ -147,6 +171,7 @@ words! {
     Start { Eager = "eager", Lazy = "lazy" }
     Scope { Shared = "shared", Workspace = "workspace", Client = "client" }
     BreakerPer { Server = "server", Tool = "tool" }
+    ErrorTextMode { Shown = "shown", Kept = "kept", Off = "off" }
     ProbeMethod { Auto = "auto", ToolsList = "tools/list" }
 }
 
@@ -173,6 +198,8 @@ pub fn advice(typed: &str, known: &[&str]) -> String {
         ("in a server's `breaker` table", names::<Breaker>()),
         ("in a server's `keepalive` table", names::<Keepalive>()),
         ("in a server's `restart` table", names::<Restart>()),
+        ("in a server's `health` table", names::<HealthRules>()),
+        ("in a server's `canary` table", names::<Canary>()),
     ];
     let synonym = SYNONYMS.iter().find(|(theirs, ours)| *theirs == typed && known.contains(ours)).map(|pair| pair.1);
     let section = sections.iter().find(|(_, names)| synonym.is_none() && names.contains(&typed));

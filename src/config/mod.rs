@@ -1,5 +1,6 @@
 //! Reads and checks our config file, and turns a server's settings into what is started.
 
+mod canary;
 mod describe;
 mod digest;
 mod entry;
@@ -91,6 +92,7 @@ fn read_servers(config: &mut Config, root: &Entry) {
         let mut server = defaults.clone();
         entry.accept(values::server_name(entry.name()));
         shape::read_section(&mut server, &entry);
+        canary::drop_if_unused(&mut server, &entry);
         rules::raise_default_limits(&mut server, &entry, root);
         config.servers.insert(entry.name().into(), Arc::new(server));
     }

@@ -48,6 +48,11 @@ const SERVER_RULES: &[Rule] = &[
         r#"${workspace} has no value in a shared server; set scope = "workspace" or "client""#,
     ),
     (
+        "canary",
+        |server, _| server.canary.as_ref().is_some_and(|canary| canary.tool.is_empty()),
+        r#"a canary needs the tool to call, such as canary = { tool = "lookup", arguments = { id = 1 } }"#,
+    ),
+    (
         "memory_limit",
         |server, _| server.memory.zip(server.memory_limit).is_some_and(|(memory, limit)| memory > limit),
         "this is below `memory`, the size that the server is expected to reach; raise it, or lower `memory`",

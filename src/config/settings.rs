@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::ToolFilter;
+use crate::model::ErrorTextMode;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Config {
@@ -124,6 +125,9 @@ pub struct Server {
     pub breaker: Breaker,
     pub keepalive: Keepalive,
     pub restart: Restart,
+    pub health: HealthRules,
+    pub error_text: ErrorTextMode,
+    pub canary: Option<Canary>,
     pub tools: BTreeMap<String, Tool>,
 }
 
@@ -148,6 +152,9 @@ impl Default for Server {
             breaker: Breaker::default(),
             keepalive: Keepalive::default(),
             restart: Restart::default(),
+            health: HealthRules::default(),
+            error_text: ErrorTextMode::Shown,
+            canary: None,
             tools: BTreeMap::new(),
         }
     }
@@ -290,6 +297,44 @@ impl Default for Restart {
             max_backoff: Duration::from_secs(60),
             stable_after: Duration::from_secs(30),
         }
+    }
+}
+
+/// Says how badly agents must be served before that is a symptom.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct HealthRules {
+    pub window: Duration,
+    pub min_errors: u32,
+    pub error_rate: f64,
+    pub slow_factor: f64,
+    pub max_wait: Duration,
+}
+
+impl Default for HealthRules {
+    fn default() -> Self {
+        Self {
+            window: Duration::from_secs(60),
+            min_errors: 5,
+            error_rate: 0.5,
+            slow_factor: 5.0,
+            max_wait: Duration::from_secs(5),
+        }
+    }
+}
+
+/// A real call that the operator chose, to be made at intervals.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Canary {
+    pub tool: String,
+    /// This is a JSON object, on one line.
+    pub arguments: String,
+    pub expect: Option<String>,
+    pub interval: Duration,
+}
+
+impl Default for Canary {
+    fn default() -> Self {
+        Self { tool: String::new(), arguments: "{}".into(), expect: None, interval: Duration::from_secs(5 * 60) }
     }
 }
 

@@ -103,6 +103,23 @@ impl<T: Keyed> Shape for Section<T> {
     }
 }
 
+/// This section exists only if the file has it, as `canary` does.
+pub struct OptionalSection<T>(PhantomData<T>);
+
+impl<T: Keyed + Default> Shape for OptionalSection<T> {
+    type Value = Option<T>;
+
+    fn read(section: &mut Option<T>, entry: &Entry) {
+        read_section(section.get_or_insert_default(), entry);
+    }
+
+    fn list(section: &Option<T>, key: String, settings: &mut Vec<Setting>) {
+        if let Some(section) = section {
+            Section::list(section, key, settings);
+        }
+    }
+}
+
 pub fn read_section<T: Keyed>(section: &mut T, entry: &Entry) {
     for child in entry.children() {
         match T::KEYS.iter().find(|key| key.name == child.name()) {

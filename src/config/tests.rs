@@ -49,7 +49,8 @@ fn the_example_and_the_manual_name_every_key_and_its_commented_lines_work() {
     let host =
         [shape::names::<Gateway>(), shape::names::<Control>(), shape::names::<Fleet>(), shape::names::<Alerts>()];
     let tables = [shape::names::<Breaker>(), shape::names::<Keepalive>(), shape::names::<Restart>()];
-    for key in host.into_iter().chain(tables).flatten().chain(shape::names::<Server>()) {
+    let health = [shape::names::<HealthRules>(), shape::names::<Canary>()];
+    for key in host.into_iter().chain(tables).chain(health).flatten().chain(shape::names::<Server>()) {
         assert!([" = ", "]", "."].iter().any(|end| EXAMPLE.contains(&format!("{key}{end}"))), "example: {key}");
         assert!([format!("`{key}"), format!(".{key}`")].iter().any(|code| manual.contains(code)), "manual: {key}");
     }
@@ -61,6 +62,23 @@ fn a_file_saved_on_windows_reads_like_a_clean_one() {
     assert_eq!(Config { source: EXAMPLE.into(), ..read(&saved) }, read(EXAMPLE));
     assert!(refusal("\u{feff}[fleet]\r\n\r\nx = 1\r\n").starts_with("config.toml:3: fleet.x: "));
     assert_eq!(server("command = 'x'\nargs = [1.10, true]").launch.args, ["1.10", "true"]);
+}
+
+#[test]
+fn a_canary_has_its_arguments_as_json_and_only_a_server_that_names_a_tool_has_one() {
+    let config = read(
+        r#"
+        defaults.canary.interval = "1m"
+        servers.without.command = "x"
+        servers.table = { command = "x", canary = { tool = "a", arguments = { at = [1.5, { ok = true }], id = 1 } } }
+        servers.json = { command = "x", canary = { tool = "a", arguments = "{\"id\":\nnull}" } }
+        "#,
+    );
+    let canary = |name: &str| config.servers[name].canary.clone();
+    assert_eq!(canary("without"), None);
+    assert_eq!(canary("table").unwrap().arguments, r#"{"at":[1.5,{"ok":true}],"id":1}"#);
+    assert_eq!(canary("json").unwrap().arguments, r#"{"id": null}"#);
+    assert_eq!(canary("json").unwrap().interval.as_secs(), 60);
 }
 
 #[test]
@@ -166,6 +184,12 @@ const SERVER_MISTAKES: &[(&str, &str, &str)] = &[
     ("zzz = 1", "zzz", "the keys here are command, args"),
     ("breaker = { failurs = 1 }", "breaker.failurs", "`failures`"),
     ("tools.slow.timeout = '1s'", "tools.slow.timeout", "`call_timeout`"),
+    ("min_errors = 3", "min_errors", "`health` table"),
+    ("health.slow_factor = 0.5", "health.slow_factor", "above 1"),
+    ("error_text = 'on'", "error_text", "\"kept\""),
+    ("canary = { expect = 'x' }", "canary", "needs the tool"),
+    ("canary = { tool = 'x', arguments = [1] }", "canary.arguments", "a table"),
+    ("canary = { tool = 'x', arguments = '{id: 1}' }", "canary.arguments", "column 2"),
     ("breaker = 3", "breaker", "a table"),
     ("call_timeout = 30", "call_timeout", "\"30s\""),
     ("call_timeout = '0s'", "call_timeout", "at least"),

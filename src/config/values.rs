@@ -48,6 +48,7 @@ scalars! {
     Period(Duration): period, |period| show_duration(*period);
     Idle(IdleTimeout): idle, show_idle;
     Rate(f64): rate, f64::to_string;
+    Factor(f64): factor, f64::to_string;
     Memory(u64): memory, |bytes| units::size(*bytes);
     MessageSize(usize): message_size, |bytes| units::size(*bytes as u64);
     Budget(MemoryBudget): budget, show_budget;
@@ -57,6 +58,8 @@ scalars! {
     HostPath(PathBuf): |entry| host_path(entry, entry.text("a path")?), |path| path.display().to_string();
     Folders(Vec<PathBuf>): folders, |folders| format!("{folders:?}");
     Globs(ToolFilter): globs, |filter| format!("{:?}", filter.patterns());
+    /// This text is taken as it is, with no variables in it.
+    Literal(String): |entry| non_empty(entry.text("a string")?).map(str::to_owned), String::clone;
     /// The variables in this text are expanded when it is used.
     Template(String): template, String::clone;
     Hidden(String): template, |_| secrets::MASK.into();
@@ -151,6 +154,11 @@ fn rate(entry: &Entry) -> Result<f64, String> {
     let text = entry.text("a fraction, such as 0.5")?;
     let rate = parse_percentage(text).or(text.parse().ok()).filter(|rate| *rate > 0.0 && *rate <= 1.0);
     rate.ok_or(r#"must be above 0 and at most 1, such as 0.5 or "50%""#.into())
+}
+
+fn factor(entry: &Entry) -> Result<f64, String> {
+    let factor = entry.text("a number, such as 5")?.parse::<f64>().ok();
+    factor.filter(|factor| factor.is_finite() && *factor > 1.0).ok_or("must be a number above 1, such as 5".into())
 }
 
 fn size(entry: &Entry) -> Result<u64, String> {

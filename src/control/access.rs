@@ -74,7 +74,11 @@ impl Peer {
     }
 
     pub fn censor_reply(&self, reply: &mut Reply) {
-        if let (Role::Viewer, Reply::Events(events)) = (self.role, reply) {
+        if self.role != Role::Viewer {
+            return;
+        }
+        reply.withhold_error_text();
+        if let Reply::Events(events) = reply {
             events.iter_mut().for_each(censor_event);
         }
     }
@@ -94,6 +98,7 @@ fn requirement(command: &Command) -> (Role, &'static str) {
 }
 
 fn censor_row(row: &mut Row) {
+    row.withhold_error_text();
     row.log_tail.clear();
     let tools = row.tool_breakers.iter_mut().map(|(_, breaker)| &mut breaker.cause);
     for cause in [&mut row.last_error, &mut row.breaker.cause].into_iter().chain(tools).flatten() {
@@ -102,5 +107,6 @@ fn censor_row(row: &mut Row) {
 }
 
 fn censor_event(event: &mut Event) {
+    event.withhold_error_text();
     event.message.stderr = None;
 }

@@ -1,6 +1,7 @@
 //! The plain values that every layer shares: names, text, causes, times and outcomes. It imports no other module.
 
 mod cause;
+mod error_text;
 mod moment;
 mod name;
 mod named;
@@ -11,6 +12,7 @@ mod text;
 pub mod units;
 
 pub use cause::{Cause, StopCause};
+pub use error_text::{ErrorText, ErrorTextMode, KeptErrorText};
 pub use moment::Moment;
 pub use name::{AgentName, InstanceKey, InstanceName, ServerName, ToolName, Workspace};
 pub(crate) use named::named_enum;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::BreakerState;
+use super::{AgentSymptom, BreakerState};
 use crate::model::{AgentName, InstanceKey, Moment, ServerName, Text, ToolName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -83,4 +83,6 @@ pub struct AgentView {
     pub last_seen: Option<Moment>,
     /// The servers that it has called.
     pub servers: Vec<ServerName>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub symptoms: Vec<AgentSymptom>,
 }

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Cause, InstanceKey, InstanceName, ServerName, Text, ToolName, named_enum};
+use crate::model::{Cause, InstanceKey, InstanceName, KeptErrorText, ServerName, Text, ToolName, named_enum};
 
 /// Serialises as a line of `events --json`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,9 +21,12 @@ pub struct Event {
     pub reason: Option<Text>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Text>,
-    /// Alerts tell the breakers of single tools apart by this. Readers find the tool in the message.
-    #[serde(skip)]
+    /// This is set for a symptom or a breaker of one tool.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<ToolName>,
+    /// These are the server's words for the error behind it, if the server has `error_text = "kept"`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<KeptErrorText>,
 }
 
 impl Event {
@@ -38,6 +41,7 @@ impl Event {
             reason: None,
             by: None,
             tool: None,
+            error: None,
         }
     }
 
@@ -77,7 +81,11 @@ named_enum! {
         BreakerHalfOpen = "breaker_half_open",
         BreakerClosed = "breaker_closed",
         BreakerHeld = "breaker_held",
+        /// A symptom has begun. Its kind is the event's `reason`.
         AtRisk = "at_risk",
+        /// A symptom or a spell of other trouble has ended. Its `reason` is the symptom's kind, or the kind of the
+        /// worst event in the spell.
+        Recovered = "recovered",
         NeedsAuth = "needs_auth",
         RateLimited = "rate_limited",
         FleetFull = "fleet_full",

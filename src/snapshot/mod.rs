@@ -6,6 +6,8 @@ mod event;
 mod explain;
 mod row;
 pub mod saved;
+mod symptom;
+mod withhold;
 
 use std::sync::Arc;
 
@@ -17,6 +19,7 @@ pub use detail::*;
 pub use event::*;
 pub use explain::{Condition, Explanation, Health, elapsed, explain, remaining};
 pub use row::*;
+pub use symptom::*;
 
 use crate::model::{InstanceKey, Moment, Text};
 

@@ -5,7 +5,10 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AgentName, Cause, InstanceKey, Moment, ServerName, StopCause, Text, ToolName, named_enum};
+use super::{SharedCause, Symptom};
+use crate::model::{
+    AgentName, Cause, ErrorText, InstanceKey, Moment, ServerName, StopCause, Text, ToolName, named_enum,
+};
 
 named_enum! {
     #[derive(Default)]
@@ -73,6 +76,14 @@ pub struct Row {
     pub next: Vec<(Moment, Step)>,
     pub traffic: Traffic,
     pub impact: Option<Impact>,
+    /// The worst symptom comes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub symptoms: Vec<Symptom>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shared_cause: Option<SharedCause>,
+    /// These are the server's words for the last error, if its answers have opened a breaker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_text: Option<ErrorText>,
 }
 
 impl Row {

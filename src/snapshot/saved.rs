@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use super::{Event, EventKind, Hold};
+use crate::model::KeptErrorText;
 use crate::model::saved::SavedCause;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,6 +21,11 @@ pub struct SavedEvent {
     reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     by: Option<String>,
+    /// Like `instance`, this is the name as it was shown.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tool: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
 }
 
 impl From<&Event> for SavedEvent {
@@ -33,6 +39,8 @@ impl From<&Event> for SavedEvent {
             message: (&event.message).into(),
             reason: event.reason.as_deref().map(Into::into),
             by: event.by.as_deref().map(Into::into),
+            tool: event.tool.as_ref().map(ToString::to_string),
+            error: event.error.as_ref().map(|error| error.words().to_string()),
         }
     }
 }
@@ -46,6 +54,8 @@ impl From<SavedEvent> for Event {
             instance: saved.instance.map(Into::into),
             reason: saved.reason.map(Into::into),
             by: saved.by.map(Into::into),
+            tool: saved.tool.map(Into::into),
+            error: saved.error.map(KeptErrorText::from_stored),
             ..Self::new(EventKind::from_word(&saved.kind).unwrap_or(EventKind::Other), saved.message)
         }
     }

@@ -86,12 +86,12 @@ impl Agent {
         AgentView {
             name: name.clone(),
             connections,
-            in_flight: 0,
             calls,
             errors,
             refused,
             last_seen: Some(last_seen),
             servers,
+            ..AgentView::default()
         }
     }
 }
