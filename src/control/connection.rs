@@ -22,6 +22,7 @@ use super::update::Update;
 use crate::config;
 use crate::model::Text;
 use crate::snapshot::{Answer, Command, CommandError, Commander, DaemonCommand, Query, Snapshot};
+use crate::sys::blocking;
 
 const HELLO_TIMEOUT: Duration = Duration::from_secs(30);
 /// A reader that takes nothing for this long is dropped. A console that wakes up reconnects.
@@ -43,7 +44,7 @@ struct Connection {
 
 pub async fn serve(stream: UnixStream, ids: PeerIds, guard: &ConnectionGuard, shared: &Shared) -> io::Result<()> {
     let groups = shared.supervisor.config.borrow().control.clone();
-    let Some(mut connection) = open(stream, identify(ids, groups.clone(), shared).await?, shared).await? else {
+    let Some(mut connection) = open(stream, identify(ids, groups.clone(), shared).await, shared).await? else {
         return Ok(());
     };
     guard.mark_working();
@@ -64,13 +65,13 @@ pub async fn serve(stream: UnixStream, ids: PeerIds, guard: &ConnectionGuard, sh
     Ok(())
 }
 
-async fn identify(ids: PeerIds, groups: config::Control, shared: &Shared) -> io::Result<Result<Peer, Text>> {
+async fn identify(ids: PeerIds, groups: config::Control, shared: &Shared) -> Result<Peer, Text> {
     let identify = move || Peer::identify(ids, &groups);
     if shared.reserve.in_use() {
         // Reading the account database takes descriptors too.
-        return Ok(shared.reserve.lend(identify));
+        return shared.reserve.lend(identify);
     }
-    Ok(tokio::task::spawn_blocking(identify).await?)
+    blocking::run(identify).await
 }
 
 /// Greets the peer and reads its hello. A peer that is turned away gets no connection.

@@ -28,6 +28,7 @@ use crate::snapshot::{
     Answer, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind, Identity, Reply, Request,
     Snapshot,
 };
+use crate::sys::blocking;
 use crate::sys::paths::StateDir;
 use crate::sys::runtime::block_on;
 use crate::{control, supervisor};
@@ -133,8 +134,8 @@ impl Daemon {
     async fn reload(&self, by: Text) -> Answer {
         systemd::reloading();
         let path = self.config_path.clone();
-        let loaded = tokio::task::spawn_blocking(move || load_config(&path)).await;
-        let lines = self.adopt(loaded.unwrap_or_else(|error| Err(CommandError::failed(error))), by);
+        let loaded = blocking::run(move || load_config(&path)).await;
+        let lines = self.adopt(loaded, by);
         systemd::ready();
         self.supervisor.conclude(lines).await
     }
@@ -235,8 +236,7 @@ async fn route(
 }
 
 async fn check(supervisor: &supervisor::Handle, config_path: PathBuf, server: &str, folder: Option<PathBuf>) -> Answer {
-    let config =
-        tokio::task::spawn_blocking(move || load_config(&config_path)).await.map_err(CommandError::failed)??;
+    let config = blocking::run(move || load_config(&config_path)).await?;
     let found = supervisor::check(supervisor, server, &config, folder.as_deref()).await?;
     Ok(Reply::Done(vec![found.into()]))
 }

@@ -10,7 +10,7 @@ use super::record::{SignalTimes, TreeRecord};
 use super::scan::{self, Process};
 use super::{Processes, TreeId, container};
 use crate::model::Moment;
-use crate::sys::clock;
+use crate::sys::{blocking, clock};
 
 /// SIGCHLD tells of nearly every end. Polling finds the rest, such as processes that are not our children.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -23,8 +23,7 @@ pub async fn run(processes: Processes, mut child_signals: unix::Signal) {
         processes.0.table.lock().reap();
         if processes.0.table.lock().records().any(|tree| reaper.is_ending(tree)) {
             let processes = processes.clone();
-            let Ok(swept) = tokio::task::spawn_blocking(move || reaper.sweep(&processes)).await else { return };
-            reaper = swept;
+            reaper = blocking::run(move || reaper.sweep(&processes)).await;
         }
         let wake = reaper.next_wake(&processes);
         tokio::select! {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::task::{JoinSet, spawn_blocking};
+use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use url::Url;
 
@@ -14,6 +14,7 @@ use super::output::Output;
 use crate::config::{self, Place, Program, Resolved};
 use crate::model::{Cause, Secrets};
 use crate::process::{self, Exit, Processes, Spec, Tree};
+use crate::sys::blocking;
 use crate::sys::paths::StateDir;
 use crate::upstream::{self, Credentials, Fault, Link, LinkError, Options, Sink, Target};
 
@@ -76,7 +77,7 @@ pub async fn prepare(
         let remote = remote.map(|to| (to.url, Credentials::new(to.headers, reread, oauth_file)));
         Ok(Prepared { spec: program.map(locate).transpose()?, remote, secrets })
     };
-    spawn_blocking(work).await.map_err(|error| error.to_string())?
+    blocking::run(work).await
 }
 
 impl Prepared {

@@ -10,7 +10,7 @@ use crate::catalog::{List, Next, Pages};
 use crate::config::Config;
 use crate::model::{InstanceKey, Moment, units};
 use crate::snapshot::{Event, EventKind};
-use crate::sys::clock;
+use crate::sys::{blocking, clock};
 use crate::upstream::{Link, LinkError, Request};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{ListKind, capabilities, code};
@@ -85,8 +85,7 @@ impl<'a> ListFetcher<'a> {
         let server = self.key.server.clone();
         let is_large = pages.bytes() > INLINE_BYTES;
         let prepare = move || List::new(server.as_str(), pages.finish());
-        let prepared = if is_large { tokio::task::spawn_blocking(prepare).await.ok() } else { Some(prepare()) };
-        let Some((list, mut problems)) = prepared else { return };
+        let (list, mut problems) = if is_large { blocking::run(prepare).await } else { prepare() };
         if problems.len() > MAX_PROBLEM_EVENTS {
             let more = problems.drain(MAX_PROBLEM_EVENTS - 1..).count();
             problems.push(format!("{more} more items are left out"));

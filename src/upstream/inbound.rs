@@ -9,8 +9,8 @@ use bytes::Bytes;
 use super::channel::Channel;
 use super::{LinkError, LinkErrorKind, LinkEvent};
 use crate::model::units;
-use crate::sys::clock;
 use crate::sys::throttle::{Tally, Throttle};
+use crate::sys::{blocking, clock};
 use crate::wire::era::{code, translate};
 use crate::wire::{self, Field, Frame, Kind, Message, PartialEnvelope, WireError, json};
 
@@ -164,8 +164,7 @@ async fn scan(bytes: Bytes) -> Result<Message, WireError> {
     if bytes.len() <= INLINE_SCAN_BYTES {
         return Message::parse(bytes);
     }
-    let shared = bytes.clone();
-    tokio::task::spawn_blocking(|| Message::parse(shared)).await.unwrap_or_else(|_| Message::parse(bytes))
+    blocking::run(|| Message::parse(bytes)).await
 }
 
 /// Only an array of objects is a batch. Any other, such as `[1, 2]`, is a line of noise.

@@ -6,7 +6,7 @@ use crate::gateway::Shared;
 use crate::gateway::hello::{Hello, VERSION, Welcome};
 use crate::model::ServerName;
 use crate::relay::{Peer, PeerInfo, PeerKind};
-use crate::sys::paths;
+use crate::sys::{blocking, paths};
 use crate::wire::{Frame, json};
 
 /// Our own account and root may always connect, and others if they are in the group `users`.
@@ -19,7 +19,7 @@ pub async fn authorise(caller: UCred, users: Option<String>) -> Result<(), Strin
         Some(group) => Err(format!("{} may not connect: join the group {group}", paths::account(caller.uid()))),
         None => Err("this supervisor serves only its own account; its owner can set [gateway] users".into()),
     };
-    tokio::task::spawn_blocking(check_group).await.map_err(|error| error.to_string())?
+    blocking::run(check_group).await
 }
 
 fn is_owner(caller: UCred) -> bool {
