@@ -10,6 +10,7 @@ pub mod console;
 mod control;
 mod daemon;
 mod demo;
+mod diagnosis;
 pub mod gateway;
 mod import;
 pub mod model;

@@ -161,5 +161,6 @@ pub fn describe(event: &Event) -> String {
         [note_if_missing("reason", &event.reason), note_if_missing("by", &event.by)].into_iter().flatten().collect();
     let at = event.at.to_rfc3339_opts(SecondsFormat::Secs, true);
     let about = super::table::or_dash(event.subject());
-    format!("{at}  {about:<14}  {kind:<18}  {message}{notes}")
+    let diagnosis = event.diagnosis.as_ref().map(|it| format!(" [diagnosis: {}]", it.message)).unwrap_or_default();
+    format!("{at}  {about:<14}  {kind:<18}  {message}{notes}{diagnosis}")
 }

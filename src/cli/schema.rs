@@ -61,6 +61,8 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
         "pid": row.pid,
         "uptime_ms": row.started.map(|started| whole_ms(now - started)),
         "memory_bytes": row.memory_bytes,
+        "cpu_percent": row.cpu_percent,
+        "diagnosis": row.diagnosis.as_ref().map(|(_, diagnosis)| diagnosis),
         "in_flight": row.in_flight,
         "waiting": row.waiting,
         "restarts": row.restarts,

@@ -30,6 +30,7 @@ const COLUMNS: &[Column<Row, Moment>] = &[
     ("MEMORY", |row, _| or_dash(row.memory_bytes.map(units::size))),
     ("RESTARTS", |row, _| row.restarts.to_string()),
     ("RECONNECTS", |row, _| row.reconnects.to_string()),
+    ("CPU", |row, _| or_dash(row.cpu_percent.map(|percent| format!("{percent}%")))),
 ];
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
@@ -108,6 +109,7 @@ pub fn describe_instance(row: &Row, snapshot: &Snapshot) -> Vec<String> {
         row.pid.map(|pid| format!("pid {pid}")),
         row.started.map(|started| format!("up {}", elapsed(now - started))),
         row.memory_bytes.map(units::size),
+        row.cpu_percent.map(|percent| format!("CPU {percent}%")),
         row.pinned.then(|| "pinned".into()),
         Some(format!("{} in flight", row.in_flight)),
         Some(count(row.restarts, "restart")),

@@ -9,6 +9,7 @@ mod refusal;
 pub mod saved;
 pub mod secrets;
 mod text;
+mod tree_sample;
 pub mod units;
 
 pub use cause::{Cause, StopCause};
@@ -19,3 +20,4 @@ pub(crate) use named::named_enum;
 pub use refusal::{Outcome, Reason, Refusal};
 pub use secrets::Secrets;
 pub use text::Text;
+pub use tree_sample::TreeSample;

@@ -99,6 +99,7 @@ impl Collector for Scrape {
         self.gauges(&mut encoder)?;
         self.states(&mut encoder)?;
         self.counters(&mut encoder)?;
+        self.cpu(&mut encoder)?;
         self.durations(&mut encoder)
     }
 }
@@ -183,6 +184,17 @@ impl Scrape {
         EvictionReason::ALL
             .iter()
             .try_for_each(|reason| count(&mut family, &[("reason", reason.as_str())], self.evictions.get(reason)))
+    }
+
+    /// A server that we only connect to has no series, since its CPU is not known to be zero.
+    fn cpu(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "CPU time of a server's process trees.";
+        let mut family = encoder.encode_descriptor("server_cpu_seconds", help, None, MetricType::Counter)?;
+        for (name, server) in self.servers.iter().filter(|(_, server)| server.rows.iter().any(|row| row.owned)) {
+            let seconds = server.totals.cpu.as_secs_f64();
+            family.encode_family(&[("server", name.as_str())])?.encode_counter::<NoLabelSet, _, f64>(&seconds, None)?;
+        }
+        Ok(())
     }
 
     fn durations(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {

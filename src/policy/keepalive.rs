@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::instance::{Instance, Phase};
 use super::lifecycle::PendingStop;
-use super::{Context, InstanceError, InstanceErrorKind, Order};
+use super::{Context, HangReport, InstanceError, InstanceErrorKind, Order};
 use crate::model::{Cause, Moment, units};
 use crate::snapshot::{EventKind, Step};
 
@@ -130,6 +130,8 @@ impl Instance {
     }
 
     fn miss(&mut self, cx: &mut Context, detail: Cause) {
+        let last_heard = self.keepalive.last_heard;
+        self.report_hang(cx, HangReport { tool: None, since: last_heard, last_heard, has_other_calls: false });
         self.keepalive.misses += 1;
         self.keepalive.add_to_trend(None);
         let misses = self.keepalive.misses;

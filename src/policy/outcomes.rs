@@ -7,7 +7,9 @@ use super::breakers::Evidence;
 use super::calls::TrackedCall;
 use super::instance::{Instance, Phase};
 use super::lifecycle::PendingStop;
-use super::{CallKind, Completion, Context, Decision, InstanceError, InstanceErrorKind, Purpose, Settlement};
+use super::{
+    Action, CallKind, Completion, Context, Decision, HangReport, InstanceError, InstanceErrorKind, Purpose, Settlement,
+};
 use crate::config;
 use crate::model::{Cause, Moment, Reason, Refusal, Text, ToolName, units};
 use crate::snapshot::EventKind;
@@ -138,12 +140,25 @@ impl Instance {
         let limit = units::duration(if call.deadline >= call.began + longest { longest } else { timeout });
         let detail = Cause::from(format!("{} timed out after {limit}", call.name()));
         // A person who never answers is no fault of the server's.
+        if !call.asking {
+            let has_other_calls = self.in_flight() > 0 || self.last_used > Some(call.began);
+            let last_heard = self.keepalive.last_heard;
+            let tool = call.request.tool.clone();
+            self.report_hang(cx, HangReport { tool, since: call.began, last_heard, has_other_calls });
+        }
         let failure = FailedCall { open_reason: OpenReason::Calls, timed_out: true, detail: &detail };
         self.record_evidence(cx, &call, if call.asking { Evidence::Nothing } else { Evidence::AgainstTool(failure) });
         self.last_used = Some(cx.now);
         self.history.last_error = Some(detail);
         let refusal = self.refuse_delivered(Reason::Timeout, &format!("did not answer within {limit}"));
         cx.decide(self.call_id(number), Decision::Refuse(refusal));
+    }
+
+    /// This must come before the events and the decisions that the hang leads to.
+    pub fn report_hang(&self, cx: &mut Context, report: HangReport) {
+        if self.tree.is_some() {
+            cx.actions.push_back(Action::Diagnose(self.id, self.key.clone(), report));
+        }
     }
 
     /// Ends the calls in flight on a link that has been lost.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::model::{AgentName, Cause, InstanceKey, Refusal, Text, ToolName};
+use crate::model::{AgentName, Cause, InstanceKey, Moment, Refusal, Text, ToolName};
 use crate::snapshot::Event;
 
 /// Numbers an instance for as long as it exists. No number is used twice.
@@ -156,10 +156,24 @@ pub enum Action {
     Order(Life, InstanceKey, Order),
     Decide(CallId, Decision),
     Record(Event),
+    /// A call to a process of ours has timed out, or it has missed a probe. Its tree must be looked at before that call
+    /// is cancelled or the tree is stopped.
+    Diagnose(InstanceId, InstanceKey, HangReport),
     /// The holds must be stored again.
     HoldsChanged,
     /// The instance no longer exists, so whatever is kept for it can be dropped.
     Forget(InstanceId, InstanceKey),
+}
+
+/// What the policy knows of a call that timed out, or of a probe that was missed.
+#[derive(Clone, Debug, PartialEq)]
+pub struct HangReport {
+    pub tool: Option<ToolName>,
+    /// When the call began or, for a probe, when the server was last heard from.
+    pub since: Moment,
+    pub last_heard: Moment,
+    /// Other calls ran at some time since then.
+    pub has_other_calls: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -6,6 +6,7 @@
 
 mod command;
 mod container;
+mod cpu;
 mod exec;
 mod host;
 mod launch;
@@ -31,7 +32,10 @@ use parking_lot::Mutex;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
-use crate::sys::clock;
+use crate::model::TreeSample;
+use crate::sys::{clock, shortage};
+use cpu::CpuMeter;
+pub use cpu::{ThreadTimes, from_ticks, thread_ids};
 pub use exec::{inheritable_file, own_path};
 pub use host::host_memory;
 pub use launch::{Pipes, Spec, leave_session, locate, raise_descriptor_limit};
@@ -56,7 +60,8 @@ struct Shared {
     /// This is held while `/proc` is read, so it must never be locked on the runtime's thread. It is locked before
     /// `table`.
     scanner: Mutex<Scanner>,
-    meter: Mutex<MemoryMeter>,
+    memory: Mutex<MemoryMeter>,
+    cpu: Mutex<CpuMeter>,
     /// This tells the reaper that a deadline has moved.
     changed: Notify,
     runtime: tokio::runtime::Handle,
@@ -100,7 +105,8 @@ impl Processes {
         let processes = Self(Arc::new(Shared {
             table: Mutex::new(TreeTable::new(mode, trees, watchdog)),
             scanner: Mutex::new(Scanner::new(subreaper)),
-            meter: Mutex::default(),
+            memory: Mutex::default(),
+            cpu: Mutex::new(CpuMeter::new(clock::since_boot())),
             changed: Notify::new(),
             runtime: tokio::runtime::Handle::current(),
         }));
@@ -134,12 +140,18 @@ impl Processes {
         self.0.table.lock().handle(self, id)
     }
 
-    /// Measures the memory of each server's tree, in bytes. This blocks, and gives nothing while `/proc` cannot be
-    /// read.
-    pub fn measure(&self) -> Vec<(TreeId, u64)> {
-        let trees = self.scan(|record| record.role == Role::Server).unwrap_or_default();
-        let trees = trees.into_iter().map(|(id, found)| (id, [found.members, found.contained].concat()));
-        self.0.meter.lock().measure(trees.collect(), clock::now(), scan::proportional_size)
+    /// Measures each server's tree. This blocks, and gives nothing while `/proc` cannot be read.
+    pub fn measure(&self) -> Vec<(TreeId, TreeSample)> {
+        let Ok(trees) = self.scan(|record| record.role == Role::Server) else { return Vec::new() };
+        let trees: Vec<_> = trees.into_iter().map(|(id, found)| (id, found.into_all())).collect();
+        let now = clock::now();
+        let times = self.0.cpu.lock().measure(&trees, now, cpu::total_wait);
+        let sizes = self.0.memory.lock().measure(trees, now, scan::proportional_size);
+        let sample = |(id, memory_bytes)| {
+            let times = times.get(&id)?;
+            Some((id, TreeSample { memory_bytes, cpu: times.cpu, runnable: times.runnable }))
+        };
+        sizes.into_iter().filter_map(sample).collect()
     }
 
     /// Takes the warnings since the last call, such as of a process that would not die or a container that could not be
@@ -172,7 +184,11 @@ impl Processes {
         let mut scanner = self.0.scanner.lock();
         let known_trees: Vec<_> =
             self.0.table.lock().records().filter(|tree| chosen(tree)).map(TreeRecord::known_members).collect();
-        let trees = scanner.scan(&known_trees).inspect_err(|error| log::debug!("cannot read /proc: {error}"))?;
+        let trees = scanner.scan(&known_trees).inspect_err(|error| {
+            if !shortage::note("read /proc", error) {
+                log::debug!("cannot read /proc: {error}");
+            }
+        })?;
         let mut table = self.0.table.lock();
         trees.iter().for_each(|(id, found)| table.remember(*id, found));
         Ok(trees)

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::unix::fs::DirEntryExt;
+use std::time::Duration;
 
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use procfs::FromRead;
@@ -11,6 +12,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use super::TreeId;
+use super::cpu::from_ticks;
 
 /// This variable holds a tree's id in the environment of its processes.
 pub const MARKER: &str = "MCPWARDEN_TREE";
@@ -27,7 +29,12 @@ pub struct Identity {
 pub struct Process {
     pub identity: Identity,
     pub resident_bytes: u64,
-    parent: i32,
+    pub cpu: Duration,
+    /// This is the CPU time of the children that it has reaped.
+    pub children_cpu: Duration,
+    /// This speaks only of its first thread.
+    pub is_runnable: bool,
+    pub parent: i32,
     session: i32,
     alive: bool,
 }
@@ -49,6 +56,12 @@ pub struct FoundMembers {
     /// end.
     pub contained: Vec<Process>,
     pub session_lives: bool,
+}
+
+impl FoundMembers {
+    pub fn into_all(self) -> Vec<Process> {
+        [self.members, self.contained].concat()
+    }
 }
 
 /// A cache of the host's processes. An unrelated process never joins a tree, so only new processes and members are read
@@ -217,6 +230,9 @@ fn read(pid: i32) -> io::Result<Option<Process>> {
     Ok(stat.map(|stat| Process {
         identity: Identity { pid, started: stat.starttime },
         resident_bytes: stat.rss.saturating_mul(rustix::param::page_size() as u64),
+        cpu: from_ticks(stat.utime.saturating_add(stat.stime)),
+        children_cpu: from_ticks(stat.cutime.saturating_add(stat.cstime).try_into().unwrap_or(0)),
+        is_runnable: stat.state == 'R',
         parent: stat.ppid,
         session: stat.session,
         // A process whose first thread has ended shows as a zombie while its others run.
@@ -268,6 +284,15 @@ pub fn check_proc() -> io::Result<()> {
 #[cfg(test)]
 impl Process {
     pub fn sample(pid: i32, resident_bytes: u64) -> Self {
-        Self { identity: Identity { pid, started: 0 }, resident_bytes, parent: 0, session: 0, alive: true }
+        Self {
+            identity: Identity { pid, started: 0 },
+            resident_bytes,
+            cpu: Duration::ZERO,
+            children_cpu: Duration::ZERO,
+            is_runnable: false,
+            parent: 0,
+            session: 0,
+            alive: true,
+        }
     }
 }

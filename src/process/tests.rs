@@ -97,7 +97,9 @@ async fn a_member_once_seen_cannot_leave() {
     let processes = Processes::without_watchdog().unwrap();
     let (tree, pipes) = processes.spawn(&shell(script)).unwrap();
     let runaway = pids(&pipes, 1)[0];
-    assert!(matches!(processes.measure()[..], [(id, 1..)] if id == tree.id()));
+    assert!(
+        matches!(processes.measure()[..], [(id, crate::model::TreeSample { memory_bytes: 1.., .. })] if id == tree.id())
+    );
     drop(pipes);
     soon(tree.exited()).await;
     assert!(alive(runaway));

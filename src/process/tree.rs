@@ -1,7 +1,7 @@
 //! The handle to one process tree.
 
-use std::fmt;
 use std::time::Duration;
+use std::{fmt, io};
 
 use nix::sys::signal::Signal;
 use rustix::process::WaitStatus;
@@ -32,6 +32,12 @@ impl Tree {
     /// Gives the pid of the leader, which is the process that we spawned.
     pub fn pid(&self) -> u32 {
         self.pid
+    }
+
+    /// Lists its live processes, with those of its container. This blocks.
+    pub fn pids(&self) -> io::Result<Vec<i32>> {
+        let found = self.processes.scan(|record| record.id == self.id)?;
+        Ok(found.into_iter().flat_map(|(_, found)| found.into_all()).map(|process| process.identity.pid).collect())
     }
 
     /// Says how the leader ended, if it has.

@@ -3,6 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::Diagnosis;
 use crate::model::{Cause, InstanceKey, InstanceName, KeptErrorText, ServerName, Text, ToolName, named_enum};
 
 /// Serialises as a line of `events --json`.
@@ -21,6 +22,9 @@ pub struct Event {
     pub reason: Option<Text>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub by: Option<Text>,
+    /// What was found of the hang that led to a restart, or to the opening of a breaker.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diagnosis: Option<Diagnosis>,
     /// This is set for a symptom or a breaker of one tool.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tool: Option<ToolName>,
@@ -40,6 +44,7 @@ impl Event {
             message: message.into(),
             reason: None,
             by: None,
+            diagnosis: None,
             tool: None,
             error: None,
         }

@@ -2,6 +2,7 @@
 
 mod command;
 mod detail;
+mod diagnosis;
 mod event;
 mod explain;
 mod row;
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use command::*;
 pub use detail::*;
+pub use diagnosis::*;
 pub use event::*;
 pub use explain::{Condition, Explanation, Health, elapsed, explain, remaining};
 pub use row::*;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
+use super::Diagnosis;
 use super::{SharedCause, Symptom};
 use crate::model::{
     AgentName, Cause, ErrorText, InstanceKey, Moment, ServerName, StopCause, Text, ToolName, named_enum,
@@ -58,6 +59,12 @@ pub struct Row {
     pub started: Option<Moment>,
     pub last_used: Option<Moment>,
     pub memory_bytes: Option<u64>,
+    /// Its tree's use of the CPU over the last few seconds. One core is 100.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cpu_percent: Option<u32>,
+    /// When its last hang was looked at, and what was found. This stays until a call succeeds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub diagnosis: Option<(Moment, Diagnosis)>,
     pub in_flight: usize,
     /// Calls that wait for a start, a slot or room in the fleet.
     pub waiting: usize,

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, EventKind, Hold};
+use super::{Diagnosis, DiagnosisKind, Event, EventKind, Hold};
 use crate::model::KeptErrorText;
 use crate::model::saved::SavedCause;
 
@@ -21,6 +21,8 @@ pub struct SavedEvent {
     reason: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    diagnosis: Option<SavedDiagnosis>,
     /// Like `instance`, this is the name as it was shown.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     tool: Option<String>,
@@ -39,6 +41,7 @@ impl From<&Event> for SavedEvent {
             message: (&event.message).into(),
             reason: event.reason.as_deref().map(Into::into),
             by: event.by.as_deref().map(Into::into),
+            diagnosis: event.diagnosis.as_ref().map(Into::into),
             tool: event.tool.as_ref().map(ToString::to_string),
             error: event.error.as_ref().map(|error| error.words().to_string()),
         }
@@ -54,10 +57,30 @@ impl From<SavedEvent> for Event {
             instance: saved.instance.map(Into::into),
             reason: saved.reason.map(Into::into),
             by: saved.by.map(Into::into),
+            diagnosis: saved.diagnosis.map(Into::into),
             tool: saved.tool.map(Into::into),
             error: saved.error.map(KeptErrorText::from_stored),
             ..Self::new(EventKind::from_word(&saved.kind).unwrap_or(EventKind::Other), saved.message)
         }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedDiagnosis {
+    kind: String,
+    message: String,
+}
+
+impl From<&Diagnosis> for SavedDiagnosis {
+    fn from(diagnosis: &Diagnosis) -> Self {
+        Self { kind: diagnosis.kind.as_str().into(), message: diagnosis.message.to_string() }
+    }
+}
+
+impl From<SavedDiagnosis> for Diagnosis {
+    fn from(saved: SavedDiagnosis) -> Self {
+        let kind = DiagnosisKind::from_word(&saved.kind).unwrap_or(DiagnosisKind::Unknown);
+        Self { kind, message: saved.message.into() }
     }
 }
 

@@ -60,6 +60,10 @@ impl Stats {
         self.totals.note(event);
     }
 
+    pub fn add_cpu(&mut self, server: &ServerName, time: Duration) {
+        update(&mut self.totals.servers, server, |totals| totals.cpu = totals.cpu.saturating_add(time));
+    }
+
     /// Sums up the calls of the last minute.
     pub fn traffic(&self, key: &InstanceKey, now: Moment) -> Traffic {
         self.instance(key).map(|instance| instance.traffic(now)).unwrap_or_default()

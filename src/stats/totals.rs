@@ -39,6 +39,8 @@ pub struct ServerTotals {
     /// cumulative.
     pub durations: [u64; DURATION_BOUNDS.len() + 1],
     pub time_spent: Duration,
+    /// This is the CPU time of all its process trees.
+    pub cpu: Duration,
     pub events: BTreeMap<EventKind, u64>,
 }
 

@@ -14,6 +14,7 @@ impl Handle {
                 state.next_wake = state.policy.next_deadline();
                 (std::mem::take(&mut state.pending_actions), state.next_wake)
             });
+            self.start_looks();
             for action in pending_actions {
                 self.carry_out(action);
             }
@@ -48,7 +49,7 @@ impl Handle {
                 }
                 self.catalogs().forget_instance(&key);
             }
-            Action::Decide(..) | Action::Record(_) | Action::HoldsChanged => {}
+            Action::Decide(..) | Action::Record(_) | Action::Diagnose(..) | Action::HoldsChanged => {}
         }
     }
 }

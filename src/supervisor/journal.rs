@@ -81,6 +81,7 @@ impl Handle {
 
     /// Returns once all that has happened is on disk, or says why it is not.
     pub async fn make_durable(&self) -> Result<(), String> {
+        self.looks_finished().await;
         self.store_catalogs();
         self.0.store.flush().await
     }

@@ -3,11 +3,14 @@
 mod check;
 mod commands;
 mod connection;
+mod cpu;
+mod diagnoses;
 mod driver;
 mod journal;
 mod launch;
 mod listing;
 mod log;
+mod look;
 mod measure;
 mod names;
 mod output;

@@ -278,6 +278,9 @@ impl Permit {
             self.guard.handle.with(|state, now| {
                 state.close_mailbox(self.guard.id);
                 self.call.count(state, now, outcome, reason, now - self.began);
+                if outcome == Outcome::Ok {
+                    state.diagnoses.note_success(&self.call.instance);
+                }
                 state.policy.settle(now, self.guard.id, completion);
             });
         }

@@ -68,6 +68,10 @@ fn rows(state: &State, now: Moment, previous: &[Arc<Row>]) -> Vec<Arc<Row>> {
         row.impact = state.stats.impact(&row.key, now);
         row.log_tail =
             state.resources.get(&id).map(|resources| resources.log.tail(0, LOG_TAIL_LINES)).unwrap_or_default();
+        if row.pid.is_some() {
+            row.cpu_percent = state.resources.get(&id).and_then(|resources| resources.recent_cpu.percent());
+        }
+        row.diagnosis = state.diagnoses.shown(&row.key);
         row.key = row.key.as_shown();
         match previous.binary_search_by(|old| old.key.cmp(&row.key)).map(|index| &previous[index]) {
             Ok(old) if **old == row => old.clone(),

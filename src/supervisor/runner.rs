@@ -7,6 +7,7 @@ use tokio::task::JoinSet;
 use tokio::time::sleep;
 
 use super::Handle;
+use super::cpu::RecentCpu;
 use super::launch::{Child, Prepared, prepare};
 use super::log::Log;
 use crate::config::{self, Place};
@@ -32,6 +33,7 @@ pub struct Resources {
     /// The secrets that its present or last process was given.
     pub secrets: Arc<Secrets>,
     pub child: Option<Arc<Child>>,
+    pub recent_cpu: RecentCpu,
     pub link: Option<Link>,
     /// An upgrade hands an HTTP session over here, for the next link to go on with.
     pub session: Option<SavedSession>,
@@ -88,6 +90,7 @@ impl Runner {
         let resources = state.resources.entry(self.life.instance).or_default();
         resources.life = Some((self.life, self.key.clone()));
         resources.settings = settings;
+        resources.recent_cpu = RecentCpu::default();
         resources.life_tasks = JoinSet::new();
         let runner = self.clone();
         resources.life_tasks.spawn(async move {
@@ -143,7 +146,17 @@ impl Runner {
         self.report(Report::Died(child.cause_with_stderr(&cause)));
     }
 
+    /// Waits for any look at the tree, since closing its stdin would already destroy the evidence.
     pub fn stop(self) {
+        let look = self.handle.0.state.lock().diagnoses.look(&self.key);
+        let Some(look) = look else { return self.stop_now() };
+        tokio::spawn(async move {
+            look.cancelled().await;
+            self.stop_now();
+        });
+    }
+
+    fn stop_now(self) {
         let link = self.unlink();
         let child = self.with_resources(|resources| {
             resources.life_tasks = JoinSet::new();

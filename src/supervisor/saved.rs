@@ -8,6 +8,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::diagnoses::Diagnoses;
 use super::launch::Child;
 use super::log::Log;
 use super::output::UnfinishedLine;
@@ -16,11 +17,11 @@ use super::{Handle, Parts, caps};
 use crate::catalog::SavedCatalog;
 use crate::config::Place;
 use crate::model::saved::{SavedKey, or_default};
-use crate::model::{InstanceKey, Secrets, Workspace, secrets};
+use crate::model::{InstanceKey, Moment, Secrets, Workspace, secrets};
 use crate::policy::{Life, Policy, SavedLife, SavedPolicy};
 use crate::process::SavedTreeId;
 use crate::snapshot::LogLine;
-use crate::snapshot::saved::SavedEvent;
+use crate::snapshot::saved::{SavedDiagnosis, SavedEvent};
 use crate::stats::{SavedStats, Stats};
 use crate::sys::descriptors::{Descriptors, Slot};
 use crate::upstream::{Link, SavedLink, SavedSession};
@@ -50,6 +51,8 @@ struct SavedRunner {
     child: Option<SavedChild>,
     link: Option<SavedLink>,
     session: Option<SavedSession>,
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
+    diagnosis: Option<(Moment, SavedDiagnosis)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -130,7 +133,11 @@ fn save_child(child: &Child, descriptors: &mut Descriptors) -> io::Result<SavedC
     })
 }
 
-fn save_runner(resources: &Resources, descriptors: &mut Descriptors) -> io::Result<Option<SavedRunner>> {
+fn save_runner(
+    resources: &Resources,
+    diagnoses: &Diagnoses,
+    descriptors: &mut Descriptors,
+) -> io::Result<Option<SavedRunner>> {
     let Some((life, key)) = resources.life.clone() else { return Ok(None) };
     let child = resources.child.as_ref().map(|child| save_child(child, descriptors)).transpose()?;
     let link = resources.link.as_ref().map(|link| link.save(descriptors)).transpose()?.flatten();
@@ -143,6 +150,7 @@ fn save_runner(resources: &Resources, descriptors: &mut Descriptors) -> io::Resu
         child,
         link,
         session,
+        diagnosis: diagnoses.shown(&key).map(|(at, diagnosis)| (at, (&diagnosis).into())),
     }))
 }
 
@@ -150,7 +158,10 @@ impl Handle {
     /// Gives a `Saved` as JSON.
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Box<RawValue>> {
         let state = self.0.state.lock();
-        let runners = state.resources.values().filter_map(|resources| save_runner(resources, descriptors).transpose());
+        let runners = state
+            .resources
+            .values()
+            .filter_map(|resources| save_runner(resources, &state.diagnoses, descriptors).transpose());
         let runners = runners.collect::<io::Result<_>>()?;
         let events = state.journal.recent.iter().map(|event| event.as_ref().into()).collect();
         let (secrets, released_secrets) = secrets::save();
@@ -196,6 +207,9 @@ impl Handle {
     ) -> io::Result<()> {
         let life = Life::from(saved.life);
         let key = InstanceKey::from(saved.key);
+        if let Some((at, diagnosis)) = saved.diagnosis {
+            self.0.state.lock().diagnoses.restore(key.clone(), at, diagnosis.into());
+        }
         let runner = self.runner(life, key.clone());
         let log = Arc::new(Log::from(saved.log));
         let resources = Resources {

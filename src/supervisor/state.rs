@@ -6,19 +6,25 @@ use std::task::{Context, Poll, Waker};
 
 use foldhash::HashMap;
 
+use super::diagnoses::Diagnoses;
 use super::journal::Journal;
 use super::log::Log;
+use super::look::PendingLook;
 use super::runner::Resources;
 use crate::model::{Moment, ServerName};
 use crate::policy::{Action, CallId, Decision, InstanceId, Policy};
 use crate::snapshot::Event;
 use crate::stats::Stats;
+use crate::sys::clock;
 use crate::upstream::Link;
 
 pub struct State {
     pub policy: Policy,
     pub stats: Stats,
     pub journal: Journal,
+    pub diagnoses: Diagnoses,
+    /// Looks at hung servers that the driver is to start.
+    pub pending_looks: Vec<PendingLook>,
     pub resources: HashMap<InstanceId, Resources>,
     /// For each scoped server, the log of the last instance that was forgotten.
     pub last_logs: HashMap<ServerName, Arc<Log>>,
@@ -44,6 +50,8 @@ impl State {
             policy: Policy::new(fastrand::u64(..)),
             stats: Stats::default(),
             journal,
+            diagnoses: Diagnoses::default(),
+            pending_looks: Vec::new(),
             resources: HashMap::default(),
             last_logs: HashMap::default(),
             pending_actions: VecDeque::new(),
@@ -59,9 +67,11 @@ impl State {
             match action {
                 Action::Decide(id, decision) => self.deliver(id, decision),
                 Action::Record(event) => self.record(event),
+                Action::Diagnose(id, key, report) => self.begin_look(clock::now(), id, key, &report),
                 Action::HoldsChanged => self.journal.store_holds(self.policy.holds()),
                 Action::Forget(_, ref key) => {
                     self.stats.forget(key);
+                    self.diagnoses.forget(key).into_iter().for_each(|event| self.journal.record(event));
                     self.pending_actions.push_back(action);
                 }
                 Action::Order(..) => self.pending_actions.push_back(action),
@@ -69,12 +79,14 @@ impl State {
         }
         let sooner =
             self.policy.next_deadline().is_some_and(|next| self.next_wake.is_none_or(|next_wake| next < next_wake));
-        sooner || !self.pending_actions.is_empty()
+        sooner || !self.pending_actions.is_empty() || !self.pending_looks.is_empty()
     }
 
     pub fn record(&mut self, event: Event) {
         self.stats.note(&event);
-        self.journal.record(event);
+        if let Some(event) = self.diagnoses.pass(clock::now(), event) {
+            self.journal.record(event);
+        }
     }
 
     fn deliver(&mut self, id: CallId, decision: Decision) {

@@ -26,3 +26,8 @@ thread_local! {
 pub fn follow_tokio() {
     TOKIO_ORIGIN.set(Some((now(), tokio::time::Instant::now())));
 }
+
+/// Gives the time since the host booted, which also counts while it is suspended. Processes' starts are on this clock.
+pub fn since_boot() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::Boottime)).unwrap_or_default()
+}

@@ -9,7 +9,7 @@ use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
-use super::calls::{PendingCalls, Purpose};
+use super::calls::{PendingCall, PendingCalls, Purpose};
 use super::inbound::StrayOutput;
 use super::outbox::Outbox;
 use super::probe::PingSupport;
@@ -66,6 +66,8 @@ pub struct State {
     /// These are the latest calls that were answered after we had given them up, newest first.
     pub late_replies: std::collections::VecDeque<u64>,
     pub stray_output: StrayOutput,
+    /// Cancellations wait until this is cancelled.
+    pub cancellation_delay: Option<CancellationToken>,
 }
 
 pub enum Phase {
@@ -87,6 +89,7 @@ impl Channel {
             last_reply: None,
             late_replies: Default::default(),
             stray_output: StrayOutput::default(),
+            cancellation_delay: None,
         };
         Arc::new(Self {
             id: LINKS.fetch_add(1, Ordering::Relaxed),
@@ -191,15 +194,23 @@ impl Channel {
     pub fn cancel(self: &Arc<Self>, id: u64) {
         let mut state = self.state.lock();
         let Some(call) = state.calls.remove(id).filter(|call| call.is_open()) else { return };
-        if let Some(task) = call.task {
-            task.abort();
-        }
         if !call.delivered {
+            call.task.iter().for_each(AbortHandle::abort);
             return state.outbox.withdraw(id);
         }
-        let hanging_up_cancels =
-            matches!(self.transport, LinkTransport::Streamable(_)) && state.handshake.era == Era::Modern;
+        let delay = state.cancellation_delay.clone().filter(|delay| !delay.is_cancelled());
         drop(state);
+        let Some(delay) = delay else { return self.cancel_delivered(id, &call) };
+        let channel = self.clone();
+        self.spawn(async move {
+            delay.cancelled().await;
+            channel.cancel_delivered(id, &call);
+        });
+    }
+
+    fn cancel_delivered(self: &Arc<Self>, id: u64, call: &PendingCall) {
+        call.task.iter().for_each(AbortHandle::abort);
+        let hanging_up_cancels = matches!(self.transport, LinkTransport::Streamable(_)) && self.era() == Era::Modern;
         if call.purpose.is_cancellable() && !hanging_up_cancels {
             self.send_cancellation(id);
         }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 use std::{fmt, io};
 
+use tokio_util::sync::CancellationToken;
 use url::Url;
 
 use super::calls::Purpose;
@@ -194,6 +195,11 @@ impl Link {
             LinkTransport::WebSocket(socket) if socket.awaits_pong() => channel.drop_if_idle(),
             LinkTransport::WebSocket(_) | LinkTransport::Stdio(_) => {}
         }
+    }
+
+    /// Keeps the server from learning that any call was given up, until `until` is cancelled.
+    pub fn delay_cancellations(&self, until: CancellationToken) {
+        self.channel().state.lock().cancellation_delay = Some(until);
     }
 
     pub fn set_max_message(&self, bytes: usize) {

@@ -10,6 +10,7 @@ mod connect;
 mod console;
 mod debug_log;
 mod detach;
+mod diagnosis;
 mod eras;
 mod fleet;
 mod gateway;

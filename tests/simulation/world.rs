@@ -223,7 +223,7 @@ impl World {
                     self.auditor.logged(self.now, &event, pinned);
                 }
                 Action::Forget(_, key) => self.auditor.forgotten(&key),
-                Action::HoldsChanged => {}
+                Action::HoldsChanged | Action::Diagnose(..) => {}
             }
         }
     }

@@ -81,7 +81,7 @@ impl Harness {
                 Action::Order(life, key, order) => self.obey(life, key.to_string(), order),
                 Action::Decide(call_id, decision) => drop(self.decisions.insert(call_id, decision)),
                 Action::Record(event) => self.events.push(event),
-                Action::HoldsChanged | Action::Forget(..) => {}
+                Action::HoldsChanged | Action::Diagnose(..) | Action::Forget(..) => {}
             }
         }
         result

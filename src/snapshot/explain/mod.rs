@@ -44,7 +44,7 @@ pub fn explain(row: &Row, snapshot: &Snapshot, now: Moment) -> Explanation {
     let evidence = if row.health() == Health::Healthy { Vec::new() } else { latest_lines(&row.log_tail) };
     Explanation {
         headline: row.condition().headline(),
-        why: without_repeating(why::why(row, snapshot, now), &evidence),
+        why: with_diagnosis(without_repeating(why::why(row, snapshot, now), &evidence), row, now),
         evidence,
         impact: impact(row, now),
         next: next::next(row, snapshot, now),
@@ -67,6 +67,11 @@ fn without_repeating(why: Cause, evidence: &[LogLine]) -> String {
         .zip(evidence.last())
         .is_some_and(|(stderr, line)| as_sentence(stderr).ends_with(&as_sentence(&line.text)));
     as_sentence(&if is_repeated { why.summary } else { why.in_full() })
+}
+
+fn with_diagnosis(why: String, row: &Row, now: Moment) -> String {
+    let Some((at, diagnosis)) = &row.diagnosis else { return why };
+    format!("{why} Diagnosis {} ago: {}", elapsed(now - *at), as_sentence(&diagnosis.message))
 }
 
 fn impact(row: &Row, now: Moment) -> Option<String> {

@@ -153,6 +153,8 @@ struct SavedServerTotals {
     /// The length is fixed here, so that a change to `DURATION_BOUNDS` does not compile without a conversion.
     durations: [u64; 15],
     time_spent: Duration,
+    #[serde(default, skip_serializing_if = "Duration::is_zero")]
+    cpu: Duration,
     events: SavedCounts,
 }
 
@@ -162,6 +164,7 @@ impl From<&ServerTotals> for SavedServerTotals {
             calls: save_counts(&totals.calls),
             durations: totals.durations,
             time_spent: totals.time_spent,
+            cpu: totals.cpu,
             events: save_counts(&totals.events),
         }
     }
@@ -173,6 +176,7 @@ impl From<SavedServerTotals> for ServerTotals {
             calls: restore_counts(saved.calls, Outcome::from_word),
             durations: saved.durations,
             time_spent: saved.time_spent,
+            cpu: saved.cpu,
             events: restore_counts(saved.events, EventKind::from_word),
         }
     }
