@@ -50,7 +50,7 @@ fn private_instances_whose_names_differ_only_in_a_secret_are_told_apart() {
     lab.write("db.env", "ONE=walnut-alpha\nOTHER=walnut-omega\n");
     let mock = lab.mock("db", Legacy);
     let warden = lab.serve(&mock.entry("scope = 'client'\nenv_file = 'db.env'"));
-    let mut agents = ["walnut-alpha", "walnut-omega"].map(|name| warden.connect(&["db", "--agent", name], Legacy));
+    let mut agents = ["walnut-alpha", "walnut-omega"].map(|name| warden.connect(&["db", "--as", name], Legacy));
     agents.iter_mut().for_each(|agent| assert_eq!(agent.echo("hi"), "hi"));
 
     let status = warden.status();
