@@ -84,8 +84,10 @@ impl Launch {
         let mut expander = Expander::new(&self.base);
         expander.workspace = place.workspace.as_ref().map(Workspace::path).or(place.folder.as_deref());
         if let Some(env_file) = &self.env_file {
-            let variables =
-                expander.path(env_file).and_then(|path| read_env_file(&path)).map_err(prefixed_with("env_file"))?;
+            let variables = expander
+                .path(env_file)
+                .and_then(|path| read_env_file(&path, &|name| std::env::var(name).ok()))
+                .map_err(prefixed_with("env_file"))?;
             expander.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_outside_value(name, value)));
             expander.variables = variables;
         }
@@ -126,6 +128,9 @@ impl Launch {
         let mut env: BTreeMap<_, _> = std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect();
         env.extend(expander.variables.iter().map(|(name, value)| (name.into(), value.into())));
         for (name, value) in &self.env {
+            if expander.is_absent(value) {
+                continue;
+            }
             env.insert(name.into(), expander.expand(value).map_err(prefixed_with(&format!("env.{name}")))?.into());
         }
         for (name, value) in &env {
@@ -139,6 +144,9 @@ impl Launch {
         expander.secrets.extend(secrets::in_url(url.as_str()));
         let mut headers = Vec::new();
         for (name, value) in &self.headers {
+            if expander.is_absent(value) {
+                continue;
+            }
             let value = expander.expand(value).and_then(|value| check_header_value(&value).map(|()| value));
             let value = value.map_err(prefixed_with(&format!("headers.{name}")))?;
             expander.secrets.extend(secrets::in_header(name, &value));

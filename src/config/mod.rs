@@ -27,7 +27,7 @@ use std::sync::Arc;
 use toml_edit::Document;
 
 use entry::{Entry, Source};
-pub use env_file::read_env_file;
+pub use env_file::{read_env_file, read_foreign_env_file};
 pub use error::ConfigError;
 pub use file::{line_at, read_text};
 pub use filter::ToolFilter;

@@ -1,4 +1,4 @@
-//! Parses and expands `${VAR}`, `${VAR:-default}`, `${file:PATH}`, `${workspace}` and a leading `~`.
+//! Parses and expands `${VAR}`, `${VAR:-default}`, `${optional:VAR}`, `${file:PATH}`, `${workspace}` and a leading `~`.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,6 +18,16 @@ pub enum Piece<'a> {
 /// Returns a template that expands to exactly `text`.
 pub fn escape(text: &str) -> String {
     text.replace("${", "$${")
+}
+
+/// Returns a value for `env` or `headers` that is left out while the variable is unset.
+pub fn optional(name: &str) -> String {
+    format!("${{optional:{name}}}")
+}
+
+/// Returns the variable's name if `template` is nothing but an optional variable.
+pub fn optional_name(template: &str) -> Option<&str> {
+    template.strip_prefix("${optional:")?.strip_suffix('}').filter(|name| is_variable_name(name))
 }
 
 pub fn is_variable_name(name: &str) -> bool {
@@ -88,6 +98,8 @@ fn reference(inner: &str, depth: usize) -> Result<Piece<'_>, String> {
     let (name, default) = inner.split_once(":-").map_or((inner, None), |(name, default)| (name, Some(default)));
     if let Some(path) = inner.strip_prefix("file:") {
         parse_nested(path, depth).map(Piece::File)
+    } else if let Some(name) = inner.strip_prefix("optional:").filter(|name| is_variable_name(name)) {
+        Ok(Piece::Variable { name, default: Some(Vec::new()) })
     } else if is_variable_name(name) {
         Ok(Piece::Variable { name, default: default.map(|default| parse_nested(default, depth)).transpose()? })
     } else if let Some(name) = name.strip_prefix("env:").filter(|name| is_variable_name(name)) {
@@ -113,6 +125,11 @@ impl<'a> Expander<'a> {
 
     pub fn expand(&mut self, template: &str) -> Result<String, String> {
         self.join(&parse(template)?)
+    }
+
+    /// Tells whether the variable or header that has this template is to be left out.
+    pub fn is_absent(&self, template: &str) -> bool {
+        optional_name(template).is_some_and(|name| self.lookup(name).is_none())
     }
 
     pub fn path(&mut self, template: &str) -> Result<PathBuf, String> {

@@ -290,6 +290,16 @@ fn variables_come_from_the_env_file_then_the_environment_then_their_default() {
 }
 
 #[test]
+fn an_optional_variable_or_header_is_left_out_while_it_is_unset() {
+    let table = "{ A = '${optional:NO_SUCH}', B = '${optional:SET}', C = 'x${optional:NO_SUCH}' }";
+    let keys = format!("command = 'x'\nurl = 'http://h'\nenv_file = 'vars'\nenv = {table}\nheaders = {table}");
+    let resolved = resolve(&keys, &[("vars", "SET=1")]).unwrap();
+    assert_eq!(resolved.remote.unwrap().headers, [("B".into(), "1".into()), ("C".into(), "x".into())]);
+    let env = resolved.program.unwrap().env;
+    assert_eq!(["A", "B"].map(|name| env.contains_key(OsStr::new(name))), [false, true]);
+}
+
+#[test]
 fn a_server_gets_our_whole_environment_only_if_it_asks() {
     let has = |keys, name| resolve(keys, &[]).unwrap().program.unwrap().env.contains_key(OsStr::new(name));
     assert!(has("command = 'x'", "PATH") && !has("command = 'x'", "CARGO_PKG_NAME"));
@@ -310,7 +320,7 @@ fn an_agents_folder_is_the_cwd_but_never_supplies_the_program() {
 fn a_launch_that_cannot_be_resolved_names_the_cause_and_no_value() {
     let unset = resolve("command = 'x'\nenv.KEY = '${NO_SUCH}'", &[]).unwrap_err();
     assert!(unset.starts_with("env.KEY: the variable NO_SUCH is not set"), "{unset}");
-    let malformed = resolve("command = 'x'\nenv_file = 'vars'", &[("vars", "A=1\nB=hunter22 x\n")]).unwrap_err();
+    let malformed = resolve("command = 'x'\nenv_file = 'vars'", &[("vars", "A=1\nB='hunter22' x\n")]).unwrap_err();
     assert!(malformed.contains("vars:2: ") && !malformed.contains("hunter22"), "{malformed}");
     for (line, cause) in [("B=pa$hunter22", "the $ in B"), ("B=$MY_hunter22", "the $ in B"), ("B=\"$A\"", "${NAME}")] {
         let doubtful = resolve("command = 'x'\nenv_file = 'vars'", &[("vars", line)]).unwrap_err();

@@ -17,7 +17,7 @@ pub fn needs(server: &str, launch: &Launch) -> BTreeSet<String> {
     if launch.env_file.as_ref().is_some_and(|path| *path != ours::env_file(server)) {
         return BTreeSet::new();
     }
-    let saved = config::read_env_file(&launch.base.join(ours::env_file(server))).unwrap_or_default();
+    let saved = config::read_env_file(&launch.base.join(ours::env_file(server)), &|_| None).unwrap_or_default();
     let is_saved = |name: &str| launch.env_file.is_some() && saved.contains_key(name);
     let names = launch.variables().map(|(name, _)| name);
     names
@@ -29,7 +29,7 @@ pub fn needs(server: &str, launch: &Launch) -> BTreeSet<String> {
 /// Returns the value that the client would find for this variable now.
 pub fn value(name: &str, source: &Source) -> Option<String> {
     let beside = WITH_OWN_ENV_FILE.contains(&source.client.id).then(|| source.path.with_file_name(".env"));
-    std::env::var(name).ok().or_else(|| config::read_env_file(&beside?).ok()?.remove(name))
+    std::env::var(name).ok().or_else(|| config::read_foreign_env_file(&beside?).remove(name))
 }
 
 /// Adds `values` to a private file that only this server reads. Each has its own, to keep their secrets apart.
