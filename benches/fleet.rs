@@ -5,10 +5,10 @@ use std::hint::black_box;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mcpwarden::model::{InstanceKey, Moment, Outcome};
+use mcpwarden::model::{CallRecord, InstanceKey, Moment};
 use mcpwarden::process::{Processes, Spec};
 use mcpwarden::snapshot::{Event, EventKind};
-use mcpwarden::stats::{Sample, Stats};
+use mcpwarden::stats::Stats;
 use mcpwarden::store::Store;
 use rustix::time::{ClockId, clock_gettime};
 
@@ -27,13 +27,13 @@ async fn main() -> anyhow::Result<()> {
 fn count_calls() {
     const CALLS: u32 = 2_000_000;
     let instances: Vec<_> = (0..100).map(|number| InstanceKey::shared(format!("server{number}"))).collect();
-    let (tool, agent, mut stats) = ("query".into(), "agent".into(), Stats::default());
+    let mut stats = Stats::default();
+    let mut record = CallRecord::example(&instances[0], "query", "agent", Moment::ZERO);
     let began = Instant::now();
     for (call, instance) in (0..CALLS).zip(instances.iter().cycle()) {
-        let duration = Duration::from_micros(100 + u64::from(call % 997));
-        let sample =
-            Sample { instance, tool: Some(&tool), agent: &agent, outcome: Outcome::Ok, reason: None, duration };
-        black_box(stats.record(Moment::ZERO + Duration::from_micros(20) * call, &sample));
+        record.took = Duration::from_micros(100 + u64::from(call % 997));
+        record.ended = Moment::ZERO + Duration::from_micros(20) * call;
+        black_box(stats.record(&record, Some(instance)));
     }
     println!("counting a call, over {} servers: {:?}", instances.len(), began.elapsed() / CALLS);
 }

@@ -40,6 +40,11 @@ pub fn could_belong(exposed: &str, server: &str) -> bool {
     exposed.strip_prefix(server).is_some_and(|rest| rest.starts_with(SEPARATOR))
 }
 
+/// Gives the server's own name for what is exposed under a plain name, or else the name as it is.
+pub fn without_server<'a>(exposed: &'a str, server: &str) -> &'a str {
+    exposed.strip_prefix(server).and_then(|rest| rest.strip_prefix(SEPARATOR)).unwrap_or(exposed)
+}
+
 /// Tells whether another server could make the same plain names, as `a` with `b__c` and `a__b` with `c` do.
 pub fn is_contestable(server: &str) -> bool {
     server.contains(SEPARATOR) || server.ends_with('_')

@@ -71,7 +71,13 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
         "breaker": breaker(&row.breaker, now),
         "tool_breakers": tool_breakers.collect::<Value>(),
         "keepalive": keepalive(row, now),
-        "last_minute": {"calls": row.traffic.calls, "errors": row.traffic.errors, "p95_ms": row.traffic.p95.map(ms)},
+        "last_minute": {
+            "calls": row.traffic.calls,
+            "errors": row.traffic.errors,
+            "refused": row.traffic.refused,
+            "p95_ms": row.traffic.p95.map(ms),
+            "p95_with_wait_ms": row.traffic.p95_with_wait.map(ms),
+        },
     })
 }
 

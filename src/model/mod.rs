@@ -1,5 +1,6 @@
 //! The plain values that every layer shares: names, text, causes, times and outcomes. It imports no other module.
 
+mod call;
 mod cause;
 mod error_text;
 mod moment;
@@ -9,9 +10,11 @@ mod refusal;
 pub mod saved;
 pub mod secrets;
 mod text;
+mod traceparent;
 mod tree_sample;
 pub mod units;
 
+pub use call::{CallEnd, CallRecord};
 pub use cause::{Cause, StopCause};
 pub use error_text::{ErrorText, ErrorTextMode, KeptErrorText};
 pub use moment::Moment;
@@ -20,4 +23,5 @@ pub(crate) use named::named_enum;
 pub use refusal::{Outcome, Reason, Refusal};
 pub use secrets::Secrets;
 pub use text::Text;
+pub use traceparent::TraceParent;
 pub use tree_sample::TreeSample;

@@ -15,6 +15,9 @@ pub struct Refusal {
     pub retry_after_ms: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<Text>,
+    /// This is the id of the call's record.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub call: Option<u64>,
     /// The sentence names the server and tells a model what it can do.
     #[serde(skip)]
     pub sentence: Text,
@@ -36,7 +39,8 @@ impl Refusal {
 
     /// Refuses a call that never reached its server.
     pub fn new(reason: Reason, server: ServerName, sentence: impl Into<Text>) -> Self {
-        Self { reason, server, delivered: false, retry_after_ms: None, last_error: None, sentence: sentence.into() }
+        let sentence = sentence.into();
+        Self { reason, server, delivered: false, retry_after_ms: None, last_error: None, call: None, sentence }
     }
 }
 

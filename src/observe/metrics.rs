@@ -220,9 +220,10 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
+    use crate::model::{CallEnd, CallRecord};
     use crate::model::{InstanceKey, Moment};
     use crate::snapshot::{Event, EventKind};
-    use crate::stats::{Sample, Stats};
+    use crate::stats::Stats;
 
     fn row(server: &str, scope: Option<&str>, breaker: BreakerState) -> Arc<Row> {
         let key = InstanceKey { server: server.into(), scope: scope.map(Into::into) };
@@ -238,15 +239,15 @@ mod tests {
             row("fs", Some("/private/b"), BreakerState::Closed),
         ];
         let mut stats = Stats::default();
-        let (tool, agent) = ("private-tool".into(), "private-agent".into());
         for (row, outcome, reason, seconds) in
             [(&servers[0], Outcome::Failed, Some(Reason::Timeout), 100), (&servers[1], Outcome::Ok, None, 1)]
         {
-            let duration = Duration::from_secs(seconds);
-            stats.record(
-                Moment::ZERO,
-                &Sample { instance: &row.key, tool: Some(&tool), agent: &agent, outcome, reason, duration },
-            );
+            let call = CallRecord {
+                took: Duration::from_secs(seconds),
+                end: CallEnd { outcome, reason, ..CallEnd::OK },
+                ..CallRecord::example(&row.key, "private-tool", "private-agent", Moment::ZERO)
+            };
+            stats.record(&call, Some(&row.key));
             stats.note(&Event::about(&row.key, EventKind::Evicted, "").because(Some("idle".into())));
         }
         let text = metrics(&Snapshot { servers, ..Snapshot::default() }, &stats.totals());

@@ -77,6 +77,10 @@ impl Policy {
         Ok(self.create(key.clone(), settings))
     }
 
+    pub fn is_configured(&self, server: &ServerName) -> bool {
+        self.servers.contains_key(server)
+    }
+
     /// Stops the instances that are private to an agent.
     pub fn agent_left(&mut self, now: Moment, scope: &InstanceName) {
         let private = self.servers.iter().filter(|(_, settings)| settings.scope == Scope::Client);

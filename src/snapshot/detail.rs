@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::{AgentSymptom, BreakerState};
-use crate::model::{AgentName, InstanceKey, Moment, ServerName, Text, ToolName};
+use crate::model::{AgentName, ErrorText, InstanceKey, Moment, ServerName, Text, ToolName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Detail {
@@ -48,6 +48,11 @@ pub struct ToolView {
     pub p95: Option<Duration>,
     /// How its last failure ended, such as `timeout` or `isError`.
     pub last_error: Option<Text>,
+    /// These are the words of that failure, if it had any.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error_text: Option<ErrorText>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_ok: Option<Moment>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -73,6 +73,9 @@ pub struct Row {
     /// Failed starts and early deaths in a row, and how many of them make it `failed`.
     pub failed_starts: (u32, u32),
     pub last_error: Option<Cause>,
+    /// This is the version that the server gave in its last handshake.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_version: Option<Text>,
     /// The newest lines of its log, oldest first.
     pub log_tail: Vec<LogLine>,
     pub breaker: BreakerView,
@@ -166,6 +169,12 @@ pub struct Traffic {
     pub calls: u64,
     pub errors: u64,
     pub p95: Option<Duration>,
+    /// These are not among `calls`.
+    #[serde(default)]
+    pub refused: u64,
+    /// This is timed from each call's arrival, where `p95` is timed from its admission.
+    #[serde(default)]
+    pub p95_with_wait: Option<Duration>,
     pub errors_in_a_row: u32,
 }
 

@@ -2,8 +2,7 @@
 
 use foldhash::{HashMap, HashSet};
 
-use super::Sample;
-use crate::model::{AgentName, Moment, Outcome, ServerName};
+use crate::model::{AgentName, CallRecord, Moment, Outcome, ServerName};
 use crate::snapshot::AgentView;
 
 /// Past this, the agent that has been away longest is forgotten. Connected ones are bounded by the gateway.
@@ -23,14 +22,16 @@ pub struct Agent {
 }
 
 impl Agents {
-    pub fn record(&mut self, now: Moment, sample: &Sample) {
-        let outcome = sample.outcome;
-        self.update(sample.agent, now, |agent| {
+    pub fn record(&mut self, call: &CallRecord, server: Option<&ServerName>) {
+        let outcome = call.end.outcome;
+        self.update(&call.agent, call.ended, |agent| {
             agent.calls += 1;
             agent.errors += u64::from(matches!(outcome, Outcome::Error | Outcome::Failed));
             agent.refused += u64::from(outcome == Outcome::Refused);
-            if !agent.servers.contains(&sample.instance.server) {
-                agent.servers.insert(sample.instance.server.clone());
+            if let Some(server) = server
+                && !agent.servers.contains(server)
+            {
+                agent.servers.insert(server.clone());
             }
         });
     }

@@ -1,20 +1,15 @@
 //! The recent calls of one instance.
 
 use std::cmp::Reverse;
-use std::collections::VecDeque;
 use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::histogram::Histogram;
-use super::{Sample, update};
-use crate::model::{AgentName, Moment, Outcome, Reason, ToolName};
-use crate::snapshot::{Impact, LatencyStep, ToolView, Traffic};
+use super::recent::{Recent, Tally};
+use super::update;
+use crate::model::{AgentName, CallRecord, ErrorText, Moment, Outcome, Reason, Text, ToolName};
+use crate::snapshot::{Impact, ToolView, Traffic};
 
-const STEP_SECONDS: u64 = 5;
-/// The steps that are kept cover five minutes.
-const STEPS: u64 = 60;
-const STEPS_IN_A_MINUTE: u64 = 60 / STEP_SECONDS;
 /// Agents choose tools' names, so tools past this number are counted together.
 pub const MAX_TOOLS: usize = 512;
 const OTHER_TOOLS: &str = "(other tools)";
@@ -27,8 +22,7 @@ const INCIDENT_EXPIRY: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Instance {
-    /// This holds only the steps that had a call, oldest first, each under its number since the clock's zero.
-    pub(super) steps: VecDeque<(u64, Tally)>,
+    pub(super) recent: Recent,
     pub(super) errors_in_a_row: u32,
     pub(super) tools: HashMap<ToolName, Tool>,
     pub(super) other_tools: Tool,
@@ -36,16 +30,14 @@ pub struct Instance {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Tally {
-    pub(super) latencies: Histogram,
-    pub(super) errors: u64,
-}
-
-#[derive(Clone, Debug, Default)]
 pub struct Tool {
     pub(super) tally: Tally,
     /// This says why its last bad call could not be completed. It is `None` if the error was the server's own answer.
     pub(super) last_failure: Option<Reason>,
+    /// This is set if its last bad call ended in a JSON-RPC error.
+    pub(super) last_code: Option<i64>,
+    pub(super) last_error_text: Option<ErrorText>,
+    pub(super) last_ok: Option<Moment>,
 }
 
 /// A stretch of time in which calls failed or were refused.
@@ -60,36 +52,25 @@ pub struct Incident {
 }
 
 impl Instance {
-    pub fn record(&mut self, now: Moment, sample: &Sample) -> bool {
-        let outcome = sample.outcome;
-        self.track_incident(now, sample.agent, outcome);
+    pub fn record(&mut self, call: &CallRecord) -> bool {
+        let outcome = call.end.outcome;
+        self.recent.record(call);
+        // A call that was its agent's own mistake, such as one to an unknown tool, is no trouble of the server's.
+        if outcome != Outcome::Refused || call.end.reason.is_some() {
+            self.track_incident(call.ended, &call.agent, outcome);
+        }
         if !outcome.is_timed() {
             return false;
         }
-        if let Some(tally) = self.current_step(now) {
-            tally.record(sample);
-        }
-        match sample.tool {
+        match &call.tool {
             Some(name) if self.tools.len() >= MAX_TOOLS && !self.tools.contains_key(name) => {
-                self.other_tools.record(sample)
+                self.other_tools.record(call)
             }
-            Some(name) => update(&mut self.tools, name, |tool| tool.record(sample)),
+            Some(name) => update(&mut self.tools, name, |tool| tool.record(call)),
             None => {}
         }
         self.errors_in_a_row = if outcome == Outcome::Ok { 0 } else { self.errors_in_a_row.saturating_add(1) };
         self.errors_in_a_row == Traffic::AT_RISK_ERRORS
-    }
-
-    /// Gives the tally for `now`. A new step reuses the memory of one that has expired.
-    fn current_step(&mut self, now: Moment) -> Option<&mut Tally> {
-        let step = step_of(now);
-        if self.steps.back().is_none_or(|(newest, _)| *newest < step) {
-            let (_, mut tally) = self.steps.pop_front_if(|(oldest, _)| *oldest + STEPS <= step).unwrap_or_default();
-            tally.latencies.clear();
-            tally.errors = 0;
-            self.steps.push_back((step, tally));
-        }
-        self.steps.back_mut().map(|(_, tally)| tally)
     }
 
     fn track_incident(&mut self, now: Moment, agent: &AgentName, outcome: Outcome) {
@@ -104,35 +85,7 @@ impl Instance {
     }
 
     pub fn traffic(&self, now: Moment) -> Traffic {
-        let mut latencies = Histogram::default();
-        let mut errors = 0;
-        for (_, tally) in self.steps.iter().rev().take_while(|(step, _)| step + STEPS_IN_A_MINUTE > step_of(now)) {
-            latencies.merge(&tally.latencies);
-            errors += tally.errors;
-        }
-        Traffic {
-            calls: latencies.count(),
-            errors,
-            p95: latencies.percentile(95),
-            errors_in_a_row: self.errors_in_a_row,
-        }
-    }
-
-    pub fn latency(&self, now: Moment) -> Vec<LatencyStep> {
-        let empty = Tally::default();
-        let view = |step| {
-            let Tally { latencies, errors } =
-                self.steps.iter().find(|(at, _)| *at == step).map_or(&empty, |(_, tally)| tally);
-            let start = Moment::ZERO + Duration::from_secs(step * STEP_SECONDS);
-            LatencyStep {
-                start,
-                calls: latencies.count(),
-                errors: *errors,
-                p50: latencies.percentile(50),
-                p95: latencies.percentile(95),
-            }
-        };
-        (step_of(now).saturating_sub(STEPS - 1)..=step_of(now)).map(view).collect()
+        Traffic { errors_in_a_row: self.errors_in_a_row, ..self.recent.traffic(now) }
     }
 
     pub fn tools(&self) -> Vec<ToolView> {
@@ -151,29 +104,37 @@ impl Instance {
     }
 }
 
-fn step_of(now: Moment) -> u64 {
-    (now - Moment::ZERO).as_secs() / STEP_SECONDS
-}
-
-impl Tally {
-    fn record(&mut self, sample: &Sample) {
-        self.latencies.record(sample.duration);
-        self.errors += u64::from(sample.outcome != Outcome::Ok);
-    }
-}
-
 impl Tool {
-    fn record(&mut self, sample: &Sample) {
-        self.tally.record(sample);
-        if sample.outcome != Outcome::Ok {
-            self.last_failure = sample.reason;
+    fn record(&mut self, call: &CallRecord) {
+        self.tally.record(call);
+        if call.end.outcome == Outcome::Ok {
+            self.last_ok = Some(call.ended);
+        } else {
+            self.last_failure = call.end.reason;
+            self.last_code = call.end.code;
+            self.last_error_text = call.end.error.clone();
         }
     }
 
     fn view(&self, name: ToolName) -> ToolView {
         let Tally { latencies, errors } = &self.tally;
-        let last_error = (*errors > 0).then(|| self.last_failure.map_or("isError", Reason::as_str).into());
-        ToolView { name, calls: latencies.count(), errors: *errors, p95: latencies.percentile(95), last_error }
+        ToolView {
+            name,
+            calls: latencies.count(),
+            errors: *errors,
+            p95: latencies.percentile(95),
+            last_error: (*errors > 0).then(|| self.last_error()),
+            error_text: self.last_error_text.clone(),
+            last_ok: self.last_ok,
+        }
+    }
+
+    fn last_error(&self) -> Text {
+        match (self.last_failure, self.last_code) {
+            (Some(reason), _) => reason.as_str().into(),
+            (None, Some(code)) => format!("error {code}").into(),
+            (None, None) => "isError".into(),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 mod agents;
 mod histogram;
 mod instance;
+mod recent;
 mod saved;
 #[cfg(test)]
 mod tests;
@@ -12,24 +13,12 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use crate::model::{AgentName, InstanceKey, InstanceName, Moment, Outcome, Reason, ServerName, ToolName};
+use crate::model::{AgentName, CallRecord, InstanceKey, InstanceName, Moment, ServerName};
 use crate::snapshot::{AgentView, Event, Impact, LatencyStep, ToolView, Traffic};
 use agents::Agents;
 use instance::Instance;
 pub use saved::SavedStats;
 pub use totals::{COUNTED_EVENTS, DURATION_BOUNDS, ServerTotals, Totals};
-
-/// One call that has ended.
-#[derive(Clone, Copy, Debug)]
-pub struct Sample<'a> {
-    pub instance: &'a InstanceKey,
-    pub tool: Option<&'a ToolName>,
-    pub agent: &'a AgentName,
-    pub outcome: Outcome,
-    /// This says why we could not complete the call, if we could not.
-    pub reason: Option<Reason>,
-    pub duration: Duration,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Stats {
@@ -45,13 +34,16 @@ struct Server {
 }
 
 impl Stats {
-    /// Counts a call. Returns true when the instance's errors in a row have just reached [`Traffic::AT_RISK_ERRORS`].
-    pub fn record(&mut self, now: Moment, sample: &Sample) -> bool {
-        self.totals.record(sample);
-        self.agents.record(now, sample);
-        update(&mut self.servers, &sample.instance.server, |server| match &sample.instance.scope {
-            None => server.shared.record(now, sample),
-            Some(scope) => update(&mut server.scoped, scope, |instance| instance.record(now, sample)),
+    /// Counts a call for its agent, and for `instance` if there is one. Returns true when the instance's errors in a
+    /// row have just reached [`Traffic::AT_RISK_ERRORS`].
+    pub fn record(&mut self, call: &CallRecord, instance: Option<&InstanceKey>) -> bool {
+        let server = instance.map(|key| &key.server);
+        self.totals.record(call, server);
+        self.agents.record(call, server);
+        let Some(key) = instance else { return false };
+        update(&mut self.servers, &key.server, |server| match &key.scope {
+            None => server.shared.record(call),
+            Some(scope) => update(&mut server.scoped, scope, |instance| instance.record(call)),
         })
     }
 
@@ -75,7 +67,7 @@ impl Stats {
     }
 
     pub fn latency(&self, key: &InstanceKey, now: Moment) -> Vec<LatencyStep> {
-        self.instance(key).unwrap_or(&Instance::default()).latency(now)
+        self.instance(key).unwrap_or(&Instance::default()).recent.latency(now)
     }
 
     /// Lists the tools that have been called, sorted by name.

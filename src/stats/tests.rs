@@ -1,8 +1,10 @@
+use std::time::Duration;
+
 use super::agents::MAX_AGENTS;
 use super::histogram::Histogram;
 use super::instance::MAX_TOOLS;
 use super::*;
-use crate::model::{Outcome, Reason};
+use crate::model::{CallEnd, Outcome, Reason};
 
 type Ending = (Outcome, Option<Reason>);
 
@@ -20,18 +22,31 @@ fn db() -> InstanceKey {
 }
 
 fn call(stats: &mut Stats, second: u64, agent: &str, tool: &str, ending: Ending) -> bool {
-    let duration = Duration::from_millis(if ending == TIMEOUT { 10_000 } else { 20 });
-    stats.record(
-        at(second),
-        &Sample {
-            instance: &db(),
-            tool: Some(&tool.into()),
-            agent: &agent.into(),
-            outcome: ending.0,
-            reason: ending.1,
-            duration,
-        },
-    )
+    stats.record(&record(second, agent, tool, ending), Some(&db()))
+}
+
+fn record(second: u64, agent: &str, tool: &str, ending: Ending) -> CallRecord {
+    CallRecord {
+        took: Duration::from_millis(if ending == TIMEOUT { 10_000 } else { 20 }),
+        end: CallEnd { outcome: ending.0, reason: ending.1, ..CallEnd::OK },
+        ..CallRecord::example(&db(), tool, agent, at(second))
+    }
+}
+
+#[test]
+fn latency_with_waiting_takes_in_the_refusals_that_waited_and_no_others() {
+    let mut stats = Stats::default();
+    let mut p95s_after = |count, waited, ending| {
+        let call = CallRecord { waited: Duration::from_secs(waited), ..record(0, "a", "query", ending) };
+        (0..count).for_each(|_| _ = stats.record(&call, Some(&db())));
+        let traffic = stats.traffic(&db(), at(0));
+        [traffic.p95, traffic.p95_with_wait].map(|p95| p95.unwrap().as_millis())
+    };
+    assert_eq!(p95s_after(1, 3, OK), [20, 3020]);
+    assert_eq!(p95s_after(100, 0, REFUSED), [20, 3020]);
+    assert_eq!(p95s_after(1, 30, REFUSED), [20, 30_000]);
+    let restored = restore(&serde_json::to_value(stats.save()).unwrap());
+    assert_eq!(restored.traffic(&db(), at(0)), stats.traffic(&db(), at(0)));
 }
 
 #[test]
@@ -50,13 +65,14 @@ fn percentiles_are_never_low_and_at_most_a_sixteenth_high() {
 }
 
 #[test]
-fn traffic_is_the_last_minutes_calls_without_refused_and_cancelled_ones() {
+fn traffic_is_the_last_minutes_calls_with_refusals_apart_and_no_cancelled_ones() {
     let mut stats = Stats::default();
     for ending in [OK, SERVER_ERROR, TIMEOUT, REFUSED, (Outcome::Cancelled, Some(Reason::Cancelled))] {
         call(&mut stats, 0, "a", "query", ending);
     }
     let p95 = Some(Duration::from_secs(10));
-    assert_eq!(stats.traffic(&db(), at(59)), Traffic { calls: 3, errors: 2, p95, errors_in_a_row: 2 });
+    let traffic = Traffic { calls: 3, errors: 2, p95, refused: 1, p95_with_wait: p95, errors_in_a_row: 2 };
+    assert_eq!(stats.traffic(&db(), at(59)), traffic);
     assert_eq!(stats.traffic(&db(), at(60)), Traffic { errors_in_a_row: 2, ..Traffic::default() });
     assert_eq!(stats.traffic(&InstanceKey::shared("db"), at(0)), Traffic::default());
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use foldhash::HashMap;
 
-use super::{Sample, update};
-use crate::model::{Outcome, Reason, ServerName};
+use super::update;
+use crate::model::{CallRecord, Outcome, Reason, ServerName};
 use crate::snapshot::{Event, EventKind, EvictionReason};
 
 /// The upper bounds of the duration histogram's buckets, in seconds.
@@ -45,9 +45,11 @@ pub struct ServerTotals {
 }
 
 impl Totals {
-    pub(super) fn record(&mut self, sample: &Sample) {
-        update(&mut self.servers, &sample.instance.server, |server| server.record(sample));
-        if let Some(reason) = sample.reason {
+    pub(super) fn record(&mut self, call: &CallRecord, server: Option<&ServerName>) {
+        if let Some(server) = server {
+            update(&mut self.servers, server, |server| server.record(call));
+        }
+        if let Some(reason) = call.end.reason {
             *self.incomplete.entry(reason).or_default() += 1;
         }
     }
@@ -68,13 +70,13 @@ impl Totals {
 }
 
 impl ServerTotals {
-    fn record(&mut self, sample: &Sample) {
-        let outcome = sample.outcome;
+    fn record(&mut self, call: &CallRecord) {
+        let outcome = call.end.outcome;
         *self.calls.entry(outcome).or_default() += 1;
         if outcome.is_timed() {
-            let seconds = sample.duration.as_secs_f64();
+            let seconds = call.took.as_secs_f64();
             self.durations[DURATION_BOUNDS.partition_point(|bound| *bound < seconds)] += 1;
-            self.time_spent = self.time_spent.saturating_add(sample.duration);
+            self.time_spent = self.time_spent.saturating_add(call.took);
         }
     }
 }

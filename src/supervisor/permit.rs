@@ -4,14 +4,13 @@ use std::future::poll_fn;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::Handle;
 use super::connection::instance_error;
-use super::state::State;
+use super::{CallStart, Handle};
 use crate::config::Place;
-use crate::model::{AgentName, InstanceKey, InstanceName, Moment, Outcome, Reason, Refusal, Text, ToolName};
+use crate::model::{
+    AgentName, CallEnd, CallRecord, InstanceKey, InstanceName, Moment, Outcome, Reason, Refusal, ToolName,
+};
 use crate::policy::{Admission, AdmissionRequest, CallId, CallKind, Completion, Decision, Purpose, Room, Settlement};
-use crate::snapshot::{Event, EventKind, Traffic};
-use crate::stats::Sample;
 use crate::upstream::{Link, LinkError};
 use crate::wire::era::code::INTERNAL_ERROR;
 
@@ -20,18 +19,8 @@ use crate::wire::era::code::INTERNAL_ERROR;
 pub struct CallSpec {
     pub instance: InstanceKey,
     pub place: Place,
-    pub agent: AgentName,
-    pub method: Text,
-    pub tool: Option<ToolName>,
+    pub start: CallStart,
     pub kind: CallKind,
-}
-
-/// What kind of reply a server gave. An error has its JSON-RPC code.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum ReplyKind {
-    Ok,
-    ToolError,
-    Error(i64),
 }
 
 /// Owns a call that the policy knows of, and cancels it there on drop unless it was settled.
@@ -48,6 +37,9 @@ pub struct Permit {
     call: CallSpec,
     began: Moment,
     has_waited: bool,
+    has_paused: bool,
+    is_sent: bool,
+    is_recorded: bool,
 }
 
 /// Keeps an instance from being idle, for a task or a question that outlives its call.
@@ -63,30 +55,15 @@ pub struct AgentGuard {
 
 impl CallSpec {
     fn demand(&self) -> AdmissionRequest {
-        let (agent, method, tool) = (self.agent.clone(), self.method.clone(), self.tool.clone());
+        let CallStart { agent, method, tool, .. } = self.start.clone();
         AdmissionRequest { purpose: Purpose::Call(self.kind), agent, method, tool, connected: self.place.connected }
-    }
-
-    fn count(&self, state: &mut State, now: Moment, outcome: Outcome, reason: Option<Reason>, duration: Duration) {
-        let sample = Sample {
-            instance: &self.instance,
-            tool: self.tool.as_ref(),
-            agent: &self.agent,
-            outcome,
-            reason,
-            duration,
-        };
-        if state.stats.record(now, &sample) {
-            let message = format!("its last {} calls all ended in errors", Traffic::AT_RISK_ERRORS);
-            state.record(Event::about(&self.instance, EventKind::AtRisk, message));
-        }
     }
 }
 
 impl std::fmt::Display for CallSpec {
     fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        let what = self.tool.as_ref().map_or_else(|| self.method.clone(), ToolName::shown);
-        write!(formatter, "{what} from {} to {}", self.agent, self.instance)
+        let what = self.start.tool.as_ref().map_or_else(|| self.start.method.clone(), ToolName::shown);
+        write!(formatter, "{what} from {} to {}", self.start.agent, self.instance)
     }
 }
 
@@ -101,27 +78,22 @@ fn vanished(key: &InstanceKey) -> Refusal {
 
 impl Handle {
     /// Waits for a start, a place among the calls in flight, or room in the fleet, as need be.
+    /// The caller records a refusal, since it also knows of those that come before this.
     pub async fn admit(&self, call: CallSpec) -> Result<Permit, Refusal> {
-        match self.enter(&call.instance, &call.place, call.demand()).await {
-            Ok((guard, link, at_once)) => {
-                log::debug!("call {}: {call} is admitted", guard.id.number);
-                let began = at_once.unwrap_or_else(crate::sys::clock::now);
-                Ok(Permit { guard, link, call, began, has_waited: at_once.is_none() })
-            }
-            Err(refusal) => {
-                log::debug!("{call} is refused as {}: {}", refusal.reason, refusal.sentence);
-                self.with(|state, now| {
-                    call.count(
-                        state,
-                        now,
-                        Outcome::of_incomplete(refusal.reason, false),
-                        Some(refusal.reason),
-                        Duration::ZERO,
-                    )
-                });
-                Err(refusal)
-            }
-        }
+        let entered = self.enter(&call.instance, &call.place, call.demand()).await;
+        let (guard, link, at_once) = entered
+            .inspect_err(|refusal| log::debug!("{call} is refused as {}: {}", refusal.reason, refusal.sentence))?;
+        log::debug!("call {}: {call} is admitted", guard.id.number);
+        Ok(Permit {
+            guard,
+            link,
+            began: at_once.unwrap_or_else(crate::sys::clock::now),
+            has_waited: at_once.is_none(),
+            has_paused: call.kind == CallKind::Blocking,
+            is_sent: false,
+            is_recorded: false,
+            call,
+        })
     }
 
     /// Starts a server whose handshake or list has never been seen. This is no trial, and is not counted as a call.
@@ -221,11 +193,31 @@ impl Permit {
         self.has_waited
     }
 
+    /// Makes this the permit of an agent's call, which leaves a record however it ends.
+    pub fn recorded(mut self) -> Self {
+        self.is_recorded = true;
+        self
+    }
+
+    /// Notes that the request has been given to the link.
+    pub fn sent(&mut self) {
+        self.is_sent = true;
+    }
+
+    pub fn is_sent(&self) -> bool {
+        self.is_sent
+    }
+
     /// This is ready when the supervisor has ended the call: by a timeout, a death or an operator.
     pub fn poll_interrupted(&mut self, cx: &mut Context) -> Poll<Refusal> {
-        let Poll::Ready((Decision::Refuse(refusal), _)) = self.guard.poll_decision(cx) else { return Poll::Pending };
-        self.give_up(refusal.reason);
-        Poll::Ready(refusal)
+        self.poll_refusal(cx).map(|refusal| self.give_up(refusal))
+    }
+
+    fn poll_refusal(&self, cx: &Context) -> Poll<Refusal> {
+        match self.guard.poll_decision(cx) {
+            Poll::Ready((Decision::Refuse(refusal), _)) => Poll::Ready(refusal),
+            _ => Poll::Pending,
+        }
     }
 
     /// Restarts the timeout.
@@ -234,7 +226,8 @@ impl Permit {
     }
 
     /// The timeout is paused while the agent has a question to answer.
-    pub fn asking(&self, asking: bool) {
+    pub fn asking(&mut self, asking: bool) {
+        self.has_paused |= asking;
         self.guard.handle.with(|state, now| state.policy.asking(now, self.guard.id, asking));
     }
 
@@ -242,13 +235,15 @@ impl Permit {
         self.guard.handle.lease_for(&self.call.instance, self.call.demand(), length)
     }
 
-    pub fn answered(mut self, reply: ReplyKind) {
-        let (completion, outcome) = match reply {
-            ReplyKind::Ok => (Completion::Answered, Outcome::Ok),
-            ReplyKind::ToolError | ReplyKind::Error(INTERNAL_ERROR) => (Completion::AnsweredWithError, Outcome::Error),
-            ReplyKind::Error(_) => (Completion::Answered, Outcome::Error),
-        };
-        self.finish(completion, outcome, None);
+    /// Ends a call that its server has answered.
+    pub fn answered(mut self, end: CallEnd) {
+        let is_own_fault = end.outcome == Outcome::Error && matches!(end.code, None | Some(INTERNAL_ERROR));
+        self.finish(if is_own_fault { Completion::AnsweredWithError } else { Completion::Answered }, end);
+    }
+
+    /// Ends a call for a reason that says nothing of its server. Gives the id of its record, if this made one.
+    pub fn abandon(mut self, end: CallEnd) -> Option<u64> {
+        self.finish(Completion::Cancelled, end)
     }
 
     /// If the server's process is dying, this waits a moment for its exit status and its stderr.
@@ -260,36 +255,46 @@ impl Permit {
             Settlement::Refused(refusal) => refusal,
             // The policy has ended the call by itself, or is about to.
             Settlement::Deferred | Settlement::Done if !self.guard.settled => {
-                return poll_fn(|cx| self.poll_interrupted(cx)).await.with_fate(delivered);
+                poll_fn(|cx| self.poll_refusal(cx)).await.with_fate(delivered)
             }
             _ => Refusal { delivered, ..vanished(&self.call.instance) },
         };
-        self.give_up(refusal.reason);
-        refusal
+        self.give_up(refusal)
     }
 
-    fn give_up(&mut self, reason: Reason) {
-        self.finish(Completion::Cancelled, Outcome::of_incomplete(reason, true), Some(reason));
+    fn give_up(&mut self, refusal: Refusal) -> Refusal {
+        Refusal { call: self.finish(Completion::Cancelled, CallEnd::incomplete(&refusal, true)), ..refusal }
     }
 
-    fn finish(&mut self, completion: Completion, outcome: Outcome, reason: Option<Reason>) {
-        if !std::mem::replace(&mut self.guard.settled, true) {
-            log::debug!("call {}: its outcome is {outcome}", self.guard.id.number);
-            self.guard.handle.with(|state, now| {
-                state.close_mailbox(self.guard.id);
-                self.call.count(state, now, outcome, reason, now - self.began);
-                if outcome == Outcome::Ok {
-                    state.diagnoses.note_success(&self.call.instance);
-                }
-                state.policy.settle(now, self.guard.id, completion);
-            });
+    /// Only the first end counts.
+    fn finish(&mut self, completion: Completion, end: CallEnd) -> Option<u64> {
+        if std::mem::replace(&mut self.guard.settled, true) {
+            return None;
         }
+        log::debug!("call {}: its outcome is {}", self.guard.id.number, end.outcome);
+        self.guard.handle.with(|state, now| {
+            state.close_mailbox(self.guard.id);
+            if end.outcome == Outcome::Ok {
+                state.diagnoses.note_success(&self.call.instance);
+            }
+            let id = self.is_recorded.then(|| state.call_ids.take());
+            if let Some(id) = id {
+                state.finish_call(self.record(id, now, end));
+            }
+            state.policy.settle(now, self.guard.id, completion);
+            id
+        })
+    }
+
+    fn record(&self, id: u64, now: Moment, end: CallEnd) -> CallRecord {
+        let until_admission = self.call.start.record(id, self.began, Some(self.call.instance.clone()), end);
+        CallRecord { ended: now, took: now - self.began, has_paused: self.has_paused, ..until_admission }
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        self.give_up(Reason::Cancelled);
+        self.finish(Completion::Cancelled, CallEnd::cancelled(self.is_sent));
     }
 }
 

@@ -31,6 +31,8 @@ pub struct Saved {
     policy: SavedPolicy,
     #[serde(default, deserialize_with = "or_default")]
     stats: SavedStats,
+    #[serde(default)]
+    next_call_id: u64,
     runners: Vec<SavedRunner>,
     catalogs: Vec<SavedCatalog>,
     #[serde(default, deserialize_with = "or_default")]
@@ -168,6 +170,7 @@ impl Handle {
         Ok(to_raw_value(&Saved {
             policy: state.policy.save(),
             stats: state.stats.save(),
+            next_call_id: state.call_ids.peek(),
             runners,
             catalogs: self.catalogs().save(),
             events,
@@ -191,6 +194,7 @@ impl Handle {
         let caps = caps(&config);
         handle.with(|state, now| {
             state.stats = Stats::restore(saved.stats);
+            state.call_ids.skip_to(saved.next_call_id);
             state.journal.inherit(saved.events.into_iter().map(|event| Arc::new(event.into())).collect());
             let kept_link = |id| state.resources.get(&id).is_some_and(|resources| resources.link.is_some());
             state.policy = Policy::restore(saved.policy, now, &config, caps, kept_link);

@@ -7,6 +7,7 @@ use std::task::{Context, Poll, Waker};
 use foldhash::HashMap;
 
 use super::diagnoses::Diagnoses;
+use super::finished::CallIds;
 use super::journal::Journal;
 use super::log::Log;
 use super::look::PendingLook;
@@ -21,6 +22,7 @@ use crate::upstream::Link;
 pub struct State {
     pub policy: Policy,
     pub stats: Stats,
+    pub call_ids: CallIds,
     pub journal: Journal,
     pub diagnoses: Diagnoses,
     /// Looks at hung servers that the driver is to start.
@@ -49,6 +51,7 @@ impl State {
         Self {
             policy: Policy::new(fastrand::u64(..)),
             stats: Stats::default(),
+            call_ids: CallIds::new(),
             journal,
             diagnoses: Diagnoses::default(),
             pending_looks: Vec::new(),

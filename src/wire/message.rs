@@ -10,7 +10,7 @@ use bytes::Bytes;
 use super::era::code;
 use super::field::Parent;
 use super::scan::{Scanner, SyntaxError};
-use super::{Edit, Field, PartialEnvelope, json};
+use super::{Edit, Field, PartialEnvelope, error_words, json};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -29,6 +29,8 @@ struct Parsed {
     spans: Spans,
     /// This is set only if the method is written with escapes.
     decoded_method: Option<Box<str>>,
+    /// In a result with `isError`, its first texts begin at these offsets.
+    error_texts: Box<[usize]>,
 }
 
 /// Says why some bytes are not a message, and holds what could still be read of them.
@@ -73,7 +75,11 @@ impl Message {
             Ok((kind, spans)) => {
                 let escaped = spans.get(Field::Method, &bytes).filter(|raw| raw.contains(&b'\\'));
                 let decoded_method = escaped.and_then(json::string).map(Box::from);
-                Ok(Self(Arc::new(Parsed { bytes, kind, spans, decoded_method })))
+                let error_texts = match spans.span(Field::Result) {
+                    Some(result) if spans.is_tool_error(&bytes) => error_words::locate(&bytes, result.start),
+                    _ => Box::default(),
+                };
+                Ok(Self(Arc::new(Parsed { bytes, kind, spans, decoded_method, error_texts })))
             }
             Err(kind) => Err(WireError { kind, remains: PartialEnvelope::of(&bytes) }),
         }
@@ -118,6 +124,20 @@ impl Message {
 
     pub fn integer<T: std::str::FromStr>(&self, field: Field) -> Option<T> {
         json::integer(self.get(field)?)
+    }
+
+    /// Tells whether this is a result with `isError`.
+    pub fn is_tool_error(&self) -> bool {
+        self.kind() == Kind::Result && self.0.spans.is_tool_error(self.bytes())
+    }
+
+    /// Gives an error's message, or the text of a result with `isError`. If it is cut, `wanted` bytes or more are left.
+    pub fn error_words(&self, wanted: usize) -> Option<String> {
+        if self.kind() == Kind::Error {
+            return error_words::string_prefix(self.get(Field::Message)?, wanted);
+        }
+        let text_at = |&start: &usize| error_words::string_prefix(self.bytes().get(start..)?, wanted);
+        self.0.error_texts.iter().filter_map(text_at).reduce(|words, next| words + " " + &next)
     }
 
     pub fn edit(&self) -> Edit<'_> {
@@ -219,6 +239,10 @@ impl Spans {
 
     fn get<'a>(&self, field: Field, text: &'a [u8]) -> Option<&'a [u8]> {
         text.get(self.span(field)?)
+    }
+
+    fn is_tool_error(&self, text: &[u8]) -> bool {
+        self.get(Field::IsError, text) == Some(b"true")
     }
 
     fn kind(&self, text: &[u8]) -> Result<Kind, WireErrorKind> {

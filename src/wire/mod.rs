@@ -2,6 +2,7 @@
 
 mod edit;
 pub mod era;
+mod error_words;
 mod field;
 mod frame;
 mod handshake;

@@ -32,6 +32,11 @@ impl<'a> Scanner<'a> {
         self.at
     }
 
+    /// Goes on from an offset that is not before the present one.
+    pub fn seek(&mut self, offset: usize) {
+        *self = Self { at: offset, ..Self::new(self.text) };
+    }
+
     pub fn slice(&self, span: Range<usize>) -> &'a [u8] {
         self.text.get(span).unwrap_or_default()
     }

@@ -72,7 +72,7 @@ fn rows() -> Vec<Row> {
             ..<_>::default()
         },
         next: vec![(at(18), Step::HalfOpen), (at(21), Step::Probe)],
-        traffic: Traffic { calls: 4, errors: 4, p95: millis(10_000), errors_in_a_row: 4 },
+        traffic: Traffic { calls: 4, errors: 4, p95: millis(10_000), errors_in_a_row: 4, ..Traffic::default() },
         impact: Some(Impact { since: at(-112), calls: 37, agents: 2, worst }),
         log_tail: vec![log(17, "could not connect to the database: connection timed out")],
         ..ready("postgres", 96, 0)
@@ -137,6 +137,7 @@ pub fn detail() -> Reply {
         errors,
         p95: millis(calls),
         last_error: error.map(Text::new),
+        ..ToolView::default()
     };
     let window = BreakerWindow {
         length: Duration::from_secs(60),

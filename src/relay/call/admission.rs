@@ -2,37 +2,50 @@
 
 use std::sync::Arc;
 
-use super::admitted::Call;
-use crate::model::ToolName;
+use crate::model::{Moment, ToolName};
 use crate::relay::features::route;
 use crate::relay::state::{Hub, Instance, Request, Result, Route, fingerprint};
-use crate::supervisor::{CallKind, CallSpec, Lease};
+use crate::supervisor::{CallKind, CallSpec, Lease, Permit};
 use crate::wire::era::Method;
 use crate::wire::{Field, Message};
 
 /// Waits for the supervisor's permit, which may mean a start, a place among the calls in flight or room in the fleet.
-pub async fn admit(hub: &Arc<Hub>, request: Arc<Request>, mut route: Route) -> Result<Call> {
+pub async fn admit(
+    hub: &Hub,
+    request: &Request,
+    route: &mut Route,
+    arrived: Moment,
+) -> Result<(Arc<Instance>, Permit)> {
     let instance = hub.instance(&route.target.key);
     // The lease of an awaited retry is kept until the permit takes over from it.
-    let lease = take_awaited_retry(&instance, &request);
-    check_param_headers(&request, &route)?;
-    let tool = if request.method == Method::CallTool { request.message.text(Field::Name) } else { None };
-    let permit = hub.supervisor.admit(spec(&request, &route, tool.as_deref(), lease.is_some())).await?;
-    if let Some(tool) = tool {
+    let lease = take_awaited_retry(&instance, request);
+    check_param_headers(request, route)?;
+    let permit = hub.supervisor.admit(spec(request, route, arrived, lease.is_some())).await?;
+    if request.method == Method::CallTool && (permit.has_waited() || route.item.is_none()) {
+        let tool = request.required_text(Field::Name)?;
         if permit.has_waited() {
-            route::ensure_still_allowed(hub, &request.agent, &route, &tool)?;
+            route::ensure_still_allowed(hub, &request.agent, route, &tool)?;
         }
         // The server may have been started, and have listed its tools, just now.
         if route.item.is_none() {
             route.item = route::listed_tool(hub, &route.target, &tool);
-            check_param_headers(&request, &route)?;
+            check_param_headers(request, route)?;
         }
     }
-    Ok(Call::new(hub.clone(), request, route, instance, permit))
+    Ok((instance, permit))
+}
+
+/// Gives the server's own name for the tool, if the request calls one.
+pub fn tool_of(request: &Request, route: &Route) -> Option<ToolName> {
+    match &route.item {
+        _ if request.method != Method::CallTool => None,
+        Some(item) => Some(item.label.clone()),
+        None => request.message.text(Field::Name).map(ToolName::new),
+    }
 }
 
 /// Builds all that the supervisor is told of a call.
-fn spec(request: &Request, route: &Route, tool: Option<&str>, is_awaited_retry: bool) -> CallSpec {
+fn spec(request: &Request, route: &Route, arrived: Moment, is_awaited_retry: bool) -> CallSpec {
     let kind = match request.method {
         Method::TaskResult => CallKind::Blocking,
         method if method.follows_task() || method == Method::ListTasks || is_awaited_retry => CallKind::FollowUp,
@@ -41,9 +54,7 @@ fn spec(request: &Request, route: &Route, tool: Option<&str>, is_awaited_retry: 
     CallSpec {
         instance: route.target.key.clone(),
         place: route.target.place.clone(),
-        agent: request.agent_name.clone(),
-        method: request.method_label(),
-        tool: tool.map(|name| route.item.as_ref().map_or_else(|| ToolName::new(name), |item| item.label.clone())),
+        start: request.call_start(arrived, tool_of(request, route)),
         kind,
     }
 }

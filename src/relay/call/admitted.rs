@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use super::bridge_state::BridgeState;
 use super::outbound;
-use crate::model::{Moment, ServerName};
+use crate::model::{CallEnd, ErrorTextMode, Moment, ServerName};
 use crate::relay::features::notifications;
 use crate::relay::state::{Complaint, Hub, InFlight, Instance, Question, RelayError, Request, Result, Route};
-use crate::supervisor::{Lease, Permit, ReplyKind};
+use crate::supervisor::{Lease, Permit};
 use crate::upstream::{Link, LinkError, LinkErrorKind, Replies};
 use crate::wire::era::Method;
 use crate::wire::era::translate::Client;
@@ -20,8 +20,8 @@ use crate::wire::{Edit, Era, Field, Kind, Message};
 
 /// An agent's request on its way to a server and back.
 ///
-/// It ends by [`Call::settle`] or [`Call::fail`], and dropping it is a cancellation. The fields are dropped in order,
-/// so the server is told first and the permit is given back last.
+/// It ends by [`Call::settle`], [`Call::fail`] or [`Call::abandon`], and dropping it is a cancellation. The fields are
+/// dropped in order, so the server is told first and the permit is given back last.
 pub struct Call {
     replies: Option<Replies>,
     pub request: Arc<Request>,
@@ -122,6 +122,7 @@ impl Call {
     pub fn send(&mut self, amend: impl FnOnce(&mut Edit)) -> Result<()> {
         let id = self.link().next_id();
         self.replies = Some(outbound::send(self.link(), id, &self.request, &self.route, amend)?);
+        self.permit.sent();
         self.registration.unanswered = Some(id);
         self.in_flight().set_progress_token(id);
         Ok(())
@@ -228,15 +229,26 @@ impl Call {
     }
 
     /// Ends a call that its server has answered.
-    pub fn settle(self, reply_kind: ReplyKind) {
-        self.permit.answered(reply_kind);
+    pub fn settle(self, end: CallEnd) {
+        self.permit.answered(end);
+    }
+
+    pub fn error_text_mode(&self) -> ErrorTextMode {
+        self.route.target.settings.error_text
+    }
+
+    /// Ends a call with an error of our own, unless the supervisor has ended it already.
+    pub fn abandon(self, error: RelayError) -> RelayError {
+        let end = error.end(self.error_text_mode(), self.permit.is_sent());
+        drop((self.replies, self.bridge, self.registration));
+        error.with_call(self.permit.abandon(end))
     }
 
     /// Ends a call that has no answer from its server, and gives the error for its agent.
     pub async fn fail(self, error: CallError) -> RelayError {
         let error = match error {
             CallError::Link(error) => error,
-            CallError::Relay(error) => return error,
+            CallError::Relay(error) => return self.abandon(error),
         };
         // Only an HTTP stream can be cut while its link lives on. A lost link leaves an event of its own.
         let is_cut = matches!(error.fault, LinkErrorKind::Lost) && error.delivered && self.link().carries_headers();

@@ -5,24 +5,27 @@
 use std::sync::Arc;
 
 use super::admitted::{Call, Step};
+use super::arrival::Arrival;
 use super::suspend::{self, SuspendedCalls};
-use super::{admission, bridge, reply};
-use crate::relay::features::{route, sync};
+use super::{bridge, reply};
+use crate::relay::features::sync;
 use crate::relay::state::{Answer, Hub, Request, Result};
 
-pub async fn forward(hub: &Arc<Hub>, suspended: &SuspendedCalls, request: Arc<Request>) -> Result<Answer> {
-    if suspend::is_retry(&request) {
-        return Box::pin(resume(suspended, request)).await;
+pub async fn forward(hub: &Arc<Hub>, suspended: &SuspendedCalls, request: &Arc<Request>) -> Result<Answer> {
+    if suspend::is_retry(request) {
+        return Box::pin(resume(hub, suspended, request)).await;
     }
-    let route = match route::find(hub, &request)? {
-        Some(route) => route,
-        None => Box::pin(route::search(hub, &request)).await?,
+    let mut arrival = Arrival::new(hub, request);
+    let mut call = match arrival.admit().await {
+        Ok(call) => call,
+        Err(error) => return Err(arrival.refuse(error)),
     };
-    let mut call = admission::admit(hub, request, route).await?;
     if sync::is_behind(call.instance(), call.link(), call.request.level) {
         Box::pin(sync::catch_up(call.instance().clone())).await;
     }
-    call.send(|_| {})?;
+    if let Err(error) = call.send(|_| {}) {
+        return Err(call.abandon(error));
+    }
     await_answer(suspended, call).await
 }
 
@@ -42,8 +45,9 @@ async fn await_answer(suspended: &SuspendedCalls, mut call: Call) -> Result<Answ
 }
 
 /// Goes on with a suspended call, whose agent has come back with answers.
-async fn resume(suspended: &SuspendedCalls, retry: Arc<Request>) -> Result<Answer> {
-    let (call, unanswered) = suspended.resume(retry).await?;
+async fn resume(hub: &Arc<Hub>, suspended: &SuspendedCalls, retry: &Arc<Request>) -> Result<Answer> {
+    let claimed = suspended.claim(retry).map_err(|error| Arrival::new(hub, retry).refuse(error))?;
+    let (call, unanswered) = claimed.resume(retry).await?;
     if unanswered.is_empty() || call.has_early_reply() {
         await_answer(suspended, call).await
     } else {

@@ -2,6 +2,7 @@
 
 mod admission;
 mod admitted;
+mod arrival;
 mod bridge;
 mod bridge_state;
 mod forward;
@@ -10,6 +11,7 @@ mod reply;
 mod suspend;
 mod tasks;
 
+pub use self::arrival::record_rejected;
 pub use self::forward::forward;
 pub use self::suspend::{SuspendedCalls, continues_a_call};
 pub use self::tasks::list_tasks;

@@ -7,24 +7,19 @@ use super::admitted::Call;
 use super::tasks;
 use crate::relay::features::questions;
 use crate::relay::state::{Answer, RelayError, Result};
-use crate::supervisor::ReplyKind;
+use crate::supervisor::end_of_reply;
 use crate::wire::era::{self, ListKind, ResultType, code, translate};
 use crate::wire::object::Object;
 use crate::wire::{Edit, Era, Field, Kind, Message};
 
 pub fn finish(call: Call, reply: &Message) -> Result<Answer> {
     let answer = answer(&call, reply);
-    call.settle(reply_kind(reply));
+    let end = match &answer {
+        Ok(_) => end_of_reply(reply, call.error_text_mode()),
+        Err(error) => error.end(call.error_text_mode(), true),
+    };
+    call.settle(end);
     answer
-}
-
-/// Gives all that the supervisor is told of a reply.
-fn reply_kind(reply: &Message) -> ReplyKind {
-    match reply.kind() {
-        Kind::Error => ReplyKind::Error(reply.integer(Field::Code).unwrap_or(code::INTERNAL_ERROR)),
-        _ if reply.get(Field::IsError) == Some(b"true") => ReplyKind::ToolError,
-        _ => ReplyKind::Ok,
-    }
 }
 
 fn answer(call: &Call, reply: &Message) -> Result<Answer> {

@@ -26,7 +26,7 @@ const MAX_SUSPENDED: usize = 4096;
 #[derive(Clone, Default)]
 pub struct SuspendedCalls(Arc<Mutex<HashMap<String, Suspended>>>);
 
-struct Suspended {
+pub(super) struct Suspended {
     request: Arc<Request>,
     /// Dropping this makes the task give the call back.
     release: oneshot::Sender<()>,
@@ -48,46 +48,43 @@ pub fn continues_a_call(message: &Message) -> bool {
 impl SuspendedCalls {
     /// Gives the `input_required` that puts the call's questions to its agent.
     pub(super) fn suspend(&self, call: Call, mut questions: Vec<Question>) -> Result<Answer> {
-        let server = call.server();
-        if self.0.lock().len() >= MAX_SUSPENDED {
-            let message = format!("Server {server} has a question, but {MAX_SUSPENDED} others still wait for answers.");
-            return Err(RelayError::internal(message));
-        }
         questions.extend(call.in_flight().take_questions());
-        let input = |question: &Question| questions::input_request(question.message.method(), question.params());
-        let inputs: Object = questions.iter().map(|question| (key_of(question), input(question))).collect();
+        let (state, answer) = match self.input_required(&call, &questions) {
+            Ok(prepared) => prepared,
+            Err(error) => return Err(call.abandon(error)),
+        };
         let request = call.request.clone();
-        let state = new_state()?;
-        let result = Object::new()
-            .with_text(Field::ResultType.key(), "input_required")
-            .with(Field::InputRequests.key(), questions::inputs_for(&request, server, &inputs.finish())?)
-            .with_text(Field::RequestState.key(), &state);
+        let server = call.server();
         log::debug!("a call to {server} is suspended until {} answers {} questions", request.agent, questions.len());
-        let answer = request.answer_raw(result.finish());
         let (release, released) = oneshot::channel();
         let task = tokio::spawn(self.clone().keep(state.clone(), call, questions, released));
         self.0.lock().insert(state, Suspended { request, release, task });
         Ok(answer)
     }
 
-    /// Passes a retry's answers to the server. Gives the call back, with the questions that are still unanswered.
-    pub(super) async fn resume(&self, retry: Arc<Request>) -> Result<WithQuestions> {
-        let responses = retry.message.get(Field::InputResponses);
-        if responses.is_some_and(|responses| !is_object(responses)) {
+    /// Gives a new state, and the answer that carries it.
+    fn input_required(&self, call: &Call, questions: &[Question]) -> Result<(String, Answer)> {
+        let server = call.server();
+        if self.0.lock().len() >= MAX_SUSPENDED {
+            let message = format!("Server {server} has a question, but {MAX_SUSPENDED} others still wait for answers.");
+            return Err(RelayError::internal(message));
+        }
+        let input = |question: &Question| questions::input_request(question.message.method(), question.params());
+        let inputs: Object = questions.iter().map(|question| (key_of(question), input(question))).collect();
+        let state = new_state()?;
+        let result = Object::new()
+            .with_text(Field::ResultType.key(), "input_required")
+            .with(Field::InputRequests.key(), questions::inputs_for(&call.request, server, &inputs.finish())?)
+            .with_text(Field::RequestState.key(), &state);
+        Ok((state, call.request.answer_raw(result.finish())))
+    }
+
+    /// Takes out the call that a retry belongs to.
+    pub(super) fn claim(&self, retry: &Request) -> Result<Suspended> {
+        if retry.message.get(Field::InputResponses).is_some_and(|responses| !is_object(responses)) {
             return Err(RelayError::invalid("inputResponses must be an object."));
         }
-        let Suspended { release, task, .. } = self.take(&retry).ok_or_else(RelayError::unknown_request_state)?;
-        drop(release);
-        let (mut call, questions) = task.await.ok().flatten().ok_or_else(RelayError::unknown_request_state)??;
-        call.replace_request(retry.clone());
-        let mut unanswered = Vec::new();
-        for question in questions {
-            match responses.and_then(|all| at(all, &[key_of(&question)])) {
-                Some(response) if is_object(response) => question.answer(response.to_vec()),
-                _ => unanswered.push(question),
-            }
-        }
-        Ok((call, unanswered))
+        self.take(retry).ok_or_else(RelayError::unknown_request_state)
     }
 
     pub fn agent_left(&self, agent: &Agent) {
@@ -128,6 +125,24 @@ impl SuspendedCalls {
         }
         log::debug!("a retry from {} is refused, since its state belongs to another call", retry.agent);
         None
+    }
+}
+
+impl Suspended {
+    /// Passes a retry's answers to the server. Gives the call back, with the questions that are still unanswered.
+    pub(super) async fn resume(self, retry: &Arc<Request>) -> Result<WithQuestions> {
+        drop(self.release);
+        let (mut call, questions) = self.task.await.ok().flatten().ok_or_else(RelayError::unknown_request_state)??;
+        call.replace_request(retry.clone());
+        let responses = retry.message.get(Field::InputResponses);
+        let mut unanswered = Vec::new();
+        for question in questions {
+            match responses.and_then(|all| at(all, &[key_of(&question)])) {
+                Some(response) if is_object(response) => question.answer(response.to_vec()),
+                _ => unanswered.push(question),
+            }
+        }
+        Ok((call, unanswered))
     }
 }
 

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use super::admission;
 use super::admitted::Call;
-use crate::model::InstanceKey;
+use crate::model::{CallEnd, InstanceKey};
 use crate::relay::features::{questions, tasks};
 use crate::relay::state::{Answer, Hub, RelayError, Request, Result, Route, Task};
-use crate::supervisor::ReplyKind;
 use crate::wire::era::{Method, ResultType, capabilities, code};
 use crate::wire::object::{Object, array, at, text_at};
 use crate::wire::{Edit, Era, Field, Kind, Message, json};
@@ -96,14 +95,15 @@ pub async fn list_tasks(hub: &Arc<Hub>, request: &Arc<Request>) -> Result<Answer
 }
 
 async fn look_up(hub: &Arc<Hub>, request: &Arc<Request>, key: &InstanceKey, id: &str) -> Result<Option<Vec<u8>>> {
-    let route = Route::to(hub.targets.named(&request.agent, key.server.as_str())?);
-    let mut call = admission::admit(hub, request.clone(), route).await?;
+    let mut route = Route::to(hub.targets.named(&request.agent, key.server.as_str())?);
+    let (instance, permit) = admission::admit(hub, request, &mut route, hub.now()).await?;
+    let mut call = Call::new(hub.clone(), request.clone(), route, instance, permit);
     call.send_about_task(Method::GetTask, id, Object::new(), request.client());
     let reply = match call.reply().await {
         Ok(reply) => reply,
         Err(error) => return Err(call.fail(error).await),
     };
-    call.settle(ReplyKind::Ok);
+    call.settle(CallEnd::OK);
     if has_ended(Method::GetTask, &reply) {
         hub.tasks.end(key, id);
     }

@@ -27,11 +27,14 @@ pub fn request(shared: Arc<Shared>, request: Arc<Request>) -> Work {
                 handshake::initialize(&shared.hub, &request, &*hello?).await
             })
         }
+        method if method.is_call() => {
+            Box::pin(async move { call::forward(&shared.hub, &shared.suspended, &request).await })
+        }
         _ => Box::pin(serve(shared, request)),
     }
 }
 
-/// All but the call are boxed, so that they add nothing to the size of a call's future.
+/// Serves a request that is no call. Each kind is boxed, so that none pays for the size of the others.
 async fn serve(shared: Arc<Shared>, request: Arc<Request>) -> Result<Answer> {
     let hub = &shared.hub;
     hub.targets.resolve_workspace(&request.agent).await?;
@@ -43,7 +46,7 @@ async fn serve(shared: Arc<Shared>, request: Arc<Request>) -> Result<Answer> {
         Method::Unsubscribe => Box::pin(subscriptions::unsubscribe(hub, &request)).await,
         Method::Listen => Box::pin(subscriptions::listen(hub, &request)).await,
         Method::ListTasks => Box::pin(call::list_tasks(hub, &request)).await,
-        _ => call::forward(hub, &shared.suspended, request).await,
+        _ => Err(request.method_not_found()),
     }
 }
 

@@ -1,14 +1,19 @@
 //! Decides a request's era, and holds it to that era's rules before anything acts on it.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
-use http::{HeaderMap, StatusCode};
+use http::{HeaderMap, HeaderName, StatusCode};
+use memchr::memmem::Finder;
 
-use crate::model::AgentName;
+use crate::model::{AgentName, CallEnd, ErrorTextMode, TraceParent};
+use crate::relay::call;
 use crate::relay::state::{Agent, Caller, Hub, Mailbox, PeerKind, RelayError, Request, Result};
+use crate::supervisor::CallStart;
 use crate::wire::era::{self, LEGACY_VERSIONS, Level, MODERN_VERSION, Method, code, headers};
-use crate::wire::object::{Object, array, is_object};
+use crate::wire::object::{Object, array, is_object, text_at};
 use crate::wire::{Era, Field, Kind, Message, Payload, json};
+
+const TRACEPARENT: &str = "traceparent";
 
 /// Tells whether a POST that names no session is a legacy agent's `initialize`.
 pub fn opens_session(message: &Message, headers: &HeaderMap) -> bool {
@@ -30,6 +35,7 @@ pub fn accept(
     let checked = if is_legacy { check_legacy(&message, headers) } else { check_modern(&message, headers) };
     let method = checked.map_err(|error| {
         log::debug!("a request from {agent} breaks the rules of the {era:?} era: {}", error.summary());
+        record_if_call(hub, agent, &message, headers, error.end(ErrorTextMode::Shown, false));
         error.reply(message.id().unwrap_or_default(), era, Method::Unknown)
     })?;
     let request = Arc::new(Request {
@@ -40,12 +46,38 @@ pub fn accept(
         mailbox: Mailbox::default(),
         hello: if is_legacy { hello } else { None },
         level: if is_legacy { session_level } else { message.get(Field::LogLevel).and_then(Level::parse) },
+        traceparent: traceparent_of(&message, headers),
         message,
         era,
         method,
     });
     agent.add_request(&request);
     Ok(request)
+}
+
+/// Records a message that is turned away, if it is a call. A method that we do not know may be a client's own probe.
+pub fn record_if_call(hub: &Hub, agent: &Arc<Agent>, message: &Message, headers: Option<&HeaderMap>, end: CallEnd) {
+    let method = Method::named(message.method(), Era::Legacy).unwrap_or(Method::Unknown);
+    if message.kind() == Kind::Request && method.is_call() && method != Method::Unknown {
+        let start = CallStart {
+            arrived: hub.now(),
+            agent: name_of(hub, agent, message, method),
+            method: method.name().into(),
+            tool: None,
+            traceparent: traceparent_of(message, headers),
+        };
+        call::record_rejected(hub, agent, message, start, end);
+    }
+}
+
+/// The one in `_meta` wins, since a header may belong to a span of the HTTP request.
+fn traceparent_of(message: &Message, headers: Option<&HeaderMap>) -> Option<TraceParent> {
+    static KEY: LazyLock<Finder> = LazyLock::new(|| Finder::new(TRACEPARENT));
+    static HEADER: HeaderName = HeaderName::from_static(TRACEPARENT);
+    // Few calls have one, and this search costs much less than a walk through `_meta`.
+    let meta = message.get(Field::Meta).filter(|meta| KEY.find(meta).is_some());
+    let in_meta = meta.and_then(|meta| TraceParent::parse(&text_at(meta, &[TRACEPARENT])?));
+    in_meta.or_else(|| TraceParent::parse(headers?.get(&HEADER)?.to_str().ok()?))
 }
 
 fn era_of(agent: &Agent, message: &Message, has_session: bool) -> Era {

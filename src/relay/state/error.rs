@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 
-use crate::model::Refusal;
+use crate::model::{CallEnd, ErrorText, ErrorTextMode, Refusal, ServerName};
 use crate::wire::era::headers::Mismatch;
 use crate::wire::era::{self, Method, code, translate};
 use crate::wire::object::{Object, array};
@@ -69,6 +69,31 @@ impl RelayError {
             error.status = Some(status);
         }
         self
+    }
+
+    /// Tells the agent of a refusal which record is its call's, if one was made just now.
+    pub fn with_call(mut self, id: Option<u64>) -> Self {
+        if let Self::Refused(refusal) = &mut self {
+            refusal.call = refusal.call.or(id);
+        }
+        self
+    }
+
+    pub fn server(&self) -> Option<&ServerName> {
+        match self {
+            Self::Error(_) => None,
+            Self::Refused(refusal) => Some(&refusal.server),
+        }
+    }
+
+    /// Describes this as the end of a call, which has or has not been sent to its server.
+    pub fn end(&self, mode: ErrorTextMode, is_sent: bool) -> CallEnd {
+        match self {
+            Self::Error(error) => {
+                CallEnd::own_error(error.code, ErrorText::read(mode, || Some(&error.message)), is_sent)
+            }
+            Self::Refused(refusal) => CallEnd::incomplete(refusal, is_sent),
+        }
     }
 
     /// Names the error for the debug log. The message is left out, since it may quote the request.

@@ -9,7 +9,8 @@ use super::agent::{Agent, OpenRequest};
 use super::error::{RelayError, Result};
 use super::mailbox::Mailbox;
 use super::profile::Hello;
-use crate::model::{AgentName, Text};
+use crate::model::{AgentName, Moment, Text, ToolName, TraceParent};
+use crate::supervisor::CallStart;
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{Level, Method, code};
 use crate::wire::object::Object;
@@ -29,6 +30,7 @@ pub struct Request {
     /// A legacy request keeps its session's handshake as it was when the request came.
     pub hello: Option<Arc<Hello>>,
     pub level: Option<Level>,
+    pub traceparent: Option<TraceParent>,
 }
 
 /// Who made a request, as far as can be known.
@@ -72,6 +74,11 @@ impl Request {
     pub fn method_label(&self) -> Text {
         static CALL_TOOL: LazyLock<Text> = LazyLock::new(|| Method::CallTool.name().into());
         if self.method == Method::CallTool { CALL_TOOL.clone() } else { self.message.method().into() }
+    }
+
+    pub fn call_start(&self, arrived: Moment, tool: Option<ToolName>) -> CallStart {
+        let agent = self.agent_name.clone();
+        CallStart { arrived, agent, method: self.method_label(), tool, traceparent: self.traceparent }
     }
 
     /// Gives what the agent declared, in its session's handshake or in this request.

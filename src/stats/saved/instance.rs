@@ -7,12 +7,13 @@ use serde::{Deserialize, Serialize};
 use super::restore_map;
 use crate::model::{Moment, Reason};
 use crate::stats::histogram::Histogram;
-use crate::stats::instance::{Incident, Instance, Tally, Tool};
+use crate::stats::instance::{Incident, Instance, Tool};
+use crate::stats::recent::{Recent, Step, Tally};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedInstance {
-    /// Each tally is under the number of its five-second step since the clock's zero.
-    steps: Vec<(u64, SavedTally)>,
+    /// Each step of five seconds is under its number since the clock's zero.
+    steps: Vec<(u64, SavedStep)>,
     errors_in_a_row: u32,
     tools: BTreeMap<String, SavedTool>,
     other_tools: SavedTool,
@@ -23,7 +24,7 @@ pub struct SavedInstance {
 impl From<&Instance> for SavedInstance {
     fn from(instance: &Instance) -> Self {
         Self {
-            steps: instance.steps.iter().map(|(step, tally)| (*step, tally.into())).collect(),
+            steps: instance.recent.0.iter().map(|(number, step)| (*number, step.into())).collect(),
             errors_in_a_row: instance.errors_in_a_row,
             tools: instance.tools.iter().map(|(name, tool)| (name.as_str().into(), tool.into())).collect(),
             other_tools: (&instance.other_tools).into(),
@@ -35,12 +36,42 @@ impl From<&Instance> for SavedInstance {
 impl From<SavedInstance> for Instance {
     fn from(saved: SavedInstance) -> Self {
         Self {
-            steps: saved.steps.into_iter().map(|(step, tally)| (step, tally.into())).collect(),
+            recent: Recent(saved.steps.into_iter().map(|(number, step)| (number, step.into())).collect()),
             errors_in_a_row: saved.errors_in_a_row,
             tools: restore_map(saved.tools),
             other_tools: saved.other_tools.into(),
             incident: saved.incident.map(Into::into),
         }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct SavedStep {
+    latencies: SavedHistogram,
+    errors: u64,
+    /// The first release did not time waits, so its latencies stand in for these.
+    #[serde(default)]
+    with_wait: Option<SavedHistogram>,
+    #[serde(default)]
+    refused: u64,
+}
+
+impl From<&Step> for SavedStep {
+    fn from(step: &Step) -> Self {
+        Self {
+            latencies: (&step.tally.latencies).into(),
+            errors: step.tally.errors,
+            with_wait: Some((&step.with_wait).into()),
+            refused: step.refused,
+        }
+    }
+}
+
+impl From<SavedStep> for Step {
+    fn from(saved: SavedStep) -> Self {
+        let latencies = Histogram::from(saved.latencies);
+        let with_wait = saved.with_wait.map_or_else(|| latencies.clone(), Into::into);
+        Self { tally: Tally { latencies, errors: saved.errors }, with_wait, refused: saved.refused }
     }
 }
 
@@ -57,35 +88,49 @@ struct SavedHistogram {
     longest: u32,
 }
 
-impl From<&Tally> for SavedTally {
-    fn from(tally: &Tally) -> Self {
-        let latencies = SavedHistogram { buckets: tally.latencies.buckets.clone(), longest: tally.latencies.longest };
-        Self { latencies, errors: tally.errors }
+impl From<&Histogram> for SavedHistogram {
+    fn from(histogram: &Histogram) -> Self {
+        Self { buckets: histogram.buckets.clone(), longest: histogram.longest }
     }
 }
 
-impl From<SavedTally> for Tally {
-    fn from(saved: SavedTally) -> Self {
-        let latencies = Histogram { buckets: saved.latencies.buckets, longest: saved.latencies.longest };
-        Self { latencies, errors: saved.errors }
+impl From<SavedHistogram> for Histogram {
+    fn from(saved: SavedHistogram) -> Self {
+        Self { buckets: saved.buckets, longest: saved.longest }
     }
 }
 
+/// The words of its last error are not saved, since they may never reach a file.
 #[derive(Debug, Serialize, Deserialize)]
 struct SavedTool {
     tally: SavedTally,
     last_failure: Option<String>,
+    #[serde(default)]
+    last_code: Option<i64>,
+    #[serde(default)]
+    last_ok: Option<Moment>,
 }
 
 impl From<&Tool> for SavedTool {
     fn from(tool: &Tool) -> Self {
-        Self { tally: (&tool.tally).into(), last_failure: tool.last_failure.map(|reason| reason.as_str().into()) }
+        Self {
+            tally: SavedTally { latencies: (&tool.tally.latencies).into(), errors: tool.tally.errors },
+            last_failure: tool.last_failure.map(|reason| reason.as_str().into()),
+            last_code: tool.last_code,
+            last_ok: tool.last_ok,
+        }
     }
 }
 
 impl From<SavedTool> for Tool {
     fn from(saved: SavedTool) -> Self {
-        Self { tally: saved.tally.into(), last_failure: saved.last_failure.as_deref().and_then(Reason::from_word) }
+        Self {
+            tally: Tally { latencies: saved.tally.latencies.into(), errors: saved.tally.errors },
+            last_failure: saved.last_failure.as_deref().and_then(Reason::from_word),
+            last_code: saved.last_code,
+            last_error_text: None,
+            last_ok: saved.last_ok,
+        }
     }
 }
 

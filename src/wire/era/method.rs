@@ -76,6 +76,11 @@ impl Method {
         }
     }
 
+    /// Tells whether a request is a call, which is sent on to one server and leaves a record. We serve the others.
+    pub fn is_call(self) -> bool {
+        self.may_ask() || self.follows_task() || matches!(self, Self::Complete | Self::Unknown)
+    }
+
     pub fn follows_task(self) -> bool {
         matches!(self, Self::GetTask | Self::CancelTask | Self::UpdateTask | Self::TaskResult)
     }
