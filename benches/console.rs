@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use mcpwarden::console::{App, draw};
+use mcpwarden::console::{App, HostId, draw};
 use mcpwarden::model::{InstanceKey, Moment};
 use mcpwarden::snapshot::{Event, EventKind, RECENT_EVENTS, Row, Snapshot, State, Step};
 use ratatui::backend::{Backend, CrosstermBackend};
@@ -40,8 +40,8 @@ fn main() -> std::io::Result<ExitCode> {
     for second in 0..FRAMES {
         snapshot.now = Moment::ZERO + Duration::from_secs(second);
         let began = Instant::now();
-        app.update(snapshot.clone());
-        app.tick(Duration::ZERO);
+        app.tick(Duration::from_secs(second), snapshot.wall);
+        app.update(vec![HostId(0).with(snapshot.clone())]);
         let mut next = Buffer::empty(area);
         draw(&app, &mut next);
         CrosstermBackend::new(black_box(Vec::new())).draw(shown.diff_iter(&next))?;

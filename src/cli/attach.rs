@@ -4,7 +4,7 @@ use std::io::{IsTerminal, stdin, stdout};
 
 use tokio::io::copy;
 
-use super::{Context, lifecycle, output, status};
+use super::{Context, hosts, lifecycle, output, status};
 use crate::console;
 use crate::control::{self, Client, Purpose};
 
@@ -19,7 +19,33 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     let purpose = if args.read_only { Purpose::Watch } else { Purpose::Operate };
+    if context.hosts.is_some() {
+        return open_console_on_hosts(context, purpose, args.console).await;
+    }
     open_console(context.client(purpose).await?, args.console).await
+}
+
+/// Opens at once. Each host's rows appear when it answers.
+async fn open_console_on_hosts(context: &Context, purpose: Purpose, options: console::Options) -> anyhow::Result<()> {
+    let mut links = Vec::new();
+    for (name, host) in context.selected_hosts()? {
+        let (snapshots, commander) = control::attach_when_reached(host.target()?, purpose);
+        links.push(console::Link { name: Some(name.into()), snapshots, commander });
+    }
+    Ok(console::run_on_hosts(links, options).await?)
+}
+
+/// Runs `mcpwarden --hosts` with no command, which starts no supervisor.
+pub async fn attach_to_hosts(matches: &clap::ArgMatches, context: &Context) -> anyhow::Result<()> {
+    if has_terminal() {
+        return open_console_on_hosts(context, Purpose::Operate, console::Options::default()).await;
+    }
+    let print = async |host: &Context| output::lines(status::overview(host.client(Purpose::Watch).await?.snapshot()));
+    hosts::run(matches, context, print).await
+}
+
+fn has_terminal() -> bool {
+    stdin().is_terminal() && stdout().is_terminal()
 }
 
 /// Starts a supervisor if none runs, and opens the console. With no terminal to draw on, it prints the status.
@@ -35,7 +61,7 @@ pub async fn start_and_attach(context: &Context) -> anyhow::Result<()> {
             context.client(Purpose::Operate).await?
         }
     };
-    if stdin().is_terminal() && stdout().is_terminal() {
+    if has_terminal() {
         open_console(client, console::Options::default()).await
     } else {
         output::lines(status::overview(client.snapshot()))

@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use clap::{Parser, Subcommand};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use super::actions::{self, Drain, Reset, StopOptions, Trip};
 use super::name::Name;
 use super::output::{self, Format};
 use super::{Context, activity, attach, check, connect, detach, events};
-use super::{import, lifecycle, login, logs, manual, report, status};
+use super::{hosts, import, lifecycle, login, logs, manual, report, status};
 use crate::daemon;
 use crate::model::units;
 use crate::snapshot::{self, CommandError};
@@ -71,7 +71,7 @@ enum Local {
     },
 }
 
-// These commands talk to a supervisor, here or through ssh.
+// These commands talk to a supervisor, here or through ssh. Under `--hosts`, each runs once for every host.
 #[derive(Debug, Subcommand)]
 enum Operator {
     /// Stop the supervisor and its servers
@@ -121,7 +121,29 @@ enum Operator {
 }
 
 impl Cli {
-    pub fn run(self) -> anyhow::Result<()> {
+    pub fn parse_and_run() -> anyhow::Result<()> {
+        let matches = Self::command().get_matches();
+        let cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if cli.context.hosts.is_some() { cli.run_on_hosts(&matches) } else { cli.run() }
+    }
+
+    fn run_on_hosts(self, matches: &ArgMatches) -> anyhow::Result<()> {
+        let context = &self.context;
+        match self.command {
+            None => block_on(attach::attach_to_hosts(matches, context)),
+            Some(Command::Operator(Operator::Attach(args))) => block_on(attach::run(args, context)),
+            Some(Command::Operator(_)) => {
+                let on_one_host = async |host: &Context| Operator::from_arg_matches(matches)?.run(host).await;
+                block_on(hosts::run(matches, context, on_one_host))
+            }
+            Some(Command::Local(_)) => {
+                Err(CommandError::misuse("this command does not take --hosts; log in to each host and run it there")
+                    .into())
+            }
+        }
+    }
+
+    fn run(self) -> anyhow::Result<()> {
         let context = &self.context;
         match self.command {
             None => block_on(attach::start_and_attach(context)),

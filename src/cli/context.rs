@@ -6,7 +6,8 @@ use anyhow::Context as _;
 use clap::ValueHint;
 
 use super::detach;
-use crate::control::{self, Client, Host, Purpose, Ssh, Target};
+use crate::config::{self, Host, SshDestination};
+use crate::control::{self, Client, Purpose, Remote, Ssh, Target};
 use crate::snapshot::CommandError;
 use crate::sys::paths::{self, StateDir};
 
@@ -27,11 +28,23 @@ pub struct Context {
 
     /// Operate that host's supervisor, through ssh; --state-dir and --socket are then paths there
     #[arg(long, global = true, value_name = "HOST", value_hint = ValueHint::Hostname)]
-    pub ssh: Option<Host>,
+    pub ssh: Option<SshDestination>,
 
     /// How to run mcpwarden on that host, such as a full path or 'sudo -u ACCOUNT mcpwarden'
     #[arg(long, global = true, value_name = "COMMAND")]
     pub remote_command: Option<String>,
+
+    /// Operate these hosts of the config: `all`, or names and globs with commas between them
+    #[arg(long, global = true, value_name = "NAMES")]
+    pub hosts: Option<String>,
+
+    /// This is set when the context leads to one of the config's hosts.
+    #[arg(skip)]
+    pub is_configured_host: bool,
+
+    /// That host's `command`, if it has one.
+    #[arg(skip)]
+    pub host_command: Option<Vec<String>>,
 }
 
 /// A supervisor is expected to listen at this socket.
@@ -75,20 +88,60 @@ impl Context {
         Ok(Socket { path: if use_hosts { hosts } else { own }, ours: !use_hosts })
     }
 
+    /// Whether the supervisor is on another machine, so that no file here is its own.
+    pub fn is_remote(&self) -> bool {
+        self.ssh.is_some() || self.host_command.is_some()
+    }
+
     pub fn target(&self) -> anyhow::Result<Target> {
-        let Some(host) = self.ssh.clone() else {
+        if !self.is_remote() {
             // Carrying on would act on this host, where the operator meant another.
             anyhow::ensure!(self.remote_command.is_none(), CommandError::misuse("--remote-command needs --ssh HOST"));
             return Ok(Target::Socket(self.control_socket()?.path));
-        };
+        }
         let paths = [("--state-dir", &self.state_dir), ("--socket", &self.socket)];
         let option = |(flag, path): (&str, &Option<PathBuf>)| {
             let text = path.as_ref()?.to_str().with_context(|| format!("with --ssh, {flag} must be UTF-8"));
             Some(text.map(|text| format!("{flag}={text}")))
         };
-        let arguments = paths.into_iter().filter_map(option).collect::<anyhow::Result<_>>()?;
+        let arguments: Vec<_> = paths.into_iter().filter_map(option).collect::<anyhow::Result<_>>()?;
         let program = self.remote_command.clone().unwrap_or_else(|| "mcpwarden".into());
-        Ok(Target::Ssh(Ssh { host, program, arguments }))
+        Ok(Target::Remote(match self.ssh.clone() {
+            Some(host) => Remote::Ssh(Ssh { host, program, arguments, is_configured: self.is_configured_host }),
+            None => Remote::Command(self.host_command.iter().flatten().cloned().chain(arguments).collect()),
+        }))
+    }
+
+    /// Gives the name of each host that `--hosts` chooses, in order, with a context that leads to it.
+    pub fn selected_hosts(&self) -> anyhow::Result<Vec<(String, Self)>> {
+        if self.ssh.is_some() || self.remote_command.is_some() || self.state_dir.is_some() || self.socket.is_some() {
+            anyhow::bail!(CommandError::misuse(
+                "--hosts cannot be combined with --ssh, --remote-command, --state-dir or --socket; \
+                 set those under each [hosts.NAME]"
+            ));
+        }
+        let hosts = config::inspect(&self.config_path()?)?.hosts;
+        let patterns = self.hosts.as_deref().unwrap_or_default();
+        let mut selected = Vec::new();
+        for (name, host) in config::select_hosts(&hosts, patterns).map_err(CommandError::misuse)? {
+            let context = self.leading_to(host).map_err(|why| CommandError::misuse(format!("hosts.{name}: {why}")))?;
+            selected.push((name.to_owned(), context));
+        }
+        Ok(selected)
+    }
+
+    fn leading_to(&self, host: &Host) -> Result<Self, String> {
+        let path = |written: &Option<String>| written.as_deref().map(|written| host.path(written)).transpose();
+        Ok(Self {
+            state_dir: path(&host.state_dir)?,
+            socket: path(&host.socket)?,
+            ssh: host.ssh.clone(),
+            remote_command: host.remote_command.clone(),
+            hosts: None,
+            is_configured_host: true,
+            host_command: host.expanded_command()?,
+            ..self.clone()
+        })
     }
 
     pub async fn client(&self, purpose: Purpose) -> anyhow::Result<Client> {

@@ -9,6 +9,7 @@ mod connect;
 mod context;
 mod detach;
 mod events;
+mod hosts;
 mod import;
 mod lifecycle;
 mod login;
@@ -22,8 +23,6 @@ mod status;
 mod table;
 
 use std::process::ExitCode;
-
-use clap::Parser;
 
 pub use context::Context;
 
@@ -39,7 +38,7 @@ pub fn main() -> ExitCode {
     let outcome = match std::env::args_os().nth(1) {
         // The watchdog skips the parser, whose memory it would otherwise hold for as long as the supervisor runs.
         Some(command) if command == "watchdog" => crate::process::watchdog_main(),
-        _ => commands::Cli::parse().run(),
+        _ => commands::Cli::parse_and_run(),
     };
     stderr::flush();
     match outcome {

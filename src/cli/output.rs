@@ -1,10 +1,13 @@
 //! Writes to stdout and stderr, either of which may have been closed.
+//!
+//! Under `--hosts`, lines, JSON and notes are caught on their way, to be labelled with their host.
 
 use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 
 use serde::Serialize;
 
+use super::hosts::capture::{Printed, intercept};
 use crate::snapshot::Snapshot;
 
 /// Whoever read our stdout has left, as `head` does. That ends a command, and is no failure.
@@ -20,7 +23,7 @@ pub struct Format {
 }
 
 pub fn line(text: impl Display) -> anyhow::Result<()> {
-    bytes(format!("{text}\n").as_bytes())
+    print(&text.to_string(), Printed::Line)
 }
 
 pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> anyhow::Result<()> {
@@ -28,7 +31,11 @@ pub fn lines(lines: impl IntoIterator<Item = impl Display>) -> anyhow::Result<()
 }
 
 pub fn json(value: &impl Serialize) -> anyhow::Result<()> {
-    line(serde_json::to_string(value)?)
+    print(&serde_json::to_string(value)?, Printed::Json)
+}
+
+fn print(text: &str, kind: fn(String) -> Printed) -> anyhow::Result<()> {
+    intercept(text, kind).unwrap_or_else(|| bytes(format!("{text}\n").as_bytes()))
 }
 
 pub fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
@@ -41,6 +48,12 @@ pub fn bytes(bytes: &[u8]) -> anyhow::Result<()> {
 
 /// Writes a line to stderr, where a person sees it and a pipe does not.
 pub fn note(text: impl Display) {
+    if intercept(&text.to_string(), Printed::Note).is_none() {
+        write_stderr(text);
+    }
+}
+
+pub fn write_stderr(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
 }
 

@@ -1,6 +1,7 @@
 //! Lists every key of the config file, with the kind of value that it holds.
 
 use super::canary::ToolArguments;
+use super::hosts::{Host, SshDestination, Verbatim};
 use super::nearest::nearest;
 use super::settings::*;
 use super::shape::{Key, Keyed, Map, Optional, OptionalSection, Section, Shape, names};
@@ -25,7 +26,7 @@ impl Keyed for Config {
         fleet: Section<Fleet>,
         alerts: Section<Alerts>,
     };
-    const OTHER_KEYS: &[&str] = &["version", "defaults", "servers"];
+    const OTHER_KEYS: &[&str] = &["version", "defaults", "servers", "hosts"];
 }
 
 impl Keyed for Gateway {
@@ -61,6 +62,16 @@ impl Keyed for Alerts {
     const KEYS: &[Key<Self>] = keys! {
         webhook: Optional<Hidden>,
         command: Optional<Arguments>,
+    };
+}
+
+impl Keyed for Host {
+    const KEYS: &[Key<Self>] = keys! {
+        ssh: Optional<SshDestination>,
+        remote_command: Optional<Verbatim>,
+        command: Optional<Arguments>,
+        state_dir: Optional<Verbatim>,
+        socket: Optional<Verbatim>,
     };
 }
 
@@ -195,6 +206,7 @@ pub fn advice(typed: &str, known: &[&str]) -> String {
         ("under [fleet]", names::<Fleet>()),
         ("under [servers.NAME] or [defaults]", names::<Server>()),
         ("under [alerts]", names::<Alerts>()),
+        ("under [hosts.NAME]", names::<Host>()),
         ("in a server's `breaker` table", names::<Breaker>()),
         ("in a server's `keepalive` table", names::<Keepalive>()),
         ("in a server's `restart` table", names::<Restart>()),

@@ -8,6 +8,7 @@ mod env_file;
 mod error;
 mod file;
 mod filter;
+mod hosts;
 mod keys;
 mod launch;
 mod nearest;
@@ -31,6 +32,7 @@ pub use env_file::{read_env_file, read_foreign_env_file};
 pub use error::ConfigError;
 pub use file::{line_at, read_text};
 pub use filter::ToolFilter;
+pub use hosts::{Host, SshDestination, select_hosts};
 pub use launch::{Place, Program, Remote, Resolved, is_passed_on};
 pub use nearest::no_such_server;
 pub use settings::*;
@@ -73,10 +75,12 @@ fn interpret(text: &str, path: &Path, finish: fn(&mut Config, &Entry)) -> Result
     let mut config = Config { source: text.to_owned(), ..Config::default() };
     shape::read_section(&mut config, &root);
     read_servers(&mut config, &root);
+    config.hosts = hosts::read(&root);
     // Stop here if a value could not be read, since the rules between keys would then report false mistakes.
     source.fail_on_mistakes()?;
 
     rules::check(&config, &root);
+    hosts::check(&config.hosts, &root);
     finish(&mut config, &root);
     source.fail_on_mistakes().map(|()| config)
 }

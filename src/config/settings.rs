@@ -16,6 +16,8 @@ pub struct Config {
     pub fleet: Fleet,
     pub alerts: Alerts,
     pub servers: BTreeMap<Arc<str>, Arc<Server>>,
+    /// Only `--hosts` reads these. A supervisor knows of no other.
+    pub hosts: BTreeMap<String, super::Host>,
     /// These values must never be shown. They come from outside any server's table, as the token and the webhook do.
     pub secrets: Vec<String>,
     /// An upgrade hands over this text of the file, so the config that is in force needs no saved form.

@@ -3,18 +3,20 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use super::dialog::{self, Decision, Dialog, Verb};
+use chrono::{DateTime, Utc};
+
+use super::dialog::{self, Decision, Dialog};
+use super::entry::Line;
+use super::filter::Filter;
+use super::hosts::{Host, HostId, Hosts, On};
 use super::input::Key;
 use super::keys::{self, Action, Motion};
 use super::server_list::ServerList;
 use super::view_data::ViewData;
-use crate::model::{InstanceKey, Moment};
-use crate::snapshot::{Answer, Command, Health, Reply, ServerCommand, Snapshot};
+use crate::model::{InstanceKey, Text};
+use crate::snapshot::{Answer, Command, Snapshot};
 
-const MAX_PENDING_ACTIONS: usize = 16;
 const NOTICE_DURATION: Duration = Duration::from_secs(6);
-/// A snapshot that is a little late must not turn the countdowns back.
-const CLOCK_JITTER: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum View {
@@ -26,21 +28,11 @@ pub enum View {
     Agents,
     Evictions,
     Events,
+    Hosts,
     Help,
 }
 
-pub const TABS: [View; 5] = [View::Servers, View::Calls, View::Agents, View::Evictions, View::Events];
-
-/// A filter is a list of words, all of which must be found, in any letter case.
-#[derive(Default)]
-pub struct Filter(pub String);
-
-impl Filter {
-    pub fn matches(&self, fields: &[&str]) -> bool {
-        let found = |word: &str| fields.iter().any(|field| field.to_lowercase().contains(&word.to_lowercase()));
-        self.0.split_whitespace().all(found)
-    }
-}
+const TABS: [View; 6] = [View::Servers, View::Calls, View::Agents, View::Evictions, View::Events, View::Hosts];
 
 #[derive(Default)]
 pub enum Focus {
@@ -60,19 +52,24 @@ pub enum NoticeKind {
 pub struct Notice {
     pub kind: NoticeKind,
     pub text: String,
-    at: Moment,
+    /// This is the time since the console opened.
+    at: Duration,
 }
 
-/// A job is something to ask of the supervisor, which the console's loop does in the background.
+/// A job is something to ask of the supervisors, which the console's loop does in the background.
 #[derive(Debug, PartialEq)]
 pub enum Job {
-    Query { epoch: u64, command: Command },
-    Act(Vec<Command>),
+    Query { ticket: u64, command: On<Command> },
+    Act(Vec<On<Command>>),
 }
 
 pub enum JobResult {
-    Answered { epoch: u64, answer: Answer },
-    Acted(Vec<Answer>),
+    Answered {
+        ticket: u64,
+        answer: On<Answer>,
+    },
+    /// These are in the order of their hosts.
+    Acted(Vec<On<Answer>>),
 }
 
 /// Drawing records these facts about the screen, so that keys can scroll by them.
@@ -85,64 +82,81 @@ pub struct Viewport {
 
 #[derive(Default)]
 pub struct App {
-    pub(super) snapshot: Snapshot,
-    /// This is the supervisor's clock, carried forward from the snapshot. It stands still while the link is down.
-    pub(super) now: Moment,
-    pub(super) age: Duration,
+    pub(super) hosts: Hosts,
     pub(super) view: View,
     pub(super) focus: Focus,
     pub(super) server_list: ServerList,
     pub(super) view_data: ViewData,
     pub(super) notice: Option<Notice>,
     pub(super) viewport: Viewport,
-    actions: Vec<Job>,
-    pending_actions: usize,
+    pub(super) actions: Vec<Job>,
+    pub(super) pending_actions: usize,
+    has_had_a_key: bool,
     repaint: bool,
     done: bool,
 }
 
 impl App {
+    /// Opens on one supervisor.
     pub fn new(snapshot: Snapshot) -> Self {
         let mut app = Self::default();
-        app.update(snapshot);
-        app.tick(Duration::ZERO);
+        app.update(vec![HostId(0).with(snapshot)]);
         app
     }
 
-    pub fn update(&mut self, snapshot: Snapshot) {
-        let back = self.is_lost() && snapshot.attachment.lost.is_none();
-        let replaced = snapshot.supervisor != self.snapshot.supervisor;
-        self.snapshot = snapshot;
-        self.server_list.arrange(&self.snapshot.servers);
-        if back || replaced {
-            // Another supervisor numbers its calls and its log lines afresh, and may have another clock.
-            self.notice = None;
-            // ssh may have written to the terminal meanwhile.
-            self.repaint = true;
-            self.reset_view_data(self.view_data.target.clone());
-            if matches!(self.focus, Focus::Dialog(_)) {
-                self.focus = Focus::View;
+    pub fn on_hosts(names: impl IntoIterator<Item = Option<Text>>) -> Self {
+        Self { hosts: Hosts::new(names), ..Self::default() }
+    }
+
+    /// Takes the snapshots that have just arrived.
+    pub fn update(&mut self, news: Vec<On<Snapshot>>) {
+        if news.is_empty() {
+            return;
+        }
+        // Until the operator chooses a line, the selection stays at the top while the hosts come in.
+        if !self.has_had_a_key && self.hosts.iter().any(Host::is_connecting) {
+            self.server_list.lines.clear();
+        }
+        for On { host, item: snapshot } in news {
+            if self.hosts.update(host, snapshot) {
+                self.start_afresh(host);
             }
         }
-        let gone = self.server_list.current().is_none_or(|entry| entry.key.server != self.view_data.target.server);
-        if gone && matches!(self.view, View::Detail | View::Logs) {
+        self.server_list.arrange(&self.hosts);
+        let target = &self.view_data.target;
+        let is_shown =
+            self.server_list.current().is_some_and(|it| it.host == target.host && it.key.server == target.server);
+        if !is_shown && matches!(self.view, View::Detail | View::Logs) {
             self.show(View::Servers);
         }
     }
 
-    /// `age` is the time since the supervisor was last heard from.
-    pub fn tick(&mut self, age: Duration) {
-        self.age = age;
-        let estimate = self.snapshot.now + if self.is_lost() { Duration::ZERO } else { age };
-        if estimate > self.now || self.now - estimate > CLOCK_JITTER {
-            self.now = estimate;
+    /// Forgets what was about the supervisor that this host had before.
+    fn start_afresh(&mut self, host: HostId) {
+        if !self.hosts.are_named() {
+            self.notice = None;
+            // ssh may have written to the terminal meanwhile.
+            self.repaint = true;
         }
-        let now = self.snapshot.now + age;
-        self.notice.take_if(|notice| notice.kind == NoticeKind::Done && now - notice.at > NOTICE_DURATION);
+        self.view_data.restart_source(host, &self.hosts);
+        if matches!(&self.focus, Focus::Dialog(dialog) if dialog.hosts().any(|target| target == host)) {
+            self.focus = Focus::View;
+        }
     }
 
-    pub(super) fn is_lost(&self) -> bool {
-        self.snapshot.attachment.lost.is_some()
+    /// `elapsed` is the time since the console opened, and `wall` is the time on this machine.
+    pub fn tick(&mut self, elapsed: Duration, wall: DateTime<Utc>) {
+        self.hosts.tick(elapsed, wall);
+        self.notice.take_if(|notice| notice.kind == NoticeKind::Done && elapsed > notice.at + NOTICE_DURATION);
+    }
+
+    pub(super) fn tabs(&self) -> Vec<View> {
+        TABS.into_iter().filter(|tab| *tab != View::Hosts || self.hosts.are_named()).collect()
+    }
+
+    /// Whether a key for this action does anything in this console.
+    pub(super) fn offers(&self, action: Action) -> bool {
+        self.hosts.are_named() || !matches!(action, Action::Show(View::Hosts) | Action::MarkAcrossHosts)
     }
 
     pub(super) fn is_done(&self) -> bool {
@@ -161,24 +175,19 @@ impl App {
 
     /// Takes the jobs that should be started now.
     pub(super) fn jobs(&mut self) -> Vec<Job> {
-        let query = if self.is_lost() { None } else { self.view_data.query(self.now) };
-        self.actions.extend(query.map(|command| Job::Query { epoch: self.view_data.epoch, command }));
+        self.actions.extend(self.view_data.queries(&self.hosts));
         std::mem::take(&mut self.actions)
     }
 
     pub(super) fn finish_job(&mut self, result: JobResult) {
         match result {
-            JobResult::Answered { epoch, answer } if epoch == self.view_data.epoch => self.view_data.receive(answer),
-            JobResult::Answered { .. } => {}
-            JobResult::Acted(answers) => {
-                self.pending_actions = self.pending_actions.saturating_sub(1);
-                let (kind, text) = summary(&answers);
-                self.notify(kind, text);
-            }
+            JobResult::Answered { ticket, answer } => self.view_data.receive(ticket, answer, &self.hosts),
+            JobResult::Acted(answers) => self.finish_action(&answers),
         }
     }
 
     pub(super) fn press(&mut self, key: Key) {
+        self.has_had_a_key = true;
         self.notice.take_if(|notice| notice.kind != NoticeKind::Working);
         match std::mem::take(&mut self.focus) {
             _ if key == Key::Ctrl('c') => self.done = true,
@@ -188,7 +197,7 @@ impl App {
             Focus::Dialog(mut dialog) => match dialog.press(&key) {
                 Decision::Pending => self.focus = Focus::Dialog(dialog),
                 Decision::Cancelled => {}
-                Decision::Confirmed(commands) => self.send(dialog.title(), commands),
+                Decision::Confirmed(commands) => self.send(dialog.title(&self.hosts), commands),
             },
             Focus::View if matches!(key, Key::Paste(_)) => {
                 self.notify(NoticeKind::Done, "Pasted text is not taken as keys.")
@@ -198,7 +207,7 @@ impl App {
     }
 
     fn perform(&mut self, action: Action) {
-        if action.changes_things() && !self.may_act() {
+        if !self.offers(action) {
             return;
         }
         match action {
@@ -206,20 +215,24 @@ impl App {
             Action::NextProblem => self.next_problem(),
             Action::Show(View::Help) if self.view == View::Help => self.show(View::Servers),
             Action::Show(view) => self.show(view),
+            Action::Open => self.open(),
             Action::NextTab => self.switch_tab(1),
-            Action::PreviousTab => self.switch_tab(TABS.len() - 1),
+            Action::PreviousTab => self.switch_tab(self.tabs().len() - 1),
             Action::Filter => self.focus = Focus::Filter,
             Action::Sort => self.server_list.next_order(),
             Action::Invert => self.server_list.inverted ^= true,
             Action::Mark => self.server_list.toggle_mark(),
             Action::MarkAll => self.server_list.mark_all(),
+            Action::MarkAcrossHosts => self.server_list.mark_across_hosts(&self.hosts),
+            Action::Fold if self.view == View::Servers => self.server_list.toggle_idle(),
+            Action::Fold => self.view_data.shows_repeats ^= true,
             Action::Probe => self.probe(),
             Action::Confirm(verb) => self.ask(verb),
             Action::Back => self.back(),
             Action::Repaint => self.repaint = true,
             Action::Quit => self.done = true,
         }
-        self.server_list.arrange(&self.snapshot.servers);
+        self.server_list.arrange(&self.hosts);
     }
 
     pub(super) fn filter(&self) -> &Filter {
@@ -239,7 +252,7 @@ impl App {
                 self.focus = Focus::Filter;
             }
         }
-        self.server_list.arrange(&self.snapshot.servers);
+        self.server_list.arrange(&self.hosts);
     }
 
     fn go(&mut self, motion: Motion) {
@@ -248,47 +261,67 @@ impl App {
             View::Servers => self.server_list.go(motion, page.get()),
             // Drawing later clamps this to the length of the page.
             View::Detail | View::Help => top.set(motion.apply(top.get(), usize::from(u16::MAX), page.get())),
-            _ => self.view_data.go(motion, page.get()),
+            _ => self.view_data.go(motion, page.get(), &self.hosts),
         }
     }
 
     fn next_problem(&mut self) {
-        let mut found = self.server_list.next_problem();
-        if !found && self.snapshot.servers.iter().any(|row| row.health() != Health::Healthy) {
+        let mut found = self.server_list.next_problem(&self.hosts);
+        if !found && self.has_problems() {
             self.server_list.filter = Filter::default();
-            self.server_list.arrange(&self.snapshot.servers);
-            found = self.server_list.next_problem();
+            self.server_list.arrange(&self.hosts);
+            found = self.server_list.next_problem(&self.hosts);
         }
         match self.view {
             _ if !found => self.notify(NoticeKind::Done, "No server has a problem."),
             View::Servers => {}
-            View::Detail | View::Logs => self.show(self.view),
+            View::Detail | View::Logs if self.server_list.current().is_some() => self.show(self.view),
             _ => self.show(View::Servers),
         }
     }
 
+    pub(super) fn has_problems(&self) -> bool {
+        !self.server_list.problems.is_empty() || (self.hosts.are_named() && self.hosts.iter().any(Host::has_failed))
+    }
+
+    /// Opens whatever the selected line is about.
+    fn open(&mut self) {
+        match (self.view, self.server_list.current_line()) {
+            (View::Hosts, _) => self.list_servers_of_host(),
+            (View::Servers, Some(Line::Idle(_))) => self.server_list.toggle_idle(),
+            (View::Servers, Some(&Line::LostHost(host))) => {
+                self.show(View::Hosts);
+                self.view_data.cursor = Some(host.with(0));
+            }
+            _ => self.show(View::Detail),
+        }
+    }
+
+    fn list_servers_of_host(&mut self) {
+        let listed = self.view_data.listed_hosts(&self.hosts);
+        let Some(host) = listed.get(self.view_data.selected(&self.hosts)) else { return };
+        self.server_list.filter = Filter(format!("={}", host.label()));
+        self.server_list.lines.clear();
+        self.server_list.selected = 0;
+        self.show(View::Servers);
+    }
+
     fn show(&mut self, view: View) {
         let target = match (view, self.server_list.current()) {
-            (View::Detail, Some(entry)) => entry.row.key.clone(),
-            (View::Logs, Some(entry)) => entry.key.clone(),
+            (View::Detail, Some(entry)) => entry.host.with(entry.row.key.clone()),
+            (View::Logs, Some(entry)) => entry.target(),
             (View::Detail | View::Logs, None) => return,
-            _ => InstanceKey::default(),
+            _ => On::<InstanceKey>::default(),
         };
         self.view = view;
         self.viewport.top.set(0);
-        self.view_data.filter = Filter::default();
-        self.reset_view_data(target);
-    }
-
-    fn reset_view_data(&mut self, target: InstanceKey) {
-        let filter = std::mem::take(&mut self.view_data.filter);
-        self.view_data = ViewData::new(self.view_data.epoch + 1, self.view, target, &self.snapshot);
-        self.view_data.filter = filter;
+        self.view_data.open(view, target, &self.hosts);
     }
 
     fn switch_tab(&mut self, by: usize) {
-        let at = TABS.iter().position(|tab| *tab == self.view).unwrap_or(0);
-        self.show(TABS[(at + by) % TABS.len()]);
+        let tabs = self.tabs();
+        let at = tabs.iter().position(|tab| *tab == self.view).unwrap_or(0);
+        self.show(tabs[(at + by) % tabs.len()]);
     }
 
     fn back(&mut self) {
@@ -299,69 +332,7 @@ impl App {
         }
     }
 
-    /// Returns the marked servers if the overview has any, and otherwise the server on screen.
-    fn targets(&self) -> Vec<InstanceKey> {
-        match self.view {
-            View::Servers if !self.server_list.marks.is_empty() => self.server_list.marked(),
-            View::Servers => self.server_list.current().map(|entry| entry.key.clone()).into_iter().collect(),
-            _ => vec![self.view_data.target.clone()],
-        }
-    }
-
-    fn probe(&mut self) {
-        let targets = self.targets();
-        let title = format!("Probe {}", dialog::names(&targets));
-        self.send(title, targets.into_iter().map(|target| ServerCommand::Probe { target }.into()).collect());
-    }
-
-    fn ask(&mut self, verb: Verb) {
-        let dialog = match verb {
-            Verb::Cancel => {
-                self.view_data.listed_calls().get(self.view_data.selected()).map(|&call| Dialog::on_call(call.clone()))
-            }
-            _ => Some(self.targets())
-                .filter(|targets| !targets.is_empty())
-                .map(|targets| Dialog::on_servers(verb, targets)),
-        };
-        self.focus = dialog.map_or(Focus::View, |dialog| Focus::Dialog(Box::new(dialog)));
-    }
-
-    fn may_act(&mut self) -> bool {
-        let refusal = if self.snapshot.attachment.read_only {
-            "This console is read-only."
-        } else if self.is_lost() {
-            "Nothing can be done until the link is back."
-        } else if self.pending_actions >= MAX_PENDING_ACTIONS {
-            "Too many actions are still under way."
-        } else {
-            return true;
-        };
-        self.notify(NoticeKind::Failed, refusal);
-        false
-    }
-
-    fn send(&mut self, title: String, commands: Vec<Command>) {
-        if !commands.is_empty() && self.may_act() {
-            self.notify(NoticeKind::Working, format!("{title}: under way"));
-            self.pending_actions += 1;
-            self.actions.push(Job::Act(commands));
-        }
-    }
-
-    fn notify(&mut self, kind: NoticeKind, text: impl Into<String>) {
-        self.notice = Some(Notice { kind, text: text.into(), at: self.snapshot.now + self.age });
-    }
-}
-
-/// Failures come first, since the notice may have no room for everything.
-fn summary(answers: &[Answer]) -> (NoticeKind, String) {
-    let failures: Vec<_> = answers.iter().filter_map(|answer| Some(answer.as_ref().err()?.lines.join(" "))).collect();
-    let done = answers
-        .iter()
-        .filter_map(|answer| if let Ok(Reply::Done(lines)) = answer { Some(lines.join("; ")) } else { None });
-    match (failures.len(), answers.len()) {
-        (0, _) => (NoticeKind::Done, done.collect::<Vec<_>>().join("; ")),
-        (_, 1) => (NoticeKind::Failed, failures.concat()),
-        (failed, all) => (NoticeKind::Failed, format!("{failed} of {all} failed: {}", failures.join("; "))),
+    pub(super) fn notify(&mut self, kind: NoticeKind, text: impl Into<String>) {
+        self.notice = Some(Notice { kind, text: text.into(), at: self.hosts.elapsed });
     }
 }

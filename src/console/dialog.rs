@@ -1,8 +1,10 @@
 //! Asks for confirmation of an action, and says what it will do to which servers.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::hosts::{HostId, Hosts, On};
 use super::input::Key;
 use crate::model::units::{count, parse_duration};
 use crate::model::{InstanceKey, Text, ToolName};
@@ -48,8 +50,8 @@ pub struct Dialog {
     pub form: Option<Form>,
     /// Nothing is confirmed before it has been on screen, so that text sent in one piece cannot act.
     pub seen: bool,
-    targets: Vec<InstanceKey>,
-    call: Option<CallView>,
+    targets: Vec<On<InstanceKey>>,
+    call: Option<On<CallView>>,
 }
 
 #[derive(Default)]
@@ -62,21 +64,26 @@ pub struct Form {
 pub enum Decision {
     Pending,
     Cancelled,
-    Confirmed(Vec<Command>),
+    Confirmed(Vec<On<Command>>),
 }
 
 impl Dialog {
-    pub fn on_servers(verb: Verb, mut targets: Vec<InstanceKey>) -> Self {
+    pub fn on_servers(verb: Verb, mut targets: Vec<On<InstanceKey>>) -> Self {
         // Holds belong to the server, not to an instance.
         if !verb.can_force() {
-            targets.iter_mut().for_each(|target| target.scope = None);
+            targets.iter_mut().for_each(|target| target.item.scope = None);
             targets.dedup();
         }
         Self { verb, force: false, form: None, seen: false, targets, call: None }
     }
 
-    pub fn on_call(call: CallView) -> Self {
+    pub fn on_call(call: On<CallView>) -> Self {
         Self { call: Some(call), ..Self::on_servers(Verb::Cancel, Vec::new()) }
+    }
+
+    /// Lists the host of each target.
+    pub fn hosts(&self) -> impl Iterator<Item = HostId> {
+        self.targets.iter().map(|target| target.host).chain(self.call.iter().map(|call| call.host))
     }
 
     pub fn press(&mut self, key: &Key) -> Decision {
@@ -117,7 +124,7 @@ impl Dialog {
         duration.map(Some).ok_or_else(|| format!("`{typed}` is no length of time. Try 90s, 30m or 1h30m."))
     }
 
-    fn commands(&self, duration: Option<Duration>) -> Vec<Command> {
+    fn commands(&self, duration: Option<Duration>) -> Vec<On<Command>> {
         let command = |target: &InstanceKey| {
             let server = target.server.clone();
             let target = target.clone();
@@ -133,20 +140,45 @@ impl Dialog {
                 Verb::Cancel => return None,
             })
         };
-        let cancel = self.call.iter().map(|call| ServerCommand::Cancel { call: call.id });
-        self.targets.iter().filter_map(command).chain(cancel).map(Command::from).collect()
+        let cancel = self.call.iter().map(|call| call.host.with(ServerCommand::Cancel { call: call.id }.into()));
+        let on_its_host = |target: &On<InstanceKey>| Some(target.host.with(command(&target.item)?.into()));
+        self.targets.iter().filter_map(on_its_host).chain(cancel).collect()
     }
 
-    /// Returns a title such as `Trip postgres`.
-    pub fn title(&self) -> String {
-        let subject = self.call.as_ref().map_or_else(|| names(&self.targets), |call| format!("call {}", call.id));
+    /// Returns a title such as `Trip postgres`, or `Trip postgres on prod-1, prod-2`.
+    pub fn title(&self, hosts: &Hosts) -> String {
+        let subject = match &self.call {
+            Some(call) => format!("call {}{}", call.id, on_hosts([call.host], hosts)),
+            None => names(&self.targets, hosts),
+        };
         format!("{:?} {subject}", self.verb)
+    }
+
+    /// Says what is special about the hosts, and names them all if the title could not.
+    fn about_hosts(&self, hosts: &Hosts) -> Vec<String> {
+        let mut sentences = Vec::new();
+        let names = hosts.names(self.hosts());
+        if names.len() > NAMES_SHOWN {
+            sentences.push(format!("The {} hosts are {}.", names.len(), names.join(", ")));
+        }
+        let lost = hosts.names(self.hosts().filter(|id| hosts[*id].is_lost()));
+        if hosts.are_named() && !lost.is_empty() {
+            sentences.push(format!("It will fail on {}, which cannot be reached.", first_few(&lost)));
+        }
+        if self.verb == Verb::Restart && names.len() > 1 {
+            sentences.push("It goes host by host, and stops at the first failure.".into());
+        }
+        sentences
     }
 
     /// Says what the action will do. This is read from the latest snapshot, so that it stays true while the operator
     /// thinks.
-    pub fn consequences(&self, snapshot: &Snapshot) -> Vec<String> {
-        let rows = || self.targets.iter().flat_map(|target| instances(snapshot, target));
+    pub fn consequences(&self, hosts: &Hosts) -> Vec<String> {
+        [self.about_hosts(hosts), self.effects(hosts)].concat()
+    }
+
+    fn effects(&self, hosts: &Hosts) -> Vec<String> {
+        let rows = || self.targets.iter().flat_map(|target| instances(&hosts[target.host].snapshot, target));
         let in_flight = match (rows().map(|row| row.in_flight).sum::<usize>(), self.force) {
             (0, _) => "No call is in flight.".into(),
             (calls, false) => format!("{} in flight will finish.", count(calls, "call")),
@@ -173,7 +205,7 @@ impl Dialog {
                 });
                 hold.into_iter().chain(["Its breaker closes, and calls go through at once.".into()]).collect()
             }
-            Verb::Cancel => self.call.iter().flat_map(cancelling).collect(),
+            Verb::Cancel => self.call.iter().flat_map(|call| cancelling(call)).collect(),
         }
     }
 }
@@ -191,9 +223,26 @@ fn cancelling(call: &CallView) -> [String; 2] {
     ]
 }
 
-pub fn names(targets: &[InstanceKey]) -> String {
-    let shown = targets.iter().take(NAMES_SHOWN).map(InstanceKey::to_string).collect::<Vec<_>>().join(", ");
-    match targets.len().saturating_sub(NAMES_SHOWN) {
+/// Names the targets, each once, and then their hosts.
+pub fn names(targets: &[On<InstanceKey>], hosts: &Hosts) -> String {
+    let keys: BTreeSet<_> = targets.iter().map(|target| &target.item).collect();
+    let keys: Vec<_> = keys.into_iter().collect();
+    let ids: BTreeSet<_> = targets.iter().map(|target| target.host).collect();
+    if keys.len() * ids.len() == targets.len() {
+        return format!("{}{}", first_few(&keys), on_hosts(ids, hosts));
+    }
+    // Not every one of these servers is meant on every one of these hosts.
+    let pair = |target: &On<InstanceKey>| format!("{} on {}", target.item, hosts[target.host].label());
+    first_few(&targets.iter().map(pair).collect::<Vec<_>>())
+}
+
+fn on_hosts(ids: impl IntoIterator<Item = HostId>, hosts: &Hosts) -> String {
+    if hosts.are_named() { format!(" on {}", first_few(&hosts.names(ids))) } else { String::new() }
+}
+
+pub fn first_few(names: &[impl ToString]) -> String {
+    let shown = names.iter().take(NAMES_SHOWN).map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    match names.len().saturating_sub(NAMES_SHOWN) {
         0 => shown,
         more => format!("{shown} and {more} more"),
     }

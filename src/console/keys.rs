@@ -9,6 +9,7 @@ pub enum Action {
     Move(Motion),
     NextProblem,
     Show(View),
+    Open,
     NextTab,
     PreviousTab,
     Filter,
@@ -16,6 +17,8 @@ pub enum Action {
     Invert,
     Mark,
     MarkAll,
+    MarkAcrossHosts,
+    Fold,
     Probe,
     Confirm(Verb),
     Back,
@@ -74,19 +77,20 @@ impl Binding {
     }
 }
 
-const ALL: &[View] = &[Servers, Detail, Logs, Calls, Agents, Evictions, Events, Help];
+const ALL: &[View] = &[Servers, Detail, Logs, Calls, Agents, Evictions, Events, Hosts, Help];
 const ONE_SERVER: &[View] = &[Servers, Detail, Logs];
-const LISTS: &[View] = &[Servers, Logs, Calls, Agents, Evictions, Events];
+const LISTS: &[View] = &[Servers, Logs, Calls, Agents, Evictions, Events, Hosts];
 
 #[rustfmt::skip]
 pub const SECTIONS: &[(&str, &[Binding])] = &[
     ("Find", &[
         bind(&[Char('n')], Action::NextProblem, ALL, "next problem: why, who is hurt").hint("next problem", 1),
-        bind(&[Key::Enter], Action::Show(Detail), &[Servers, Logs], "detail: breaker, latency, tools").hint("detail", 4),
+        bind(&[Key::Enter], Action::Open, &[Servers, Logs, Hosts], "detail: breaker, latency, tools").hint("detail", 4),
         bind(&[Char('l')], Action::Show(Logs), &[Servers, Detail], "the server's live log").hint("log", 3),
-        bind(&[Char('/')], Action::Filter, LISTS, "filter a list, search a log").hint("filter", 5),
+        bind(&[Char('/')], Action::Filter, LISTS, "filter or search: !not, this|that").hint("filter", 5),
         bind(&[Char('s')], Action::Sort, &[Servers], "sort by the next column").hint("sort", 9),
         bind(&[Char('i')], Action::Invert, &[Servers], "invert the order"),
+        bind(&[Char('z')], Action::Fold, &[Servers, Evictions, Events], "unfold idle servers or repeats"),
     ]),
     ("Act", &[
         bind(&[Char('p')], Action::Probe, ONE_SERVER, "probe now").hint("probe", 2),
@@ -98,6 +102,7 @@ pub const SECTIONS: &[(&str, &[Binding])] = &[
         bind(&[Char('X')], Action::Confirm(Verb::Cancel), &[Calls], "cancel a call (in Calls)").hint("cancel call", 1),
         bind(&[Char(' ')], Action::Mark, &[Servers], "mark, to act on several").hint("mark", 9),
         bind(&[Char('*')], Action::MarkAll, &[Servers], "mark all that are listed"),
+        bind(&[Char('m')], Action::MarkAcrossHosts, &[Servers], "mark it on the other hosts too").hint("mark on hosts", 5),
     ]),
     ("Views", &[
         bind(&[Char('1')], Action::Show(Servers), ALL, "servers"),
@@ -105,6 +110,7 @@ pub const SECTIONS: &[(&str, &[Binding])] = &[
         bind(&[Char('3'), Char('a')], Action::Show(Agents), ALL, "agents"),
         bind(&[Char('4'), Char('v')], Action::Show(Evictions), ALL, "evictions"),
         bind(&[Char('5'), Char('e')], Action::Show(Events), ALL, "all events"),
+        bind(&[Char('0'), Char('o')], Action::Show(Hosts), ALL, "hosts"),
         bind(&[Key::Tab], Action::NextTab, ALL, "next view").hint("views", 7),
         bind(&[Key::BackTab], Action::PreviousTab, ALL, "previous view"),
     ]),

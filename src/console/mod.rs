@@ -1,9 +1,17 @@
-//! Runs the terminal console. It knows only snapshots and commands, wherever the supervisor is.
+//! Runs the terminal console. It knows only snapshots and commands, wherever the supervisors are.
 
+mod actions;
 mod app;
 mod dialog;
+mod entry;
+mod filter;
+mod hosts;
 mod input;
 mod keys;
+mod links;
+mod listing;
+mod problems;
+mod repeats;
 mod server_list;
 mod terminal;
 #[cfg(test)]
@@ -15,23 +23,26 @@ mod view_data;
 use std::io;
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use chrono::Utc;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 pub use app::App;
-use app::{Job, JobResult};
+use app::JobResult;
+pub use hosts::{HostId, On};
 use input::Keyboard;
+pub use links::Link;
+use links::Links;
 use terminal::Screen;
 use theme::Theme;
 pub use view::draw;
 
 use crate::snapshot::{Commander, Snapshot};
 
-/// An action on many marked servers has at most this many commands outstanding.
-const PARALLEL_COMMANDS: usize = 8;
+/// With several hosts some news is always arriving, so it is drawn at most this often. Keys are drawn at once.
+const NEWS_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Copy, Debug, Default, clap::Args)]
 pub struct Options {
@@ -40,22 +51,31 @@ pub struct Options {
     pub ascii: bool,
 }
 
-/// Runs until the operator leaves, a signal arrives or the terminal dies.
-pub async fn run(mut snapshots: watch::Receiver<Snapshot>, commander: Commander, options: Options) -> io::Result<()> {
+/// Runs on one supervisor until the operator leaves, a signal arrives or the terminal dies.
+pub async fn run(snapshots: watch::Receiver<Snapshot>, commander: Commander, options: Options) -> io::Result<()> {
+    run_on_hosts(vec![Link { name: None, snapshots, commander }], options).await
+}
+
+pub async fn run_on_hosts(links: Vec<Link>, options: Options) -> io::Result<()> {
     let mut exit_signals = ExitSignals::listen()?;
     let mut resized = signal(SignalKind::window_change())?;
     crate::sys::stderr::stop_debug_log_on_terminal();
     let mut screen = Screen::open(Theme::detect(options.ascii))?;
     let mut keyboard = Keyboard::open()?;
-    let mut app = App::new(snapshots.borrow_and_update().clone());
-    let mut last_update = Instant::now();
+    let news_interval = if links.len() > 1 { NEWS_INTERVAL } else { Duration::ZERO };
+    let mut app = App::on_hosts(links.iter().map(|link| link.name.clone()));
+    let mut links = Links::new(links);
     let mut jobs = JoinSet::new();
-    let mut has_publisher = true;
+    let opened = Instant::now();
 
     while !app.is_done() {
-        app.tick(last_update.elapsed());
+        app.tick(opened.elapsed(), Utc::now());
+        app.update(links.take_news());
+        while let Some(result) = jobs.try_join_next() {
+            result.into_iter().for_each(|result| app.finish_job(result));
+        }
         for job in app.jobs() {
-            jobs.spawn(perform(job, commander.clone()));
+            jobs.spawn(links.perform(job));
         }
         if app.take_repaint() {
             screen.invalidate();
@@ -68,18 +88,9 @@ pub async fn run(mut snapshots: watch::Receiver<Snapshot>, commander: Commander,
                 Some(keys) => keys.into_iter().for_each(|key| app.press(key)),
                 None => break,
             },
-            change = snapshots.changed(), if has_publisher => {
-                has_publisher = change.is_ok();
-                let mut snapshot = snapshots.borrow_and_update().clone();
-                if !has_publisher {
-                    snapshot.attachment.lost.get_or_insert_with(|| "the supervisor has stopped".into());
-                }
-                if snapshot.now != app.snapshot.now {
-                    last_update = Instant::now();
-                }
-                app.update(snapshot);
+            result = news(&mut links, &mut jobs, news_interval) => {
+                result.into_iter().for_each(|result| app.finish_job(result));
             }
-            Some(Ok(result)) = jobs.join_next() => app.finish_job(result),
             _ = resized.recv() => screen.invalidate(),
             () = sleep_until(next_second(&app)) => {}
             () = exit_signals.arrived() => break,
@@ -88,20 +99,23 @@ pub async fn run(mut snapshots: watch::Receiver<Snapshot>, commander: Commander,
     Ok(())
 }
 
-/// Returns the instant just after the clock on screen next changes.
-fn next_second(app: &App) -> Instant {
-    let wall = app.snapshot.wall + app.age;
-    Instant::now() + Duration::from_millis(u64::from(1005 - wall.timestamp_subsec_millis().min(1000)))
+/// Waits for a snapshot or the result of a job, but for no less than `at_least`. This is cancel safe.
+async fn news(links: &mut Links, jobs: &mut JoinSet<JobResult>, at_least: Duration) -> Option<JobResult> {
+    if !at_least.is_zero() {
+        tokio::time::sleep(at_least).await;
+    }
+    tokio::select! {
+        () = links.changed() => None,
+        Some(result) = jobs.join_next() => result.ok(),
+    }
 }
 
-async fn perform(job: Job, commander: Commander) -> JobResult {
-    match job {
-        Job::Query { epoch, command } => JobResult::Answered { epoch, answer: commander.ask(command).await },
-        Job::Act(commands) => {
-            let asked = stream::iter(commands).map(|command| commander.ask(command));
-            JobResult::Acted(asked.buffer_unordered(PARALLEL_COMMANDS).collect().await)
-        }
-    }
+/// Returns the instant just after the clock on screen next changes.
+fn next_second(app: &App) -> Instant {
+    let millis = app.hosts.wall().timestamp_subsec_millis().min(1000);
+    // The clock of a lost supervisor stands still, and its age goes on.
+    let millis = if app.hosts.are_all_lost() { app.hosts.first().age.subsec_millis() } else { millis };
+    Instant::now() + Duration::from_millis(u64::from(1005 - millis))
 }
 
 /// Listens for the signals that would otherwise end the process with the terminal still in raw mode.

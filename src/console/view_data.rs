@@ -1,17 +1,20 @@
-//! Holds what a view shows beyond the snapshot, and keeps it fresh with one query at a time.
+//! Holds what a view shows beyond the snapshots. It asks each host one query at a time, and merges their answers.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
-use super::app::{Filter, View};
+use super::app::{Job, View};
+use super::filter::Filter;
+use super::hosts::{Host, HostId, Hosts, On};
 use super::keys::Motion;
-use crate::model::{InstanceKey, Moment};
+use crate::model::InstanceKey;
 use crate::snapshot::{
-    AgentView, Answer, CallView, Command, Detail, Event, EventKind, EventQuery, LogLine, Query, Reply, Snapshot,
+    AgentView, Answer, CallView, Detail, Event, EventKind, EventQuery, LogLine, Query, RECENT_EVENTS, Reply,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(900);
 const EVENTS_A_PAGE: usize = 500;
+/// The hosts share this equally, but each keeps at least what its snapshot has.
 pub const MAX_EVENTS: usize = 10_000;
 const MAX_LOG_LINES: usize = 5_000;
 /// Older events are fetched when the cursor is this near the oldest one held.
@@ -19,23 +22,33 @@ const READ_AHEAD: usize = 100;
 
 #[derive(Default)]
 pub struct ViewData {
-    /// This goes up with each change of view, so that an answer for a view that has been left can be dropped.
-    pub epoch: u64,
-    pub target: InstanceKey,
+    pub target: On<InstanceKey>,
     pub filter: Filter,
-    /// This is `None` until the first answer, and then says how the latest query went.
-    pub status: Option<Result<(), String>>,
     pub detail: Option<Box<Detail>>,
     pub logs: VecDeque<LogLine>,
-    pub events: VecDeque<Event>,
-    pub calls: Vec<CallView>,
-    pub agents: Vec<AgentView>,
+    /// These are oldest first, and their times are on our clock.
+    pub events: Vec<On<Event>>,
+    pub calls: Vec<On<CallView>>,
+    pub agents: Vec<On<AgentView>>,
     /// This is the id of the selected item. While it is `None`, a log or a history follows its newest line.
-    pub cursor: Option<u64>,
+    pub cursor: Option<On<u64>>,
+    pub shows_repeats: bool,
     view: View,
-    asking: Option<Direction>,
-    asked: Option<Moment>,
+    sources: BTreeMap<HostId, Source>,
+    last_ticket: u64,
+}
+
+/// The state of the questions to one host.
+#[derive(Default)]
+struct Source {
+    /// This is `None` until the first answer, and then says how the latest query went.
+    status: Option<Result<(), String>>,
+    /// An answer with another ticket is for a view that was left, or from a supervisor that is gone.
+    asking: Option<(u64, Direction)>,
+    asked: Option<Duration>,
     has_oldest: bool,
+    /// The numbers of the events that are held, in order.
+    event_numbers: VecDeque<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,103 +58,161 @@ enum Direction {
 }
 
 impl ViewData {
-    pub fn new(epoch: u64, view: View, target: InstanceKey, snapshot: &Snapshot) -> Self {
-        let mut view_data = Self { epoch, view, target, ..Self::default() };
-        // What the snapshot holds can be read even while the link is down.
-        if matches!(view, View::Events | View::Evictions) {
-            let wanted = snapshot.events.iter().filter(|event| view_data.kind().is_none_or(|kind| event.kind == kind));
-            view_data.events = wanted.map(|event| Event::clone(event)).collect();
+    /// Forgets the last view, and begins on this one.
+    pub fn open(&mut self, view: View, target: On<InstanceKey>, hosts: &Hosts) {
+        *self = Self { view, target, last_ticket: self.last_ticket, ..Self::default() };
+        hosts.iter().for_each(|host| self.add_source(host, hosts));
+        self.sort_events(hosts);
+    }
+
+    /// Forgets what one host has answered, and asks it afresh.
+    pub fn restart_source(&mut self, id: HostId, hosts: &Hosts) {
+        self.events.retain(|event| event.host != id);
+        self.calls.retain(|call| call.host != id);
+        self.agents.retain(|agent| agent.host != id);
+        self.cursor.take_if(|cursor| cursor.host == id);
+        if id == self.target.host {
+            self.detail = None;
+            self.logs.clear();
         }
-        view_data
+        self.add_source(&hosts[id], hosts);
+        self.sort_events(hosts);
+    }
+
+    fn add_source(&mut self, host: &Host, hosts: &Hosts) {
+        match self.view {
+            View::Help | View::Hosts => return,
+            View::Servers | View::Detail | View::Logs if host.id != self.target.host => return,
+            _ => drop(self.sources.insert(host.id, Source::default())),
+        }
+        // What the snapshot holds can be read even while the link is down.
+        if matches!(self.view, View::Events | View::Evictions) {
+            let wanted = host.snapshot.events.iter().filter(|event| self.kind().is_none_or(|kind| event.kind == kind));
+            let events = wanted.map(|event| Event::clone(event)).collect();
+            self.add_events(host.id.with(events), Direction::Newer, hosts);
+        }
     }
 
     fn kind(&self) -> Option<EventKind> {
         (self.view == View::Evictions).then_some(EventKind::Evicted)
     }
 
-    /// Returns the query to send now, if one is due.
-    pub fn query(&mut self, now: Moment) -> Option<Command> {
-        let direction = if self.wants_older() { Direction::Older } else { Direction::Newer };
-        let due = direction == Direction::Older || self.asked.is_none_or(|asked| now - asked >= POLL_EVERY);
-        if self.asking.is_some() || !due {
-            return None;
+    /// Returns the queries that are due now. A host that is slow to answer delays no other.
+    pub fn queries(&mut self, hosts: &Hosts) -> Vec<Job> {
+        let is_near_oldest = !self.events.is_empty() && self.selected(hosts) < READ_AHEAD;
+        let mut jobs = Vec::new();
+        for host in hosts.live() {
+            let Some(source) = self.sources.get(&host.id).filter(|source| source.asking.is_none()) else { continue };
+            let direction = if is_near_oldest && source.has_older(hosts) { Direction::Older } else { Direction::Newer };
+            let is_due = source.asked.is_none_or(|asked| hosts.elapsed.saturating_sub(asked) >= POLL_EVERY);
+            if direction == Direction::Newer && !is_due {
+                continue;
+            }
+            let Some(query) = self.query(source, direction) else { continue };
+            self.last_ticket += 1;
+            let source = self.sources.entry(host.id).or_default();
+            source.asking = Some((self.last_ticket, direction));
+            source.asked = Some(hosts.elapsed);
+            jobs.push(Job::Query { ticket: self.last_ticket, command: host.id.with(query.into()) });
         }
-        let target = self.target.clone();
+        jobs
+    }
+
+    fn query(&self, source: &Source, direction: Direction) -> Option<Query> {
+        let target = self.target.item.clone();
         let events = EventQuery { kind: self.kind(), limit: EVENTS_A_PAGE, ..EventQuery::default() };
-        let command = match (self.view, direction) {
-            (View::Servers | View::Help, _) => return None,
+        let held = &source.event_numbers;
+        Some(match (self.view, direction) {
+            (View::Servers | View::Help | View::Hosts, _) => return None,
             (View::Detail, _) => Query::Detail { target },
             (View::Logs, _) => Query::Logs { target, after: self.logs.back().map(|line| line.seq) },
             (View::Calls, _) => Query::Calls,
             (View::Agents, _) => Query::Agents,
-            (_, Direction::Newer) => Query::Events(EventQuery { after: self.events.back().map(|e| e.seq), ..events }),
-            (_, Direction::Older) => Query::Events(EventQuery { before: self.events.front().map(|e| e.seq), ..events }),
-        };
-        self.asking = Some(direction);
-        self.asked = Some(now);
-        Some(command.into())
+            (_, Direction::Newer) => Query::Events(EventQuery { after: held.back().copied(), ..events }),
+            (_, Direction::Older) => Query::Events(EventQuery { before: held.front().copied(), ..events }),
+        })
     }
 
-    fn wants_older(&self) -> bool {
-        let more = !self.has_oldest && (1..MAX_EVENTS).contains(&self.events.len());
-        more && self.status == Some(Ok(())) && self.position(&self.ids()) < READ_AHEAD
-    }
-
-    pub fn receive(&mut self, answer: Answer) {
-        let direction = self.asking.take();
-        self.status = Some(answer.as_ref().map(drop).map_err(|failure| failure.lines.join(" ")));
+    pub fn receive(&mut self, ticket: u64, On { host, item: answer }: On<Answer>, hosts: &Hosts) {
+        let Some(source) = self.sources.get_mut(&host) else { return };
+        let Some((_, direction)) = source.asking.take_if(|(asked, _)| *asked == ticket) else { return };
+        source.status = Some(answer.as_ref().map(drop).map_err(|failure| failure.lines.join(" ")));
         match answer {
             Ok(Reply::Detail(detail)) => self.detail = Some(detail),
-            Ok(Reply::Agents(agents)) => self.agents = agents,
+            Ok(Reply::Agents(agents)) => {
+                replace_hosts_part(&mut self.agents, host, agents);
+                self.agents.sort_by_key(|agent| agent.host);
+            }
             Ok(Reply::Calls(calls)) => {
-                self.calls = calls;
-                self.calls.sort_by_key(|call| call.id);
+                replace_hosts_part(&mut self.calls, host, calls);
+                self.calls.sort_by_key(|call| (call.host, call.id));
             }
-            Ok(Reply::Logs(lines)) => append(&mut self.logs, lines, MAX_LOG_LINES),
-            Ok(Reply::Events(events)) if direction == Some(Direction::Older) => {
-                self.has_oldest = events.is_empty();
-                let room = MAX_EVENTS.saturating_sub(self.events.len());
-                events.into_iter().rev().take(room).for_each(|event| self.events.push_front(event));
+            Ok(Reply::Logs(lines)) => {
+                self.logs.extend(lines);
+                self.logs.drain(..self.logs.len().saturating_sub(MAX_LOG_LINES));
             }
-            Ok(Reply::Events(events)) => append(&mut self.events, events, MAX_EVENTS),
-            Ok(Reply::Done(_)) | Err(_) => {}
+            Ok(Reply::Events(events)) if events.is_empty() => source.has_oldest |= direction == Direction::Older,
+            Ok(Reply::Events(events)) => {
+                self.add_events(host.with(events), direction, hosts);
+                self.sort_events(hosts);
+            }
+            _ => {}
         }
     }
 
-    pub fn listed_logs(&self) -> Vec<&LogLine> {
-        self.logs.iter().filter(|line| self.filter.matches(&[&line.text])).collect()
+    fn add_events(&mut self, On { host, item: mut events }: On<Vec<Event>>, direction: Direction, hosts: &Hosts) {
+        let bound = events_a_host(hosts);
+        let held = &mut self.sources.entry(host).or_default().event_numbers;
+        if direction == Direction::Older {
+            events.drain(..events.len().saturating_sub(bound.saturating_sub(held.len())));
+            events.iter().rev().for_each(|event| held.push_front(event.seq));
+        } else {
+            held.extend(events.iter().map(|event| event.seq));
+        }
+        let on_our_clock = |event: Event| host.with(Event { at: hosts[host].our_time(event.at), ..event });
+        self.events.extend(events.into_iter().map(on_our_clock));
+        if let Some(newest_dropped) = held.drain(..held.len().saturating_sub(bound)).max() {
+            self.events.retain(|event| event.host != host || event.seq > newest_dropped);
+        }
     }
 
-    pub fn listed_events(&self) -> Vec<&Event> {
-        let matches = |event: &&Event| {
-            let subject = event.subject().map(|key| key.to_string()).unwrap_or_default();
-            let [reason, by] = [&event.reason, &event.by].map(|text| text.as_deref().unwrap_or_default());
-            self.filter.matches(&[&subject, event.kind.as_str(), &event.message.in_full(), reason, by])
-        };
-        self.events.iter().filter(matches).collect()
+    fn sort_events(&mut self, hosts: &Hosts) {
+        if hosts.count() == 1 {
+            // Numbers keep their order even if the clock steps back.
+            self.events.sort_by_key(|event| event.seq);
+        } else {
+            self.events.sort_by_key(|event| (event.at, event.host, event.seq));
+        }
     }
 
-    pub fn listed_calls(&self) -> Vec<&CallView> {
-        let matches = |call: &&CallView| {
-            self.filter.matches(&[call.instance.server.as_str(), &call.agent.shown(), &call.label(), &call.stage])
-        };
-        self.calls.iter().filter(matches).collect()
+    /// Whether some host has older events than there is room for.
+    pub fn is_full(&self, hosts: &Hosts) -> bool {
+        self.sources.values().any(|source| source.event_numbers.len() >= events_a_host(hosts))
     }
 
-    pub fn listed_agents(&self) -> Vec<&AgentView> {
-        self.agents
-            .iter()
-            .filter(|agent| self.filter.matches(&[&agent.name.shown(), &agent.servers.join(" ")]))
-            .collect()
+    /// Says how asking went. It is a success if any host has answered, and `None` while all may still do so.
+    pub fn status(&self) -> Option<&Result<(), String>> {
+        self.sources.values().filter_map(|source| source.status.as_ref()).max_by_key(|status| status.is_ok())
     }
 
-    /// Returns the ids of the listed items, in ascending order.
-    fn ids(&self) -> Vec<u64> {
+    pub fn is_unreachable(&self, hosts: &Hosts) -> bool {
+        self.sources.keys().all(|id| hosts[*id].is_lost())
+    }
+
+    /// Lists the hosts whose part of the view is missing or out of date.
+    pub fn missing_hosts(&self, hosts: &Hosts) -> Vec<HostId> {
+        let is_missing = |id: HostId, source: &Source| hosts[id].is_lost() || matches!(source.status, Some(Err(_)));
+        self.sources.iter().filter(|(id, source)| is_missing(**id, source)).map(|(id, _)| *id).collect()
+    }
+
+    /// Returns the ids of the listed items. Those of one host are in ascending order.
+    fn ids(&self, hosts: &Hosts) -> Vec<On<u64>> {
         match self.view {
-            View::Logs => self.listed_logs().iter().map(|line| line.seq).collect(),
-            View::Calls => self.listed_calls().iter().map(|call| call.id).collect(),
-            View::Agents => (0..self.listed_agents().len() as u64).collect(),
-            _ => self.listed_events().iter().map(|event| event.seq).collect(),
+            View::Logs => self.listed_logs().iter().map(|line| self.target.host.with(line.seq)).collect(),
+            View::Calls => self.listed_calls(hosts).iter().map(|call| call.host.with(call.id)).collect(),
+            View::Agents => self.listed_agents(hosts).iter().zip(0..).map(|(agent, n)| agent.host.with(n)).collect(),
+            View::Hosts => self.listed_hosts(hosts).iter().map(|host| host.id.with(0)).collect(),
+            _ => self.listed_events(hosts).iter().map(|line| line.host.with(line.event.seq)).collect(),
         }
     }
 
@@ -149,29 +220,40 @@ impl ViewData {
         matches!(self.view, View::Logs | View::Events | View::Evictions)
     }
 
-    fn position(&self, ids: &[u64]) -> usize {
+    /// If the selected item is gone, the next one of its host is selected, or else the last.
+    fn position(&self, ids: &[On<u64>]) -> usize {
         let last = ids.len().saturating_sub(1);
-        match self.cursor {
-            Some(cursor) => ids.partition_point(|id| *id < cursor).min(last),
-            None if self.follows() => last,
-            None => 0,
-        }
+        let Some(cursor) = &self.cursor else { return if self.follows() { last } else { 0 } };
+        let is_of_host = |id: &On<u64>| id.host == cursor.host;
+        let next = ids.iter().position(|id| is_of_host(id) && id.item >= cursor.item);
+        next.or_else(|| ids.iter().rposition(is_of_host)).unwrap_or(last)
     }
 
     /// Returns the index of the selected item among those listed.
-    pub fn selected(&self) -> usize {
-        self.position(&self.ids())
+    pub fn selected(&self, hosts: &Hosts) -> usize {
+        self.position(&self.ids(hosts))
     }
 
-    pub fn go(&mut self, motion: Motion, page: usize) {
-        let ids = self.ids();
+    pub fn go(&mut self, motion: Motion, page: usize, hosts: &Hosts) {
+        let ids = self.ids(hosts);
         let index = motion.apply(self.position(&ids), ids.len(), page);
         let at_end = self.follows() && index + 1 == ids.len();
-        self.cursor = if at_end { None } else { ids.get(index).copied() };
+        self.cursor = if at_end { None } else { ids.get(index).cloned() };
     }
 }
 
-fn append<T>(held: &mut VecDeque<T>, new: Vec<T>, bound: usize) {
-    held.extend(new);
-    held.drain(..held.len().saturating_sub(bound));
+impl Source {
+    fn has_older(&self, hosts: &Hosts) -> bool {
+        !self.has_oldest && (1..events_a_host(hosts)).contains(&self.event_numbers.len()) && self.status == Some(Ok(()))
+    }
+}
+
+fn events_a_host(hosts: &Hosts) -> usize {
+    (MAX_EVENTS / hosts.count()).max(RECENT_EVENTS)
+}
+
+/// Puts one host's new answer in place of its last, in a list that spans the hosts.
+fn replace_hosts_part<T>(list: &mut Vec<On<T>>, host: HostId, items: Vec<T>) {
+    list.retain(|item| item.host != host);
+    list.extend(items.into_iter().map(|item| host.with(item)));
 }

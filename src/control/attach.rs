@@ -7,13 +7,13 @@ use tokio::sync::{mpsc, watch};
 
 use super::client::{Client, Error, Purpose, Target};
 use super::protocol::MAX_PENDING;
-use super::ssh::Prompts;
+use super::tunnel::Prompts;
 use crate::model::Text;
-use crate::snapshot::{CommandError, Commander, Request, Snapshot};
+use crate::snapshot::{self, CommandError, Commander, Request, Snapshot};
 
-/// The first and the longest pause between attempts. An ssh login costs its host something, so those are rarer.
+/// The first and the longest pause between attempts. A login costs its host something, so those are rarer.
 const LOCAL_RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_millis(500));
-const SSH_RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(5));
+const REMOTE_RETRY_DELAYS: (Duration, Duration) = (Duration::from_millis(500), Duration::from_secs(5));
 
 /// While the link is down the last snapshot stays, marked lost, and commands are refused. Dropping the last
 /// [`Commander`] detaches.
@@ -25,12 +25,43 @@ pub fn attach(client: Client) -> (watch::Receiver<Snapshot>, Commander) {
     (receiver, commander)
 }
 
+/// Works like [`attach`], but returns at once, and makes the first connection in the background too.
+pub fn attach_when_reached(target: Target, purpose: Purpose) -> (watch::Receiver<Snapshot>, Commander) {
+    let attachment = snapshot::Attachment {
+        read_only: purpose == Purpose::Watch,
+        lost: Some("connecting".into()),
+        is_first_attempt: true,
+    };
+    let (snapshots, receiver) = watch::channel(Snapshot { attachment, ..Snapshot::default() });
+    let (commander, requests) = Commander::channel(Text::default());
+    tokio::spawn(Attachment { snapshots, requests }.connect_and_run(target, purpose));
+    (receiver, commander)
+}
+
 struct Attachment {
     snapshots: watch::Sender<Snapshot>,
     requests: mpsc::Receiver<Request>,
 }
 
 impl Attachment {
+    async fn connect_and_run(mut self, target: Target, purpose: Purpose) -> Option<()> {
+        let connect = async {
+            match Client::attempt(&target, purpose, Prompts::Never).await {
+                Ok(client) => client,
+                Err(error) => {
+                    self.snapshots.send_modify(|last| last.attachment.is_first_attempt = false);
+                    reconnect(&target, purpose, error, &self.snapshots).await
+                }
+            }
+        };
+        let client = tokio::select! {
+            client = connect => client,
+            () = refuse_all(&mut self.requests) => return None,
+        };
+        self.snapshots.send_replace(client.snapshot().clone());
+        self.run(client).await
+    }
+
     async fn run(mut self, mut client: Client) -> Option<()> {
         loop {
             let (target, purpose) = client.destination();
@@ -74,7 +105,7 @@ impl Attachment {
 async fn reconnect(target: &Target, purpose: Purpose, mut error: Error, snapshots: &watch::Sender<Snapshot>) -> Client {
     let (mut pause, longest) = match target {
         Target::Socket(_) => LOCAL_RETRY_DELAYS,
-        Target::Ssh(_) => SSH_RETRY_DELAYS,
+        Target::Remote(_) => REMOTE_RETRY_DELAYS,
     };
     loop {
         let why = Some(Text::new(error.to_string()));

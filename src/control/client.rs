@@ -1,4 +1,4 @@
-//! One connection to a supervisor, on this host or through ssh.
+//! One connection to a supervisor, on this host or another.
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 use std::path::{Path, PathBuf};
@@ -8,8 +8,9 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::features;
+use super::flood::FloodGuard;
 use super::protocol::{Ask, Frame, Greeting, Hello, Lines, MAX_ASK_BYTES, MAX_FRAME_BYTES, PROTOCOL, send};
-use super::ssh::{Prompts, Ssh, Tunnel};
+use super::tunnel::{Prompts, Remote, Tunnel};
 use crate::model::{Text, units};
 use crate::snapshot::{Answer, Command, CommandError, Snapshot};
 use crate::sys::paths;
@@ -18,13 +19,14 @@ use crate::sys::paths;
 pub const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A remote shell may print this much before the greeting.
 const MAX_PREAMBLE_BYTES: usize = 1 << 20;
+const MAX_PREAMBLE_LINES: usize = 20_000;
 /// An upgrade closes the connections that it finds half open, and the next attempt reaches the new binary.
 const LOCAL_ATTEMPTS: usize = 3;
 
 #[derive(Clone, Debug)]
 pub enum Target {
     Socket(PathBuf),
-    Ssh(Ssh),
+    Remote(Remote),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,18 +61,20 @@ impl From<io::Error> for Error {
     }
 }
 
-type Reader = Lines<Box<dyn AsyncRead + Send + Unpin>>;
+pub(super) type Reader = Lines<Box<dyn AsyncRead + Send + Unpin>>;
+pub(super) type Writer = Box<dyn AsyncWrite + Send + Unpin>;
 
 pub struct Client {
     target: Target,
     purpose: Purpose,
     greeting: Greeting,
     lines: Reader,
-    writer: Box<dyn AsyncWrite + Send + Unpin>,
-    /// Dropping it ends ssh.
+    writer: Writer,
+    /// Dropping it ends the program that reaches another host.
     _tunnel: Option<Tunnel>,
     snapshot: Snapshot,
     silent_at: Instant,
+    flood_guard: FloodGuard,
     last_id: u64,
 }
 
@@ -92,7 +96,7 @@ impl Client {
     }
 
     pub(super) async fn attempt(target: &Target, purpose: Purpose, prompts: Prompts) -> Result<Self, Error> {
-        let (lines, writer, greeting, tunnel): (_, Box<dyn AsyncWrite + Send + Unpin>, _, _) = match target {
+        let (lines, writer, greeting, tunnel): (_, Writer, _, _) = match target {
             Target::Socket(path) => {
                 let stream = connect(path)?;
                 stream.set_nonblocking(true)?;
@@ -102,16 +106,23 @@ impl Client {
                     timeout(SILENCE_TIMEOUT, await_greeting(&mut lines)).await.map_err(|_| Error::Silent)??;
                 (lines, Box::new(writer), greeting, None)
             }
-            Target::Ssh(ssh) => {
-                let (mut tunnel, reader, writer) = ssh.spawn(prompts)?;
-                let mut lines = Reader::new(Box::new(reader), MAX_FRAME_BYTES);
-                let greeting = tunnel.establish(await_greeting(&mut lines)).await?;
-                (lines, Box::new(writer), greeting, Some(tunnel))
+            Target::Remote(remote) => {
+                let (tunnel, lines, writer, greeting) = Tunnel::open(remote, prompts).await?;
+                (lines, writer, greeting, Some(tunnel))
             }
         };
-        let (target, snapshot, silent_at) = (target.clone(), Snapshot::default(), Instant::now() + SILENCE_TIMEOUT);
-        let client =
-            Self { target, purpose, greeting, lines, writer, _tunnel: tunnel, snapshot, silent_at, last_id: 0 };
+        let client = Self {
+            target: target.clone(),
+            purpose,
+            greeting,
+            lines,
+            writer,
+            _tunnel: tunnel,
+            snapshot: Snapshot::default(),
+            silent_at: Instant::now() + SILENCE_TIMEOUT,
+            flood_guard: FloodGuard::new(),
+            last_id: 0,
+        };
         client.say_hello().await
     }
 
@@ -127,6 +138,9 @@ impl Client {
         self.snapshot.attachment.read_only = hello.read_only || self.greeting.read_only;
         if hello.follow {
             self.receive().await?;
+            if self.snapshot.wall == Snapshot::default().wall {
+                return Err(Error::Other("it greeted us like a supervisor, but sent no snapshot".into()));
+            }
         }
         Ok(self)
     }
@@ -135,7 +149,7 @@ impl Client {
         let Greeting { version, protocol, .. } = &self.greeting;
         let remedy = match &self.target {
             Target::Socket(_) => "run `mcpwarden upgrade`, or use the supervisor's own binary".to_owned(),
-            Target::Ssh(ssh) => ssh.remedy_for_version(),
+            Target::Remote(remote) => remote.remedy_for_version(),
         };
         let ours = format!("this is {} (protocol {PROTOCOL})", env!("CARGO_PKG_VERSION"));
         Error::Other(format!("the supervisor is version {version} (protocol {protocol}) and {ours}; {remedy}").into())
@@ -196,13 +210,17 @@ impl Client {
             return Ok(Err(refusal));
         }
         self.last_id += 1;
+        self.flood_guard = FloodGuard::new();
         send(&mut self.writer, &Ask { id: self.last_id, command }, SILENCE_TIMEOUT).await?;
         Ok(Ok(self.last_id))
     }
 
     /// Takes one frame, and returns it if it is an answer. This is cancel safe.
     pub(super) async fn receive(&mut self) -> Result<Option<(u64, Answer)>, Error> {
+        // Buffered lines need no read, so a flood of them would otherwise never let another link run.
+        tokio::task::coop::consume_budget().await;
         let line = self.next_line().await?;
+        self.flood_guard.count_frame(&self.snapshot)?;
         match Frame::parse(&line).map_err(io::Error::other)? {
             Frame::Answer { id, answer } => return Ok(Some((id, answer))),
             Frame::Update(update) => update.apply(&mut self.snapshot),
@@ -218,28 +236,34 @@ impl Client {
             tokio::task::yield_now().await;
         }
         loop {
-            let before = self.lines.arrived();
+            let before = self.lines.unfinished().len();
             let outcome = timeout_at(self.silent_at, self.lines.next()).await;
             self.silent_at = Instant::now() + SILENCE_TIMEOUT;
             match outcome {
                 Ok(line) => return Ok(line?),
-                Err(_) if self.lines.arrived() == before => return Err(Error::Silent),
+                Err(_) if self.lines.unfinished().len() == before => return Err(Error::Silent),
                 Err(_) => continue,
             }
         }
     }
 }
 
-async fn await_greeting(lines: &mut Reader) -> Result<Greeting, Error> {
-    let mut skipped = 0;
-    while skipped < MAX_PREAMBLE_BYTES {
-        let line = lines.next().await?;
+pub(super) async fn await_greeting(lines: &mut Reader) -> Result<Greeting, Error> {
+    let mut room = MAX_PREAMBLE_BYTES;
+    for _ in 0..MAX_PREAMBLE_LINES {
+        tokio::task::coop::consume_budget().await;
+        lines.set_limit(room);
+        let line = match lines.next().await {
+            Err(error) if error.kind() == ErrorKind::InvalidData => break,
+            line => line?,
+        };
         if let Some(greeting) = Greeting::find(&line) {
+            lines.set_limit(MAX_FRAME_BYTES);
             return Ok(greeting);
         }
-        skipped += line.len();
+        room = room.saturating_sub(line.len());
     }
-    Err(Error::Other("whatever answered is not an mcpwarden supervisor".into()))
+    Err(Error::Other("whatever answered is not an mcpwarden supervisor: it sent a flood of other text".into()))
 }
 
 pub fn connect(path: &Path) -> Result<std::os::unix::net::UnixStream, Error> {

@@ -143,8 +143,12 @@ impl<R: AsyncRead + Unpin> Lines<R> {
         }
     }
 
-    /// How much of the next line has arrived.
-    pub fn arrived(&self) -> usize {
-        self.partial.len()
+    /// Gives as much of the next line as has arrived.
+    pub fn unfinished(&self) -> &[u8] {
+        &self.partial
+    }
+
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
     }
 }

@@ -75,4 +75,6 @@ pub struct Attachment {
     pub read_only: bool,
     /// Why the link to the supervisor is down, while it is. The rest of the snapshot is then the last one seen.
     pub lost: Option<Text>,
+    /// The first connection is still being made, so the link is down but has not failed.
+    pub is_first_attempt: bool,
 }

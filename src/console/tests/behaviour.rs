@@ -2,7 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::fixture::*;
-use crate::console::app::JobResult;
+use crate::console::HostId;
+use crate::console::app::{Job, JobResult};
 use crate::console::input::Key;
 use crate::console::view_data::MAX_EVENTS;
 use crate::model::Secrets;
@@ -107,10 +108,10 @@ fn problems_come_worst_first_even_from_behind_a_filter() {
 #[test]
 fn countdowns_run_between_snapshots_and_stop_when_the_link_is_lost() {
     let mut console = Console::new();
-    console.0.tick(Duration::from_secs(6));
+    console.at(6);
     console.shows("OPEN 12s");
     console.shows("silent for 6s");
-    console.change(|snapshot| snapshot.attachment.lost = Some("gone".into())).0.tick(Duration::from_secs(40));
+    console.change(|snapshot| snapshot.attachment.lost = Some("gone".into())).at(40);
     console.shows("OPEN 18s");
     console.shows("disconnected 40s");
 }
@@ -131,7 +132,7 @@ fn a_supervisor_that_does_not_answer_is_asked_a_bounded_number_of_things() {
     let mut console = Console::new();
     assert_eq!(console.press(&"p".repeat(100)).sent().len(), 16);
     assert_eq!(console.press("c").0.jobs().len(), 1);
-    console.0.tick(Duration::from_secs(60));
+    console.at(60);
     assert_eq!(console.0.jobs(), []);
 }
 
@@ -139,10 +140,10 @@ fn a_supervisor_that_does_not_answer_is_asked_a_bounded_number_of_things() {
 fn a_failure_among_several_results_is_shown_and_stays() {
     let mut console = Console::new();
     console.0.finish_job(JobResult::Acted(vec![
-        Ok(Reply::Done(vec!["fine".into()])),
-        Err(CommandError::failed("db is down")),
+        HostId(0).with(Ok(Reply::Done(vec!["fine".into()]))),
+        HostId(0).with(Err(CommandError::failed("db is down"))),
     ]));
-    console.0.tick(Duration::from_secs(60));
+    console.at(60);
     console.shows("1 of 2 failed: db is down");
 }
 
@@ -150,7 +151,7 @@ fn a_failure_among_several_results_is_shown_and_stays() {
 fn the_chosen_call_is_cancelled_though_earlier_ones_end() {
     let mut console = Console::new();
     console.press("c").answer(calls(&[3, 5, 8]));
-    console.press("j").0.tick(Duration::from_secs(1));
+    console.press("j").at(1);
     console.answer(calls(&[5, 8]));
     assert_eq!(console.press("Xy").sent(), [Command::from(ServerCommand::Cancel { call: 5 })]);
 }
@@ -158,8 +159,10 @@ fn the_chosen_call_is_cancelled_though_earlier_ones_end() {
 #[test]
 fn an_answer_for_a_view_that_was_left_is_dropped() {
     let mut console = Console::new();
-    let epoch = console.press("l").0.view_data.epoch;
-    console.press("n").0.finish_job(JobResult::Answered { epoch, answer: Ok(Reply::Logs(vec![log(1, "of browser")])) });
+    let [Job::Query { ticket, .. }] = console.press("l").0.jobs()[..] else { panic!("no query is due") };
+    assert_eq!(console.press("n").0.jobs().len(), 1);
+    let answer = HostId(0).with(Ok(Reply::Logs(vec![log(1, "of browser")])));
+    console.0.finish_job(JobResult::Answered { ticket, answer });
     assert!(!console.screen(80, 24).contains("of browser"));
 }
 
@@ -168,7 +171,7 @@ fn a_log_follows_until_it_is_scrolled_and_can_be_searched() {
     let lines = |range: std::ops::Range<u64>| Reply::Logs(range.map(|seq| log(seq, &format!("line {seq}."))).collect());
     let mut console = Console::new();
     console.press("l").answer(lines(0..100));
-    console.press("k").0.tick(Duration::from_secs(1));
+    console.press("k").at(1);
     assert_eq!(console.answer(lines(100..200)), Query::Logs { target: key("browser"), after: Some(99) }.into());
     console.shows("line 98.");
     console.press("G").shows("line 199.");
@@ -178,7 +181,7 @@ fn a_log_follows_until_it_is_scrolled_and_can_be_searched() {
 #[test]
 fn history_is_read_back_a_page_at_a_time_up_to_its_bound() {
     let page = |range: std::ops::Range<u64>| {
-        Reply::Events(range.map(|seq| event(seq, "db", EventKind::Ready, "up")).collect())
+        Reply::Events(range.map(|seq| event(seq, "db", EventKind::Ready, &format!("up {seq}"))).collect())
     };
     let mut console = Console::new();
     console.change(|snapshot| snapshot.events.clear()).press("e").answer(page(20_000..20_500));

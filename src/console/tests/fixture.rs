@@ -10,7 +10,7 @@ use ratatui::backend::TestBackend;
 use crate::console::app::{Job, JobResult};
 use crate::console::input::Key;
 use crate::console::theme::Theme;
-use crate::console::{App, draw};
+use crate::console::{App, HostId, On, draw};
 use crate::model::Text;
 use crate::model::{InstanceKey, Moment, StopCause};
 use crate::snapshot::*;
@@ -53,7 +53,7 @@ pub fn ready(name: &str, mebibytes: u64, calls: u64) -> Row {
         pid: Some(48_000 + mebibytes as u32),
         started: Some(at(-7860)),
         memory_bytes: Some(mebibytes << 20),
-        keepalive: KeepaliveView { last_ok: Some(at(-9)), last_rtt: millis(2), misses: 0, max_misses: 3, trend },
+        keepalive: KeepaliveView { last_ok: Some(at(-9)), last_rtt: millis(2), max_misses: 3, trend, ..<_>::default() },
         next: vec![(at(21), Step::Probe)],
         traffic: Traffic { calls, p95: millis(calls * 9).filter(|_| calls > 0), ..Traffic::default() },
         ..Row::default()
@@ -196,20 +196,34 @@ impl Console {
     }
 
     pub fn change(&mut self, edit: impl FnOnce(&mut Snapshot)) -> &mut Self {
-        let mut snapshot = self.0.snapshot.clone();
+        self.change_host(0, edit)
+    }
+
+    pub fn change_host(&mut self, index: usize, edit: impl FnOnce(&mut Snapshot)) -> &mut Self {
+        let mut snapshot = self.0.hosts[HostId(index)].snapshot.clone();
         edit(&mut snapshot);
-        self.0.update(snapshot);
+        self.0.update(vec![HostId(index).with(snapshot)]);
+        self
+    }
+
+    /// Moves the clock to so many seconds after the console opened.
+    pub fn at(&mut self, seconds: u32) -> &mut Self {
+        self.0.tick(Duration::from_secs(seconds.into()), wall(seconds.into()));
         self
     }
 
     /// Answers the one query that is due, and returns it.
     pub fn answer(&mut self, reply: Reply) -> Command {
-        let [Job::Query { epoch, command }] = &self.0.jobs()[..] else { panic!("no query is due") };
-        self.0.finish_job(JobResult::Answered { epoch: *epoch, answer: Ok(reply) });
-        command.clone()
+        let [Job::Query { ticket, command }] = &self.0.jobs()[..] else { panic!("no query is due") };
+        self.0.finish_job(JobResult::Answered { ticket: *ticket, answer: command.host.with(Ok(reply)) });
+        command.item.clone()
     }
 
     pub fn sent(&mut self) -> Vec<Command> {
+        self.sent_to_hosts().into_iter().map(|command| command.item).collect()
+    }
+
+    pub fn sent_to_hosts(&mut self) -> Vec<On<Command>> {
         let commands = |job| if let Job::Act(commands) = job { commands } else { Vec::new() };
         self.0.jobs().into_iter().flat_map(commands).collect()
     }

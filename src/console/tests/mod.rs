@@ -1,3 +1,5 @@
 mod behaviour;
 mod fixture;
+mod folding;
+mod hosts;
 mod screens;

@@ -6,8 +6,10 @@ use std::sync::Arc;
 use ratatui::style::{Color, Modifier};
 
 use super::fixture::*;
+use super::folding::large_fleet;
+use super::hosts::{fail_db, lose, three_hosts};
 use crate::console::theme::Theme;
-use crate::snapshot::{AgentView, Reply, Row, Snapshot, State};
+use crate::snapshot::{AgentView, EventKind, Reply, Row, Snapshot, State};
 
 fn scenes() -> Vec<(&'static str, Console)> {
     let scene = |keys, reply: Option<Reply>| {
@@ -22,8 +24,21 @@ fn scenes() -> Vec<(&'static str, Console)> {
         AgentView { name: "nightly-report".into(), calls: 12_040, refused: 30, servers, ..AgentView::default() };
     let mut lost = Console::new();
     lost.change(|snapshot| snapshot.attachment.lost = Some("ssh exited with status 255".into()));
-    lost.0.tick(std::time::Duration::from_secs(42));
+    lost.at(42);
+    let on_hosts = |keys| {
+        let mut console = three_hosts();
+        let exit = Arc::new(event(1000, "db", EventKind::Exited, "exited with status 1"));
+        for index in [0, 1] {
+            console.change_host(index, fail_db).change_host(index, |snapshot| snapshot.events = vec![exit.clone(); 4]);
+        }
+        console.change_host(2, lose).at(4).press(keys);
+        console
+    };
     vec![
+        ("hosts_overview", on_hosts("nn")),
+        ("hosts_lost", on_hosts("n")),
+        ("hosts", on_hosts("o")),
+        ("large_fleet", large_fleet()),
         ("overview", scene("n", None)),
         ("detail", scene("n\n", Some(detail()))),
         ("log", scene("nl", Some(Reply::Logs(lines)))),

@@ -3,10 +3,12 @@
 use ratatui::layout::Rect;
 
 use super::figures::{self, age, countdown, counter, or_dash};
+use super::hosts::HostColumn;
 use super::pane::{Canvas, highlighted, list_title, span, why_empty, window};
 use super::table::Align::{Left, Rest, Right};
 use super::table::{Column, Table, column};
 use crate::console::app::App;
+use crate::console::hosts::On;
 use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, GOOD, PLAIN, WARN};
 use crate::snapshot::{AgentView, CallView};
 
@@ -17,8 +19,8 @@ const CALLS: &[Column<CallView>] = &[
     column("STAGE", 7, Left, 2, |call, _| {
         span(call.stage.as_str(), if &*call.stage == "running" { GOOD } else { WARN })
     }),
-    column("AGE", 4, Right, 0, |call, app| span(age(app.now - call.began), PLAIN)),
-    column("TIMEOUT", 7, Right, 3, |call, app| or_dash(call.deadline.map(|at| countdown(at - app.now)))),
+    column("AGE", 4, Right, 0, |call, host| span(age(host.now - call.began), PLAIN)),
+    column("TIMEOUT", 7, Right, 3, |call, host| or_dash(call.deadline.map(|at| countdown(at - host.now)))),
     column("TOOL", 14, Rest, 0, |call, _| span(call.label().as_str(), PLAIN)),
 ];
 
@@ -29,33 +31,37 @@ const AGENTS: &[Column<AgentView>] = &[
     column("CALLS", 5, Right, 0, |agent, _| counter(agent.calls, PLAIN)),
     column("ERRORS", 6, Right, 0, |agent, _| counter(agent.errors, WARN)),
     column("REFUSED", 7, Right, 0, |agent, _| counter(agent.refused, BAD)),
-    column("SEEN", 4, Right, 2, |agent, app| or_dash(agent.last_seen.map(|at| age(app.now - at)))),
+    column("SEEN", 4, Right, 2, |agent, host| or_dash(agent.last_seen.map(|at| age(host.now - at)))),
     column("SERVERS", 16, Rest, 4, |agent, _| span(agent.servers.join(", "), FAINT)),
 ];
 
 pub fn calls(app: &App, canvas: &mut Canvas, area: Rect) {
-    let calls = app.view_data.listed_calls();
+    let calls = app.view_data.listed_calls(&app.hosts);
+    let order = if app.hosts.are_named() { "by host, oldest first" } else { "oldest first" };
     let title = list_title(app, format!("Calls in flight {}", calls.len()));
-    let inner = canvas.pane(area, FAINT, title, vec![span("oldest first", FAINT)]);
+    let inner = canvas.pane(area, FAINT, title, vec![span(order, FAINT)]);
     list(app, canvas, inner, CALLS, &calls, "No call is in flight.");
 }
 
 pub fn agents(app: &App, canvas: &mut Canvas, area: Rect) {
-    let agents = app.view_data.listed_agents();
+    let agents = app.view_data.listed_agents(&app.hosts);
     let inner = canvas.pane(area, FAINT, list_title(app, format!("Agents {}", agents.len())), Vec::new());
     list(app, canvas, inner, AGENTS, &agents, "No agent has connected. Point one at `mcpwarden connect`.");
 }
 
-fn list<T>(app: &App, canvas: &mut Canvas, area: Rect, columns: &[Column<T>], items: &[&T], nothing: &str) {
+fn list<T>(app: &App, canvas: &mut Canvas, area: Rect, columns: &[Column<T>], items: &[&On<T>], nothing: &str) {
     if items.is_empty() {
         return canvas.empty(area, &why_empty(app, nothing));
     }
-    let table = Table::fit(columns, area.width.into());
-    let selected = app.view_data.selected();
+    let hosts = HostColumn::with_age(&app.hosts, area.width.into());
+    let table = Table::fit(columns, usize::from(area.width).saturating_sub(hosts.width));
+    let selected = app.view_data.selected(&app.hosts);
     let shown = window(app, selected, items.len(), usize::from(area.height).saturating_sub(1));
-    let line = |(index, item): (usize, &&T)| match table.row(item, app) {
-        line if index == selected => highlighted(line, ACCENT),
-        line => line,
+    let line = |(index, item): (usize, &&On<T>)| {
+        let host = &app.hosts[item.host];
+        let line = [hosts.cell(host)].into_iter().chain(table.row(&item.item, host)).collect();
+        if index == selected { highlighted(line, ACCENT) } else { line }
     };
-    canvas.lines(area, [table.heading()].into_iter().chain(items.iter().enumerate().skip(shown.start).map(line)));
+    let heading = [hosts.heading()].into_iter().chain(table.heading()).collect();
+    canvas.lines(area, [heading].into_iter().chain(items.iter().enumerate().skip(shown.start).map(line)));
 }

@@ -9,10 +9,12 @@ use unicode_width::UnicodeWidthStr;
 
 use super::figures::{self, counter, or_dash};
 use super::pane::{Canvas, StyledLine, pad, scrolled, side_by_side, span, why_empty, wrap_beside};
+use super::server_cells::breaker_style;
 use super::table::Align::{Left, Rest, Right};
 use super::table::{Column, Table, column};
-use super::{chart, servers, why};
+use super::{chart, why};
 use crate::console::app::App;
+use crate::console::hosts::Host;
 use crate::console::theme::{ACCENT, BOLD, FAINT, PLAIN, WARN};
 use crate::model::Moment;
 use crate::model::units::{self, count};
@@ -36,33 +38,34 @@ const TOOLS: &[Column<ToolView>] = &[
 ];
 
 pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
-    let Some(row) = app.snapshot.servers.iter().find(|row| app.view_data.target.covers(&row.key)) else {
+    let host = &app.hosts[app.view_data.target.host];
+    let Some(row) = host.snapshot.servers.iter().find(|row| app.view_data.target.covers(&row.key)) else {
         let inner = canvas.pane(area, FAINT, vec![span(figures::short_name(&app.view_data.target), BOLD)], Vec::new());
         return canvas.empty(inner, "This instance is gone. Esc goes back.");
     };
     let inner = canvas.inner(area);
     let width = usize::from(inner.width);
-    let mut page = why::lines(app, row, width, MAX_EXPLANATION_LINES);
+    let mut page = why::lines(app, host, row, width, MAX_EXPLANATION_LINES);
     match &app.view_data.detail {
-        Some(detail) => page.extend(sections(app, row, detail, width)),
+        Some(detail) => page.extend(sections(host, row, detail, width)),
         None => page.extend([Line::default(), span(why_empty(app, ""), FAINT).into()]),
     }
     let (shown, more) = scrolled(app, page, inner.height.into());
-    canvas.pane(area, FAINT, vec![why::title(row)], more.into_iter().chain(why::facts(app, row)).collect());
+    canvas.pane(area, FAINT, vec![why::title(app, host, row)], more.into_iter().chain(why::facts(host, row)).collect());
     canvas.lines(inner, shown);
 }
 
-fn sections(app: &App, row: &Row, detail: &Detail, full_width: usize) -> Vec<StyledLine> {
+fn sections(host: &Host, row: &Row, detail: &Detail, full_width: usize) -> Vec<StyledLine> {
     let two_columns = full_width >= TWO_COLUMNS_FROM;
     let width = if two_columns { (full_width - COLUMN_GAP) / 2 } else { full_width };
     let pair = |first, second| {
         if two_columns { side_by_side(first, second, width + COLUMN_GAP) } else { [first, second].concat() }
     };
-    let chart = chart::latency(&detail.latency, app.now, width, CHART_ROWS);
+    let chart = chart::latency(&detail.latency, host.now, width, CHART_ROWS);
     let chart = chart.unwrap_or_else(|| vec![span("No call has ended in the last few minutes.", FAINT).into()]);
     [
-        pair(section("Breaker", breaker(app, row, detail, width), width), section("Latency, p95", chart, width)),
-        pair(section("Tools", tools(app, detail, width), width), section("Settings", settings(detail, width), width)),
+        pair(section("Breaker", breaker(host, row, detail, width), width), section("Latency, p95", chart, width)),
+        pair(section("Tools", tools(host, detail, width), width), section("Settings", settings(detail, width), width)),
     ]
     .concat()
 }
@@ -72,7 +75,7 @@ fn section(title: &str, body: Vec<StyledLine>, width: usize) -> Vec<StyledLine> 
     [Line::default(), Line::from(vec![span(title, ACCENT.patch(BOLD)), rule])].into_iter().chain(body).collect()
 }
 
-fn breaker(app: &App, row: &Row, detail: &Detail, width: usize) -> Vec<StyledLine> {
+fn breaker(host: &Host, row: &Row, detail: &Detail, width: usize) -> Vec<StyledLine> {
     let window = &detail.window;
     let fact = |label, text: String| wrap_beside(vec![span(pad(label, 10), FAINT)], &text, PLAIN, width, 2);
     let in_window = format!(
@@ -85,10 +88,10 @@ fn breaker(app: &App, row: &Row, detail: &Detail, width: usize) -> Vec<StyledLin
     );
     let in_a_row = format!("{} failed; opens at {}", row.breaker.failures_in_a_row, window.opens_at_failures_in_a_row);
     let mut lines =
-        [fact("Window", in_window), fact("In a row", in_a_row), timeline(app.now, &detail.timeline, width)].concat();
+        [fact("Window", in_window), fact("In a row", in_a_row), timeline(host.now, &detail.timeline, width)].concat();
     let change = |(at, state): &(Moment, BreakerState)| {
-        let state = span(pad(&state.as_str().replace('_', "-"), 10), servers::breaker_style(*state));
-        Line::from(vec![state, span(format!("{} ago", elapsed(app.now - *at)), FAINT)])
+        let state = span(pad(&state.as_str().replace('_', "-"), 10), breaker_style(*state));
+        Line::from(vec![state, span(format!("{} ago", elapsed(host.now - *at)), FAINT)])
     };
     lines.extend(detail.timeline.iter().rev().take(CHANGES_LISTED).map(change));
     lines
@@ -113,12 +116,12 @@ fn timeline(now: Moment, changes: &[(Moment, BreakerState)], width: usize) -> Ve
             BreakerState::Open => "█",
             BreakerState::Unknown => "?",
         };
-        span(symbol, servers::breaker_style(state))
+        span(symbol, breaker_style(state))
     };
     vec![Line::default(), (0..width).map(cell).collect(), chart::time_axis(time_span, 0, width)]
 }
 
-fn tools(app: &App, detail: &Detail, width: usize) -> Vec<StyledLine> {
+fn tools(host: &Host, detail: &Detail, width: usize) -> Vec<StyledLine> {
     if detail.tools.is_empty() {
         return vec![span("It has listed no tool.", FAINT).into()];
     }
@@ -127,7 +130,7 @@ fn tools(app: &App, detail: &Detail, width: usize) -> Vec<StyledLine> {
     let table = Table::fit(TOOLS, width);
     let rest =
         tools.len().checked_sub(MAX_TOOLS + 1).map(|more| span(format!("and {} quieter", more + 1), FAINT).into());
-    let rows = tools.into_iter().take(MAX_TOOLS).map(|tool| table.row(tool, app));
+    let rows = tools.into_iter().take(MAX_TOOLS).map(|tool| table.row(tool, host));
     [table.heading()].into_iter().chain(rows).chain(rest).collect()
 }
 

@@ -17,10 +17,12 @@ pub fn draw(dialog: &Dialog, app: &App, canvas: &mut Canvas, area: Rect) {
     let outer_width = area.width.min(MAX_WIDTH);
     let width = usize::from(outer_width) - 6;
     let colour = if dialog.force { BAD } else { WARN };
-    let mut lines = wrap_beside(Vec::new(), &format!("{}?", dialog.title()), colour.patch(BOLD), width, 3);
+    let mut lines = wrap_beside(Vec::new(), &format!("{}?", dialog.title(&app.hosts)), colour.patch(BOLD), width, 3);
     lines.push(Line::default());
+    // A list of many hosts may take a third of the screen.
+    let most = usize::from(area.height / 3).max(3);
     lines.extend(
-        dialog.consequences(&app.snapshot).iter().flat_map(|text| wrap_beside(Vec::new(), text, PLAIN, width, 3)),
+        dialog.consequences(&app.hosts).iter().flat_map(|text| wrap_beside(Vec::new(), text, PLAIN, width, most)),
     );
     lines.push(Line::default());
     let mut controls = dialog.form.as_ref().map(|form| fields(dialog, form, width)).unwrap_or_default();

@@ -5,6 +5,7 @@ use std::time::Duration;
 use ratatui::style::Style;
 
 use super::pane::{StyledSpan, span};
+use crate::console::hosts::Host;
 use crate::console::theme::{BAD, FAINT, PLAIN, WARN};
 use crate::model::InstanceKey;
 use crate::snapshot::Traffic;
@@ -73,4 +74,9 @@ pub fn short_name(key: &InstanceKey) -> String {
     key.scope
         .as_ref()
         .map_or_else(|| key.server.to_string(), |scope| format!("{}@{}", key.server, last_path_part(&scope.shown())))
+}
+
+/// Gives `db on prod-1`, or `db` alone in a console on one supervisor.
+pub fn name_on_host(key: &InstanceKey, host: &Host) -> String {
+    host.name.as_ref().map_or_else(|| short_name(key), |name| format!("{} on {name}", short_name(key)))
 }

@@ -10,7 +10,9 @@ use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, GOOD, KEY, PLAIN, badge};
 const NOTICE_LINES: usize = 3;
 
 pub fn lines(app: &App, width: usize) -> Vec<StyledLine> {
-    let notice = match (&app.notice, &app.snapshot.attachment.lost) {
+    // A named host that is lost has a line in the table to say why.
+    let lost = if app.hosts.are_named() { &None } else { &app.hosts.first().snapshot.attachment.lost };
+    let notice = match (&app.notice, lost) {
         (Some(notice), _) => Some(match notice.kind {
             NoticeKind::Working => (" … ", ACCENT, notice.text.clone()),
             NoticeKind::Done => (" ok ", GOOD, notice.text.clone()),
@@ -43,7 +45,8 @@ fn prompt(filter: &str, width: usize) -> StyledLine {
 fn hints(app: &App, width: usize) -> StyledLine {
     let useful = |action: Action| match action {
         Action::Back => app.view != View::Servers || !app.filter().0.is_empty() || !app.server_list.marks.is_empty(),
-        action => !action.changes_things() || !(app.snapshot.attachment.read_only || app.is_lost()),
+        action if action.changes_things() => app.hosts.live().any(|host| !host.snapshot.attachment.read_only),
+        action => app.offers(action),
     };
     let offered = keys::bindings(app.view).filter(|binding| useful(binding.action));
     let mut hints: Vec<_> = offered

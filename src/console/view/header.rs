@@ -1,66 +1,102 @@
 //! Draws the host's name, the state of the link, and the fleet against its caps.
 
-use std::time::Duration;
-
 use ratatui::text::Line;
 
+use super::hosts::STALE_AFTER;
 use super::pane::{StyledLine, StyledSpan, cut, joined, span, spread};
 use super::{chart, figures};
-use crate::console::app::{App, TABS, View};
+use crate::console::app::{App, View};
+use crate::console::hosts::{Host, Hosts};
+use crate::console::keys::{self, Action};
 use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, GOOD, KEY, PLAIN, WARN, badge};
+use crate::model::units::count;
 use crate::snapshot::{Fleet, elapsed};
 
-/// The supervisor publishes about once a second, so the header reports a silence of this length.
-const STALE_AFTER: Duration = Duration::from_secs(5);
-
 pub fn lines(app: &App, width: usize) -> Vec<StyledLine> {
-    vec![identity(app, width), gauges(&app.snapshot.fleet, width)]
+    let gauges = match app.hosts.are_named() {
+        true => gauges(&total_fleet(&app.hosts), width),
+        false => gauges(&app.hosts.first().snapshot.fleet, width),
+    };
+    vec![identity(app, width), gauges]
+}
+
+/// Adds up the fleets of the hosts that answer. They have a memory budget together only if each has one.
+fn total_fleet(hosts: &Hosts) -> Fleet {
+    let mut total = Fleet { max_memory_bytes: (!hosts.are_all_lost()).then_some(0), ..Fleet::default() };
+    for fleet in hosts.live().map(|host| &host.snapshot.fleet) {
+        total.running = total.running.saturating_add(fleet.running);
+        total.max_servers = total.max_servers.saturating_add(fleet.max_servers);
+        total.memory_bytes = total.memory_bytes.saturating_add(fleet.memory_bytes);
+        total.max_memory_bytes = total.max_memory_bytes.zip(fleet.max_memory_bytes).map(|(a, b)| a.saturating_add(b));
+        total.in_flight = total.in_flight.saturating_add(fleet.in_flight);
+        total.queue.extend(fleet.queue.iter().cloned());
+    }
+    total
 }
 
 fn identity(app: &App, width: usize) -> StyledLine {
-    let supervisor = &app.snapshot.supervisor;
-    let mut right = link(app);
-    let clock = app.snapshot.wall + (app.now - app.snapshot.now);
+    let hosts = &app.hosts;
+    let mut right = Line::default();
+    if hosts.iter().all(|host| host.snapshot.attachment.read_only) {
+        right.extend([span(" read-only ", badge(WARN)), " ".into()]);
+    }
+    right.push_span(if hosts.are_named() { links(hosts) } else { link(hosts.first()) });
     if width >= 70 {
-        right.push_span(span(clock.format("  %H:%M:%S UTC ").to_string(), PLAIN));
+        right.push_span(span(hosts.wall().format("  %H:%M:%S UTC ").to_string(), PLAIN));
     }
     let mut left = Line::from(vec![span(" mcpwarden ", badge(ACCENT).patch(BOLD)), " ".into()]);
-    let uptime = span(format!("up {}", elapsed(app.now - supervisor.started)), FAINT);
     let room = width.saturating_sub(left.width() + right.width() + 1);
-    left.extend(joined([span(cut(&supervisor.host, 24), BOLD), uptime], "  ", room).spans);
-    let tabs = tabs(app.view);
+    left.extend(joined(subject(hosts), "  ", room).spans);
+    let tabs = tabs(app);
     if left.width() + tabs.width() + right.width() + 4 <= width {
         right.spans.splice(..0, tabs.spans);
     }
     spread(left, right, width)
 }
 
-fn link(app: &App) -> StyledLine {
-    let mut line = Line::default();
-    if app.snapshot.attachment.read_only {
-        line.extend([span(" read-only ", badge(WARN)), " ".into()]);
+fn subject(hosts: &Hosts) -> Vec<StyledSpan> {
+    if hosts.are_named() {
+        return vec![span(count(hosts.count(), "host"), BOLD)];
     }
-    line.push_span(match figures::age(app.age) {
-        age if app.is_lost() => span(format!(" disconnected {age} "), badge(BAD).patch(BOLD)),
-        age if app.age >= STALE_AFTER => span(format!(" silent for {age} "), badge(WARN)),
-        _ => span("● live", GOOD),
-    });
-    line
+    let Host { snapshot, now, .. } = hosts.first();
+    let uptime = format!("up {}", elapsed(*now - snapshot.supervisor.started));
+    vec![span(cut(&snapshot.supervisor.host, 24), BOLD), span(uptime, FAINT)]
 }
 
-fn tabs(view: View) -> StyledLine {
-    let current = if matches!(view, View::Detail | View::Logs) { View::Servers } else { view };
-    let tab = |(index, tab): (usize, View)| {
+fn link(host: &Host) -> StyledSpan {
+    match figures::age(host.age) {
+        age if host.is_lost() => span(format!(" disconnected {age} "), badge(BAD).patch(BOLD)),
+        age if host.age >= STALE_AFTER => span(format!(" silent for {age} "), badge(WARN)),
+        _ => span("● live", GOOD),
+    }
+}
+
+fn links(hosts: &Hosts) -> StyledSpan {
+    let lost = hosts.iter().filter(|host| host.has_failed()).count();
+    let silent = hosts.live().filter(|host| host.age >= STALE_AFTER).count();
+    match hosts.iter().filter(|host| host.is_connecting()).count() {
+        _ if lost > 0 => span(format!(" {lost} disconnected "), badge(BAD).patch(BOLD)),
+        _ if silent > 0 => span(format!(" {silent} silent "), badge(WARN)),
+        0 => span("● live", GOOD),
+        connecting => span(format!("{connecting} connecting"), ACCENT),
+    }
+}
+
+fn tabs(app: &App) -> StyledLine {
+    let current = if matches!(app.view, View::Detail | View::Logs) { View::Servers } else { app.view };
+    let tab = |tab: View| {
         let (number, name) = if tab == current { (KEY, KEY.underlined()) } else { (ACCENT, FAINT) };
-        [span(format!("{} ", index + 1), number), span(format!("{tab:?}"), name), "  ".into()]
+        let binding = keys::bindings(app.view).find(|binding| binding.action == Action::Show(tab));
+        let key = binding.and_then(|binding| binding.keys.first()).map(keys::name).unwrap_or_default();
+        [span(format!("{key} "), number), span(format!("{tab:?}"), name), "  ".into()]
     };
-    TABS.into_iter().enumerate().flat_map(tab).chain(["  ".into()]).collect()
+    app.tabs().into_iter().flat_map(tab).chain(["  ".into()]).collect()
 }
 
 fn gauges(fleet: &Fleet, width: usize) -> StyledLine {
     let bar = (width / 10).clamp(4, 20).min(if width < 100 { 6 } else { 20 });
     let (running, cap) = (fleet.running, fleet.max_servers);
-    let full = if running >= cap { " at cap" } else { "" };
+    let full = if running >= cap && cap > 0 { " at cap" } else { "" };
     let mut line =
         Line::from(gauge(" Fleet ", running as f64 / cap.max(1) as f64, bar, format!("{running}/{cap}{full}")));
     let used = figures::size(fleet.memory_bytes);

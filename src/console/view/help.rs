@@ -20,7 +20,7 @@ const LEGEND: &[(&str, &str)] = &[
     ),
     (
         "PING",
-        "since a probe was last answered; NEXT is the time to the next, RTT its round trip, and TREND the last ten, with × for a miss",
+        "since it last answered a probe or a call; NEXT is the time to the next probe, RTT its round trip, and TREND the last ten, with × for a miss",
     ),
     ("BUSY", "calls in flight, and after a + those that wait"),
     ("CALLS", "in the last minute, as are ERR and P95"),
@@ -32,7 +32,7 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let inner = canvas.inner(area);
     let width = usize::from(inner.width);
     let (left, right) = SECTIONS.split_at(SECTIONS.len() / 2);
-    let [left, right] = [left, right].map(|half| half.iter().flat_map(section).collect::<Vec<_>>());
+    let [left, right] = [left, right].map(|half| half.iter().flat_map(|keys| section(app, keys)).collect::<Vec<_>>());
     let mut page =
         if width >= TWO_COLUMNS_FROM { side_by_side(left, right, COLUMN_WIDTH) } else { [left, right].concat() };
     page.push(span("Reading the table", BOLD).into());
@@ -45,10 +45,11 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     canvas.lines(inner, shown);
 }
 
-fn section((title, bindings): &(&str, &[Binding])) -> Vec<StyledLine> {
+fn section(app: &App, (title, bindings): &(&str, &[Binding])) -> Vec<StyledLine> {
     let line = |binding: &Binding| {
         let names: Vec<_> = binding.keys.iter().map(keys::name).collect();
         Line::from(vec![span(pad(&names.join(" "), KEYS_WIDTH), KEY), span(binding.help, PLAIN)])
     };
-    [span(*title, BOLD).into()].into_iter().chain(bindings.iter().map(line)).chain([Line::default()]).collect()
+    let offered = bindings.iter().filter(|binding| app.offers(binding.action));
+    [span(*title, BOLD).into()].into_iter().chain(offered.map(line)).chain([Line::default()]).collect()
 }

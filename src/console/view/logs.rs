@@ -11,7 +11,8 @@ use crate::model::units::count;
 
 pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let log = app.view_data.listed_logs();
-    let title = list_title(app, format!("Log of {}", figures::short_name(&app.view_data.target)));
+    let target = &app.view_data.target;
+    let title = list_title(app, format!("Log of {}", figures::name_on_host(target, &app.hosts[target.host])));
     let inner = canvas.pane(area, FAINT, title, vec![following(app), span(count(log.len(), "line"), FAINT)]);
     let (width, rows) = (usize::from(inner.width), usize::from(inner.height));
     app.viewport.page.set(rows);
@@ -19,12 +20,13 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
         return canvas.empty(inner, &why_empty(app, "It has written nothing to stderr."));
     }
     let mut finder = AhoCorasick::builder();
-    let words = app.filter().0.split_whitespace();
+    let matcher = app.filter().matcher();
+    let words = matcher.wanted_words();
     let finder = finder.ascii_case_insensitive(true).match_kind(MatchKind::LeftmostLongest).build(words).ok();
-    let selected = app.view_data.selected();
+    let selected = app.view_data.selected(&app.hosts);
     let item = |index: usize| {
         let Some(line) = log.get(index) else { return Vec::new() };
-        let time = span(line.at.format("%H:%M:%S  ").to_string(), FAINT);
+        let time = span(app.hosts[target.host].our_time(line.at).format("%H:%M:%S  ").to_string(), FAINT);
         let decorate = |line| match &finder {
             _ if index == selected && app.view_data.cursor.is_some() => highlighted(line, ACCENT),
             Some(finder) => highlight_matches(line, finder),

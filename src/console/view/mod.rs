@@ -9,8 +9,10 @@ mod figures;
 mod footer;
 mod header;
 mod help;
+mod hosts;
 mod logs;
 mod pane;
+mod server_cells;
 mod servers;
 mod table;
 mod why;
@@ -20,6 +22,7 @@ use ratatui::layout::Rect;
 use ratatui::widgets::{Paragraph, Widget, Wrap};
 
 use super::app::{App, Focus, View};
+use super::entry::Line;
 use super::theme;
 use pane::{Canvas, take_bottom, take_top};
 
@@ -51,9 +54,10 @@ pub fn draw(app: &App, buffer: &mut Buffer) {
         View::Calls => activity::calls(app, canvas, area),
         View::Agents => activity::agents(app, canvas, area),
         View::Evictions | View::Events => events::history(app, canvas, area),
+        View::Hosts => hosts::draw(app, canvas, area),
         View::Help => help::draw(app, canvas, area),
     }
-    if app.is_lost() {
+    if app.hosts.first().is_lost() && !app.hosts.are_named() {
         canvas.buffer.set_style(area, theme::FAINT);
     }
     if let Focus::Dialog(confirmation) = &app.focus {
@@ -64,11 +68,16 @@ pub fn draw(app: &App, buffer: &mut Buffer) {
 /// The explanation is given room first, then the table, and events get what is left.
 fn overview(app: &App, canvas: &mut Canvas, mut area: Rect) {
     let frame = canvas.frame_rows();
-    let table_wants = app.server_list.entries.len().max(1) + 1 + frame;
+    let table_wants = app.server_list.lines.len().max(1) + 1 + frame;
     let table_needs = table_wants.min(usize::from(MIN_TABLE_ROWS) + frame);
     let spare = usize::from(area.height).saturating_sub(table_needs + frame).min(usize::from(area.height) / 2);
-    let subject = app.server_list.current().map(|entry| &entry.row);
-    let explanation = subject.map(|row| why::lines(app, row, canvas.inner_width(area), spare)).unwrap_or_default();
+    let width = canvas.inner_width(area);
+    let subject = app.server_list.current_line();
+    let explanation = match subject {
+        Some(Line::Server(entry)) => why::lines(app, &app.hosts[entry.host], &entry.row, width, spare),
+        Some(Line::LostHost(id)) => hosts::explanation(&app.hosts[*id], width).into_iter().take(spare).collect(),
+        _ => Vec::new(),
+    };
     let explanation_rows = if explanation.is_empty() { 0 } else { explanation.len() + frame };
 
     let events_need = usize::from(MIN_EVENT_ROWS) + frame;
@@ -78,10 +87,12 @@ fn overview(app: &App, canvas: &mut Canvas, mut area: Rect) {
     if let Some(rows) = events_rows {
         events::recent(app, canvas, take_bottom(&mut area, rows));
     }
-    if let Some(row) = subject
-        && explanation_rows > 0
-    {
-        why::draw(app, row, explanation, canvas, take_bottom(&mut area, explanation_rows));
+    let pane = take_bottom(&mut area, explanation_rows);
+    match subject {
+        _ if explanation.is_empty() => {}
+        Some(Line::Server(entry)) => why::draw(app, &app.hosts[entry.host], &entry.row, explanation, canvas, pane),
+        Some(Line::LostHost(id)) => hosts::draw_explanation(&app.hosts[*id], explanation, canvas, pane),
+        _ => {}
     }
     servers::draw(app, canvas, area);
 }

@@ -8,7 +8,8 @@ use ratatui::widgets::{Block, BorderType, Borders, Widget};
 use unicode_truncate::UnicodeTruncateStr;
 use unicode_width::UnicodeWidthStr;
 
-use crate::console::app::App;
+use crate::console::app::{App, View};
+use crate::console::dialog::first_few;
 use crate::console::theme::{self, FAINT};
 
 pub type StyledSpan = Span<'static>;
@@ -206,19 +207,25 @@ pub fn tail(length: usize, selected: usize, rows: usize, item: impl Fn(usize) ->
 
 /// Says why a queried list is empty. `nothing` is the reason to give when the query succeeded and no filter is set.
 pub fn why_empty(app: &App, nothing: &str) -> String {
-    match &app.view_data.status {
+    match app.view_data.status() {
         Some(Err(error)) => error.clone(),
-        None if app.is_lost() => "This cannot be fetched until the link is back.".into(),
+        None if app.view_data.is_unreachable(&app.hosts) => "This cannot be fetched until the link is back.".into(),
         None => "Asking the supervisor…".into(),
         Some(Ok(())) if !app.filter().0.is_empty() => "Nothing matches the filter. Esc clears it.".into(),
         Some(Ok(())) => nothing.into(),
     }
 }
 
-/// Makes a list's title, with its filter if it has one.
+/// Makes a list's title, with its filter if it has one, and the hosts that are missing from it.
 pub fn list_title(app: &App, name: String) -> Vec<StyledSpan> {
     let filter = Some(&app.filter().0).filter(|filter| !filter.is_empty());
-    [span(name, theme::BOLD)].into_iter().chain(filter.map(|filter| span(format!("/{filter}"), theme::KEY))).collect()
+    let mut title = vec![span(name, theme::BOLD)];
+    title.extend(filter.map(|filter| span(format!("/{filter}"), theme::KEY)));
+    let missing = app.hosts.names(app.view_data.missing_hosts(&app.hosts));
+    if app.hosts.are_named() && app.view != View::Servers && !missing.is_empty() {
+        title.push(span(format!("no answer from {}", first_few(&missing)), theme::WARN));
+    }
+    title
 }
 
 pub fn following(app: &App) -> StyledSpan {

@@ -1,66 +1,103 @@
 //! Draws the table of servers.
 
+use std::collections::BTreeSet;
+
 use ratatui::layout::Rect;
 use ratatui::style::Style;
 use unicode_width::UnicodeWidthStr;
 
-use super::chart;
-use super::figures::{self, age, countdown, counter, or_dash};
+use super::figures;
+use super::hosts::{self, HostColumn};
 use super::pane::{Canvas, StyledLine, StyledSpan, cut, highlighted, list_title, pad, span, window};
-use super::table::Align::{Left, Rest, Right};
-use super::table::{Column, Table, column};
+use super::server_cells::COLUMNS;
+use super::table::Table;
 use crate::console::app::App;
-use crate::console::server_list::{Entry, Nesting};
-use crate::console::theme::{self, ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, KEY, PLAIN, WARN};
-use crate::model::StopCause;
+use crate::console::entry::{Entry, Line, Nesting};
+use crate::console::hosts::Host;
+use crate::console::problems::ProblemKey;
+use crate::console::theme::{self, ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, KEY, PLAIN};
 use crate::model::units::count;
-use crate::snapshot::{BreakerState, Condition, Health, Row, State, Step};
+use crate::snapshot::{Condition, Health, Row, State};
 
 const GUTTER: usize = 4;
-const TREND_WIDTH: usize = 10;
 
-const COLUMNS: &[Column<Entry>] = &[
-    column("STATE", 12, Left, 0, |entry, _| state(entry.figures().state)),
-    column("BREAKER", 9, Left, 0, |entry, app| breaker(entry.figures(), app)),
-    column("PING", 4, Right, 3, |entry, app| or_dash(entry.figures().keepalive.last_ok.map(|at| age(app.now - at)))),
-    column("NEXT", 4, Right, 3, |entry, app| next_probe(entry.figures(), app)),
-    column("RTT", 5, Right, 4, |entry, _| or_dash(entry.figures().keepalive.last_rtt.map(figures::latency))),
-    column("TREND", TREND_WIDTH, Left, 8, |entry, _| trend(entry.figures())),
-    column("BUSY", 4, Right, 2, |entry, _| busy(entry.figures())),
-    column("CALLS", 5, Right, 9, |entry, _| counter(entry.figures().traffic.calls, PLAIN)),
-    column("ERR", 4, Right, 1, |entry, _| figures::error_rate(&entry.figures().traffic)),
-    column("P95", 5, Right, 6, |entry, _| or_dash(entry.figures().traffic.p95.map(figures::latency))),
-    column("MEM", 5, Right, 5, |entry, _| or_dash(entry.figures().memory_bytes.map(figures::size))),
-    column("RESTART", 7, Right, 10, |entry, _| counter(entry.figures().restarts, WARN)),
-    column("RECONN", 6, Right, 11, |entry, _| counter(entry.figures().reconnects, PLAIN)),
-    column("NOTE", 22, Rest, 7, note),
-];
+/// The widths of one frame's columns.
+struct Layout {
+    name_width: usize,
+    hosts: HostColumn,
+    table: Table<'static, Entry>,
+    width: usize,
+}
 
 pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let server_list = &app.server_list;
     let rows = usize::from(canvas.inner(area).height).saturating_sub(1);
-    let shown = window(app, server_list.selected, server_list.entries.len(), rows);
+    let shown = window(app, server_list.selected, server_list.lines.len(), rows);
     let inner = canvas.pane(area, FAINT, title(app), facts(app, &shown));
-    if server_list.entries.is_empty() {
+    if server_list.lines.is_empty() {
         return canvas.empty(inner, why_empty(app));
     }
-    let width = usize::from(inner.width);
-    let longest = server_list.entries.iter().map(name_width).max().unwrap_or(0);
-    let name_width = longest.clamp(8, (width / 4).max(8)) + 2;
-    let table = Table::fit(COLUMNS, width.saturating_sub(GUTTER + name_width));
-
-    let heading = [span(pad("    NAME", GUTTER + name_width), FAINT)].into_iter().chain(table.heading()).collect();
-    let line = |(index, entry): (usize, &Entry)| {
-        let line: StyledLine = lead(app, entry, index, name_width).into_iter().chain(table.row(entry, app)).collect();
-        if index == server_list.selected { highlighted(line, colour(&entry.row)) } else { line }
+    let layout = Layout::fit(app, inner.width.into());
+    let heading = [span(pad("    NAME", GUTTER + layout.name_width), FAINT), layout.hosts.heading()];
+    let heading = heading.into_iter().chain(layout.table.heading()).collect();
+    let line = |(index, line): (usize, &Line)| {
+        let (spans, colour) = match line {
+            Line::LostHost(id) => layout.lost_host(&app.hosts[*id]),
+            Line::Server(entry) => (layout.server(app, entry), colour(&entry.row)),
+            Line::Idle(servers) => (idle(app, *servers), ACCENT),
+        };
+        let is_selected = index == server_list.selected;
+        let line: StyledLine = [span(if is_selected { "›" } else { " " }, KEY)].into_iter().chain(spans).collect();
+        if is_selected { highlighted(line, colour) } else { line }
     };
-    let lines = server_list.entries.iter().enumerate().skip(shown.start).take(rows).map(line);
+    let lines = server_list.lines.iter().enumerate().skip(shown.start).take(rows).map(line);
     canvas.lines(inner, std::iter::once(heading).chain(lines));
 }
 
+impl Layout {
+    fn fit(app: &App, width: usize) -> Self {
+        let longest = app.server_list.entries().map(name_width).max().unwrap_or(0);
+        let name_width = longest.clamp(8, (width / 4).saturating_sub(1).max(8)) + 2;
+        let hosts = HostColumn::with_age(&app.hosts, width);
+        let table = Table::fit(COLUMNS, width.saturating_sub(GUTTER + name_width + hosts.width));
+        Self { name_width, hosts, table, width }
+    }
+
+    fn server(&self, app: &App, entry: &Entry) -> Vec<StyledSpan> {
+        let host = &app.hosts[entry.host];
+        let faded = |span: StyledSpan| if entry.is_stale { span.style(FAINT) } else { span };
+        let lead = lead(app, entry, self.name_width).map(faded);
+        lead.into_iter()
+            .chain([self.hosts.cell(host)])
+            .chain(self.table.row(entry, host).into_iter().map(faded))
+            .collect()
+    }
+
+    fn lost_host(&self, host: &Host) -> (Vec<StyledSpan>, Style) {
+        let (mark, colour) = if host.has_failed() { (theme::mark(Health::Blocked), BAD) } else { (" ", ACCENT) };
+        let mut spans = vec![
+            span(pad(&format!(" {mark} (host)"), GUTTER - 1 + self.name_width), colour.patch(BOLD)),
+            span(pad(&format!("{}  ", host.label()), self.hosts.width.max(host.label().len() + 2)), colour),
+            hosts::link(host),
+        ];
+        let room = self.width.saturating_sub(spans.iter().map(StyledSpan::width).sum::<usize>() + 1);
+        if let Some(why) = &host.snapshot.attachment.lost
+            && host.has_failed()
+        {
+            spans.push(span(cut(&format!(": {why}"), room), colour));
+        }
+        (spans, colour)
+    }
+}
+
+fn idle(app: &App, servers: usize) -> Vec<StyledSpan> {
+    let (sign, verb) = if app.server_list.shows_idle { ('-', "folds") } else { ('+', "lists") };
+    vec![span(format!(" {sign} {}", count(servers, "idle server")), PLAIN), span(format!("  z {verb} them"), FAINT)]
+}
+
 fn why_empty(app: &App) -> &'static str {
-    match app.snapshot.servers.is_empty() {
-        true if app.is_lost() => "The supervisor has not been reached yet.",
+    match app.hosts.iter().all(|host| host.snapshot.servers.is_empty()) {
+        true if app.hosts.are_all_lost() => "The supervisor has not been reached yet.",
         true => {
             "No server is configured. Add one to the config, or run `mcpwarden import`, and then `mcpwarden reload`."
         }
@@ -78,16 +115,19 @@ pub fn colour(row: &Row) -> Style {
 }
 
 fn title(app: &App) -> Vec<StyledSpan> {
-    let rows = &app.snapshot.servers;
-    let mut title =
-        list_title(app, format!("Servers {}", rows.chunk_by(|one, other| one.key.server == other.key.server).count()));
+    let servers_of =
+        |host: &Host| host.snapshot.servers.chunk_by(|one, other| one.key.server == other.key.server).count();
+    let servers: usize = app.hosts.iter().map(servers_of).sum();
+    let mut title = list_title(app, format!("Servers {servers}"));
+    let lost = app.hosts.iter().filter(|host| host.name.is_some() && host.has_failed()).count();
+    title.extend((lost > 0).then(|| span(format!("! {} lost", count(lost, "host")), BAD)));
     for health in [Health::Blocked, Health::AtRisk] {
-        let number = rows.iter().filter(|row| row.health() == health).count();
+        let number = app.server_list.problems.count(health);
         title.extend(
             (number > 0).then(|| span(format!("{} {number} {health}", theme::mark(health)), theme::of(health))),
         );
     }
-    if !rows.is_empty() && rows.iter().all(|row| row.health() == Health::Healthy) {
+    if servers > 0 && !app.has_problems() && !app.hosts.iter().any(Host::is_connecting) {
         title.push(span("all well", GOOD));
     }
     title.extend(
@@ -97,7 +137,7 @@ fn title(app: &App) -> Vec<StyledSpan> {
 }
 
 fn facts(app: &App, shown: &std::ops::Range<usize>) -> Vec<StyledSpan> {
-    let (above, rest) = app.server_list.entries.split_at_checked(shown.start).unwrap_or_default();
+    let (above, rest) = app.server_list.lines.split_at_checked(shown.start).unwrap_or_default();
     let below = rest.get(shown.len()..).unwrap_or_default();
     let sides = [("↑", above), ("↓", below)].into_iter().filter(|(_, hidden)| !hidden.is_empty());
     let mut facts: Vec<_> = sides.map(|(arrow, hidden)| off_screen(arrow, hidden)).collect();
@@ -108,12 +148,13 @@ fn facts(app: &App, shown: &std::ops::Range<usize>) -> Vec<StyledSpan> {
     facts
 }
 
-fn off_screen(arrow: &str, hidden: &[Entry]) -> StyledSpan {
-    let problems = || hidden.iter().filter(|entry| entry.is_problem());
+fn off_screen(arrow: &str, hidden: &[Line]) -> StyledSpan {
+    let problems = || hidden.iter().filter_map(Line::entry).filter(|entry| entry.is_problem());
     let Some(worst) = problems().min_by_key(|entry| std::cmp::Reverse(entry.row.health())) else {
         return span(format!("{arrow} {} more", hidden.len()), FAINT);
     };
-    let others = Some(problems().count() - 1).filter(|others| *others > 0).map(|others| format!(" +{others}"));
+    let distinct: BTreeSet<_> = problems().map(|entry| ProblemKey::of(&entry.row)).collect();
+    let others = (distinct.len() > 1).then(|| format!(" +{}", distinct.len() - 1));
     let name = cut(&figures::short_name(&worst.key), 20);
     let health = worst.row.health();
     span(format!("{arrow} {} {name}{}", theme::mark(health), others.unwrap_or_default()), theme::of(health))
@@ -127,8 +168,8 @@ fn name_width(entry: &Entry) -> usize {
         .map_or(entry.key.server.as_str().len(), |scope| figures::last_path_part(&scope.shown()).width() + 2)
 }
 
-/// Draws the start of a row, which is the cursor, the mark, the health and the name.
-fn lead(app: &App, entry: &Entry, index: usize, width: usize) -> [StyledSpan; 4] {
+/// Draws the start of a row, which is the mark, the health and the name.
+fn lead(app: &App, entry: &Entry, width: usize) -> [StyledSpan; 3] {
     let health = entry.row.health();
     let name = match (&entry.nesting, &entry.key.scope) {
         (Nesting::Member { last }, Some(scope)) => {
@@ -142,82 +183,8 @@ fn lead(app: &App, entry: &Entry, index: usize, width: usize) -> [StyledSpan; 4]
         _ => colour(&entry.row).patch(BOLD),
     };
     [
-        span(if index == app.server_list.selected { "›" } else { " " }, KEY),
-        span(if app.server_list.marks.contains(&entry.key) { "*" } else { " " }, KEY),
+        span(if app.server_list.marks.contains(&entry.target()) { "*" } else { " " }, KEY),
         span(format!("{} ", theme::mark(health)), style),
         span(pad(&name, width - 1) + " ", style),
     ]
-}
-
-fn state(state: State) -> StyledSpan {
-    let style = match state {
-        State::Ready => GOOD,
-        State::Stopped | State::Disabled => FAINT,
-        State::Starting | State::Stopping => ACCENT,
-        State::Queued | State::Unresponsive | State::Reconnecting | State::Unknown => WARN,
-        State::Backoff | State::Failed | State::NeedsAuth => BAD,
-    };
-    span(state.as_str(), style)
-}
-
-pub fn breaker_style(state: BreakerState) -> Style {
-    match state {
-        BreakerState::Closed => GOOD,
-        BreakerState::HalfOpen | BreakerState::Unknown => WARN,
-        BreakerState::Open => BAD,
-        BreakerState::Held => DELIBERATE,
-    }
-}
-
-fn breaker(row: &Row, app: &App) -> StyledSpan {
-    let left = row.breaker.until.map(|until| countdown(until - app.now)).unwrap_or_default();
-    let text = match row.breaker.state {
-        BreakerState::Closed if row.tool_breakers.is_empty() => return span("closed", FAINT),
-        BreakerState::Closed => return span(count(row.tool_breakers.len(), "tool"), WARN),
-        BreakerState::HalfOpen => "HALF-OPEN".into(),
-        BreakerState::Unknown => "unknown".into(),
-        BreakerState::Open => format!("OPEN {left}"),
-        BreakerState::Held => format!("HELD {left}"),
-    };
-    span(text, breaker_style(row.breaker.state).patch(BOLD))
-}
-
-fn next_probe(row: &Row, app: &App) -> StyledSpan {
-    or_dash(row.when(Step::Probe).map(|at| countdown(at - app.now)).or(row.when(Step::Miss).map(|_| "now".into())))
-}
-
-fn trend(row: &Row) -> StyledSpan {
-    let trend = chart::trend(&row.keepalive.trend, TREND_WIDTH);
-    if matches!(row.state, State::Ready | State::Unresponsive) { trend } else { trend.style(FAINT) }
-}
-
-fn busy(row: &Row) -> StyledSpan {
-    match row.waiting {
-        0 => counter(row.in_flight as u64, BOLD),
-        waiting => span(format!("{}+{waiting}", row.in_flight), WARN),
-    }
-}
-
-fn note(entry: &Entry, app: &App) -> StyledSpan {
-    let row = &entry.row;
-    if let Nesting::Group { instances, .. } = entry.nesting {
-        return span(count(instances, "instance"), FAINT);
-    }
-    let idle = row.last_used.map(|used| app.now - used).filter(|idle| idle.as_secs() >= 120 && row.in_flight == 0);
-    let text = match (row.condition(), &row.breaker.hold, &row.cause) {
-        (Condition::Held, Some(hold), _) => hold.reason.as_ref().map_or(format!("by {}", hold.by), ToString::to_string),
-        (Condition::Unresponsive, ..) => {
-            format!("missed {} of {} probes", row.keepalive.misses, row.keepalive.max_misses)
-        }
-        (Condition::Stopped, _, Some(StopCause::Evicted(_))) => {
-            format!("evicted {} ago", age(app.now - row.since))
-        }
-        (Condition::Stopped | Condition::Stopping | Condition::Draining, _, Some(cause)) => cause.to_string(),
-        (Condition::Stopped, ..) => "starts when called".into(),
-        (Condition::Serving, ..) if row.pinned => "pinned".into(),
-        (Condition::Serving, ..) if app.snapshot.fleet.next_out.as_ref() == Some(&row.key) => "next out".into(),
-        (Condition::Serving, ..) => idle.map(|idle| format!("idle {}", age(idle))).unwrap_or_default(),
-        (condition, ..) => condition.headline().into(),
-    };
-    span(text, if row.health() == Health::Healthy { FAINT } else { colour(row) })
 }

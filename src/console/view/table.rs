@@ -3,7 +3,7 @@
 use unicode_width::UnicodeWidthStr;
 
 use super::pane::{StyledLine, StyledSpan, cut, pad, span};
-use crate::console::app::App;
+use crate::console::hosts::Host;
 use crate::console::theme::FAINT;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -20,7 +20,8 @@ pub struct Column<T> {
     pub align: Align,
     /// The columns with the highest rank are dropped first.
     pub rank: u8,
-    pub cell: fn(&T, &App) -> StyledSpan,
+    /// This is given the host that the item is on, whose clock its moments are on.
+    pub cell: fn(&T, &Host) -> StyledSpan,
 }
 
 pub const fn column<T>(
@@ -28,7 +29,7 @@ pub const fn column<T>(
     width: usize,
     align: Align,
     rank: u8,
-    cell: fn(&T, &App) -> StyledSpan,
+    cell: fn(&T, &Host) -> StyledSpan,
 ) -> Column<T> {
     Column { title, width, align, rank, cell }
 }
@@ -57,8 +58,8 @@ impl<'a, T> Table<'a, T> {
         self.line(|column| span(column.title, FAINT))
     }
 
-    pub fn row(&self, item: &T, app: &App) -> StyledLine {
-        self.line(|column| (column.cell)(item, app))
+    pub fn row(&self, item: &T, host: &Host) -> StyledLine {
+        self.line(|column| (column.cell)(item, host))
     }
 
     fn line(&self, cell: impl Fn(&Column<T>) -> StyledSpan) -> StyledLine {
