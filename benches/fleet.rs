@@ -33,7 +33,7 @@ fn count_calls() {
     for (call, instance) in (0..CALLS).zip(instances.iter().cycle()) {
         record.took = Duration::from_micros(100 + u64::from(call % 997));
         record.ended = Moment::ZERO + Duration::from_micros(20) * call;
-        black_box(stats.record(&record, Some(instance)));
+        stats.record(black_box(&record), Some(instance));
     }
     println!("counting a call, over {} servers: {:?}", instances.len(), began.elapsed() / CALLS);
 }

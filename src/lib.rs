@@ -12,6 +12,7 @@ mod daemon;
 mod demo;
 mod diagnosis;
 pub mod gateway;
+pub mod health;
 mod import;
 pub mod model;
 mod observe;

@@ -52,8 +52,18 @@ pub async fn agents(format: Format, context: &Context) -> anyhow::Result<()> {
     } else if agents.is_empty() {
         output::line("No agent has connected yet.")
     } else {
-        output::lines(table::render(AGENT_COLUMNS, &agents, &now))
+        let mut lines = table::render(AGENT_COLUMNS, &agents, &now);
+        let symptoms: Vec<_> = agents.iter().flat_map(symptom_lines).collect();
+        if !symptoms.is_empty() {
+            lines.push(String::new());
+            lines.extend(symptoms);
+        }
+        output::lines(lines)
     }
+}
+
+fn symptom_lines(agent: &AgentView) -> impl Iterator<Item = String> {
+    agent.symptoms.iter().map(|own| format!("{}, on {}: {}", agent.name, own.server, own.symptom.for_operator()))
 }
 
 async fn ask(query: Command, context: &Context) -> anyhow::Result<(Reply, Moment)> {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::model::{InstanceKey, Moment};
-use crate::snapshot::{AgentView, BreakerView, CallView, Health, Impact, LogLine, Row, Snapshot, Step, explain};
+use crate::snapshot::{
+    AgentSymptom, AgentView, BreakerView, CallView, Health, Impact, LogLine, Row, Snapshot, Step, Symptom, explain,
+};
 
 pub const SCHEMA: u32 = 1;
 
@@ -54,6 +56,7 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
         "health": health,
         "why": explanation.why,
         "next": explanation.next,
+        "symptoms": row.symptoms.iter().map(|one| symptom(one, now)).collect::<Value>(),
         "impact": row.impact.as_ref().map(|recent| impact(recent, now)),
         "transport": row.transport,
         "protocol": row.protocol,
@@ -79,6 +82,21 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
             "p95_with_wait_ms": row.traffic.p95_with_wait.map(ms),
         },
     })
+}
+
+fn symptom(symptom: &Symptom, now: Moment) -> Value {
+    json!({
+        "kind": symptom.kind,
+        "tool": symptom.tool,
+        "for_ms": whole_ms(now - symptom.since),
+        "message": symptom.for_operator(),
+    })
+}
+
+fn agent_symptom(own: &AgentSymptom, now: Moment) -> Value {
+    let mut value = symptom(&own.symptom, now);
+    value["server"] = json!(own.server);
+    value
 }
 
 fn breaker(view: &BreakerView, now: Moment) -> Value {
@@ -128,6 +146,7 @@ pub fn agent(agent: &AgentView, now: Moment) -> Value {
         "refused": agent.refused,
         "last_seen_ago_ms": agent.last_seen.map(|at| whole_ms(now - at)),
         "servers": agent.servers,
+        "symptoms": agent.symptoms.iter().map(|own| agent_symptom(own, now)).collect::<Value>(),
     })
 }
 

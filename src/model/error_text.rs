@@ -23,8 +23,8 @@ pub enum ErrorTextMode {
 /// exports take a [`KeptErrorText`].
 #[derive(Clone, PartialEq)]
 pub struct ErrorText {
-    pub(super) words: Text,
-    pub(super) is_kept: bool,
+    words: Text,
+    is_kept: bool,
 }
 
 /// The words of a server that has `error_text = "kept"`. They may be stored and sent, but viewers may not read them.

@@ -11,7 +11,7 @@ use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
 use crate::model::{Outcome, Reason, ServerName};
-use crate::snapshot::{BreakerState, EvictionReason, Fleet, Row, Snapshot, State, Traffic};
+use crate::snapshot::{BreakerState, EvictionReason, Fleet, Row, Snapshot, State, SymptomKind};
 use crate::stats::{COUNTED_EVENTS, DURATION_BOUNDS, ServerTotals, Totals};
 
 pub const METRICS_CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -36,8 +36,8 @@ const SERVER_GAUGES: &[Gauge<[Arc<Row>]>] = &[
         let breakers = rows.iter().flat_map(|row| &row.tool_breakers);
         Some(breakers.filter(|(_, breaker)| breaker.state != BreakerState::Held).count() as f64)
     }),
-    ("at_risk", "1 if an instance's last ten calls all ended in an error.", |rows| {
-        Some(rows.iter().any(|row| row.traffic.errors_in_a_row >= Traffic::AT_RISK_ERRORS).into())
+    ("at_risk", "1 if an instance has the symptom errors.", |rows| {
+        Some(rows.iter().any(|row| row.has_symptom(SymptomKind::Errors)).into())
     }),
     ("calls_in_flight", "Calls that a server is working on.", |rows| {
         Some(rows.iter().map(|row| row.in_flight).sum::<usize>() as f64)
@@ -98,6 +98,7 @@ impl Collector for Scrape {
         self.supervisor(&mut encoder)?;
         self.gauges(&mut encoder)?;
         self.states(&mut encoder)?;
+        self.symptoms(&mut encoder)?;
         self.counters(&mut encoder)?;
         self.cpu(&mut encoder)?;
         self.durations(&mut encoder)
@@ -142,6 +143,17 @@ impl Scrape {
                 State::ALL.iter().map(|state| (state, server.rows.iter().filter(|row| row.state == *state).count()));
             for (state, count) in counts.filter(|(_, count)| *count > 0) {
                 family.encode_family(&[("server", name.as_str()), ("state", state.as_str())])?.encode_gauge(&count)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn symptoms(&self, encoder: &mut DescriptorEncoder) -> fmt::Result {
+        let help = "1 for each kind of symptom that an instance of a server has.";
+        let mut family = encoder.encode_descriptor("symptom", help, None, MetricType::Gauge)?;
+        for (name, server) in &self.servers {
+            for kind in SymptomKind::ALL.iter().filter(|kind| server.rows.iter().any(|row| row.has_symptom(**kind))) {
+                family.encode_family(&[("server", name.as_str()), ("kind", kind.as_str())])?.encode_gauge(&1)?;
             }
         }
         Ok(())

@@ -8,6 +8,7 @@ use super::call_table::CallTable;
 use super::calls::TrackedCall;
 use super::keepalive::Keepalive;
 use super::lifecycle::{AfterStop, PendingStop};
+use super::load::ServingTime;
 use super::operator::OperatorRequest;
 use super::{Action, CallId, Context, InstanceId, Life, Order};
 use crate::config::{self, Scope};
@@ -154,6 +155,7 @@ pub struct OpenWork {
     pub losses: u64,
     /// This is what `Context::events` was when the waiting calls were last looked at.
     pub events_seen: u64,
+    pub serving: ServingTime,
 }
 
 impl Instance {

@@ -90,6 +90,7 @@ impl Instance {
         if !self.work.waiting.is_empty() && self.inactive() {
             self.enqueue(cx);
         }
+        self.work.serving.note(cx.now, self.in_flight() > 0);
     }
 
     fn can_stop_now(&self) -> bool {

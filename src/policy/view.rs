@@ -107,6 +107,7 @@ impl Instance {
             state: self.state(),
             since: self.since,
             cause: self.cause(),
+            has_room: matches!(self.phase, Phase::Queued { stage: QueueStage::Promised, .. }),
             transport: self.history.transport.clone(),
             protocol: self.history.protocol.clone(),
             owned: self.owned(),

@@ -48,6 +48,9 @@ pub struct Row {
     pub since: Moment,
     /// Why it is stopped, stopping, queued or draining: "evicted: idle for 10m".
     pub cause: Option<StopCause>,
+    /// It is queued only until other servers have finished starting or stopping.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_room: bool,
     /// `stdio`, `http`, `sse` or `websocket`, once a link has been made.
     pub transport: Option<Text>,
     /// The revision that the server speaks, once known.
@@ -179,7 +182,7 @@ pub struct Traffic {
 }
 
 impl Traffic {
-    /// So many errors in a row put a server at risk, though its breaker counts none of them.
+    /// In the first release, which knew no symptoms, so many errors in a row put a server at risk.
     pub const AT_RISK_ERRORS: u32 = 10;
 
     /// This is rounded up, so that one error never reads as none. With no calls there is no rate.

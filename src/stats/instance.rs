@@ -52,7 +52,7 @@ pub struct Incident {
 }
 
 impl Instance {
-    pub fn record(&mut self, call: &CallRecord) -> bool {
+    pub fn record(&mut self, call: &CallRecord) {
         let outcome = call.end.outcome;
         self.recent.record(call);
         // A call that was its agent's own mistake, such as one to an unknown tool, is no trouble of the server's.
@@ -60,7 +60,7 @@ impl Instance {
             self.track_incident(call.ended, &call.agent, outcome);
         }
         if !outcome.is_timed() {
-            return false;
+            return;
         }
         match &call.tool {
             Some(name) if self.tools.len() >= MAX_TOOLS && !self.tools.contains_key(name) => {
@@ -70,7 +70,6 @@ impl Instance {
             None => {}
         }
         self.errors_in_a_row = if outcome == Outcome::Ok { 0 } else { self.errors_in_a_row.saturating_add(1) };
-        self.errors_in_a_row == Traffic::AT_RISK_ERRORS
     }
 
     fn track_incident(&mut self, now: Moment, agent: &AgentName, outcome: Outcome) {

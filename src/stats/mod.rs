@@ -34,13 +34,12 @@ struct Server {
 }
 
 impl Stats {
-    /// Counts a call for its agent, and for `instance` if there is one. Returns true when the instance's errors in a
-    /// row have just reached [`Traffic::AT_RISK_ERRORS`].
-    pub fn record(&mut self, call: &CallRecord, instance: Option<&InstanceKey>) -> bool {
+    /// Counts a call for its agent, and for `instance` if there is one.
+    pub fn record(&mut self, call: &CallRecord, instance: Option<&InstanceKey>) {
         let server = instance.map(|key| &key.server);
         self.totals.record(call, server);
         self.agents.record(call, server);
-        let Some(key) = instance else { return false };
+        let Some(key) = instance else { return };
         update(&mut self.servers, &key.server, |server| match &key.scope {
             None => server.shared.record(call),
             Some(scope) => update(&mut server.scoped, scope, |instance| instance.record(call)),

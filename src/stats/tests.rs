@@ -21,7 +21,7 @@ fn db() -> InstanceKey {
     InstanceKey { server: "db".into(), scope: Some("/work".into()) }
 }
 
-fn call(stats: &mut Stats, second: u64, agent: &str, tool: &str, ending: Ending) -> bool {
+fn call(stats: &mut Stats, second: u64, agent: &str, tool: &str, ending: Ending) {
     stats.record(&record(second, agent, tool, ending), Some(&db()))
 }
 
@@ -38,7 +38,7 @@ fn latency_with_waiting_takes_in_the_refusals_that_waited_and_no_others() {
     let mut stats = Stats::default();
     let mut p95s_after = |count, waited, ending| {
         let call = CallRecord { waited: Duration::from_secs(waited), ..record(0, "a", "query", ending) };
-        (0..count).for_each(|_| _ = stats.record(&call, Some(&db())));
+        (0..count).for_each(|_| stats.record(&call, Some(&db())));
         let traffic = stats.traffic(&db(), at(0));
         [traffic.p95, traffic.p95_with_wait].map(|p95| p95.unwrap().as_millis())
     };
@@ -84,14 +84,6 @@ fn the_chart_has_equal_steps_and_forgets_what_has_left_it() {
     let steps = stats.latency(&db(), at(600));
     assert_eq!((steps[0].start, steps[59].start), (at(305), at(600)));
     assert_eq!(steps.iter().map(|step| (step.calls, step.errors)).collect::<Vec<_>>(), [(0, 0), (1, 1)].repeat(30));
-}
-
-#[test]
-fn the_tenth_error_in_a_row_is_reported_once_and_a_success_starts_over() {
-    let mut stats = Stats::default();
-    let endings = [vec![SERVER_ERROR; 9], vec![OK], vec![SERVER_ERROR; 15]].concat();
-    let reported = (0..endings.len()).filter(|index| call(&mut stats, 0, "a", "query", endings[*index]));
-    assert_eq!(reported.collect::<Vec<_>>(), [19]);
 }
 
 #[test]

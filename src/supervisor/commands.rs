@@ -91,6 +91,7 @@ impl<'a> Operator<'a> {
         let tool = tool.map(|given| names::tool(self.supervisor, server, given));
         self.supervisor.with(|state, now| {
             state.policy.reset(now, server, tool.as_ref(), &self.by);
+            state.reset_health(now, server, tool.as_ref(), &self.by);
             if tool.is_none() {
                 let instances = state.policy.targets(&InstanceKey::shared(server.clone()));
                 instances.iter().filter_map(|(id, _)| state.link(*id)).for_each(|link| link.end_rest());

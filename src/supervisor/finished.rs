@@ -7,7 +7,6 @@ use super::state::State;
 use crate::model::{
     AgentName, CallEnd, CallRecord, ErrorText, ErrorTextMode, InstanceKey, Moment, Text, ToolName, TraceParent,
 };
-use crate::snapshot::{Event, EventKind, Traffic};
 use crate::wire::era::code::INTERNAL_ERROR;
 use crate::wire::{Field, Kind, Message};
 
@@ -92,11 +91,7 @@ impl State {
         log::debug!("record {}: {} from {} has the outcome {}", call.id, call.method, call.agent, call.end.outcome);
         // A server that has left the config must not come back in the statistics.
         let instance = call.instance.as_ref().filter(|key| self.policy.is_configured(&key.server));
-        if self.stats.record(&call, instance)
-            && let Some(instance) = instance
-        {
-            let message = format!("its last {} calls all ended in errors", Traffic::AT_RISK_ERRORS);
-            self.record(Event::about(instance, EventKind::AtRisk, message));
-        }
+        self.stats.record(&call, instance);
+        self.tell_health_of_call(&call);
     }
 }

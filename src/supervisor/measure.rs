@@ -66,5 +66,7 @@ impl State {
         let Some((_, key)) = resources.life.as_ref().filter(|(current, _)| *current == life) else { return };
         let growth = resources.recent_cpu.add(now, sample.cpu);
         self.stats.add_cpu(&key.server, growth);
+        let key = key.clone();
+        self.tell_health_of_sample(now, life.instance, &key, sample);
     }
 }

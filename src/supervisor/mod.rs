@@ -7,6 +7,7 @@ mod cpu;
 mod diagnoses;
 mod driver;
 mod finished;
+mod health;
 mod journal;
 mod launch;
 mod listing;
@@ -104,6 +105,7 @@ impl Handle {
     /// Nothing starts until `run`.
     pub fn new(mut parts: Parts) -> Self {
         let holds = std::mem::take(&mut parts.loaded.holds);
+        let usual_times = health::load_usual_times(&parts.state_dir);
         let handle = Self::assemble(parts);
         let (config, wall) = (handle.config(), Utc::now());
         let caps = caps(&config);
@@ -113,6 +115,8 @@ impl Handle {
                 let ends = hold.until.map(|until| now + (until - wall).to_std().unwrap_or_default());
                 state.policy.restore_hold(hold, since, ends);
             }
+            state.health.inherit_usual_times(usual_times);
+            state.health.configure(now, &config);
             state.policy.configure(now, &config, caps);
         });
         handle
@@ -151,6 +155,7 @@ impl Handle {
         tokio::spawn(self.clone().keep_publishing());
         tokio::spawn(self.clone().keep_measuring());
         tokio::spawn(self.clone().keep_storing_catalogs());
+        tokio::spawn(self.clone().keep_storing_usual_times());
     }
 
     /// All changes to the state go through this, which takes the lock and then carries out the policy's actions.
@@ -227,6 +232,7 @@ impl Handle {
             let removed = old.servers.keys().filter(|name| !config.servers.contains_key(*name));
             removed.for_each(|name| state.stats.forget_server(name));
             state.last_logs.retain(|name, _| config.servers.contains_key(name.as_str()));
+            state.health.configure(now, &config);
             state.policy.configure(now, &config, caps);
             let links = state.resources.values().flat_map(|resources| &resources.link);
             links.for_each(|link| link.set_max_message(config.gateway.max_message));
@@ -236,7 +242,7 @@ impl Handle {
     /// Ends the calls in flight, and returns when every server's tree is gone.
     pub async fn shut_down(&self) {
         self.with(|state, now| state.policy.shut_down(now));
-        self.until(|state| state.policy.is_at_rest()).await;
+        tokio::join!(self.until(|state| state.policy.is_at_rest()), self.store_usual_times());
     }
 
     /// Returns when no call waits or is in flight.

@@ -281,7 +281,10 @@ impl Permit {
             if let Some(id) = id {
                 state.finish_call(self.record(id, now, end));
             }
-            state.policy.settle(now, self.guard.id, completion);
+            let is_agents_fault = id.is_some()
+                && completion == Completion::AnsweredWithError
+                && state.health.spares_breaker(&self.call.instance, self.call.start.tool.as_ref());
+            state.policy.settle(now, self.guard.id, if is_agents_fault { Completion::Answered } else { completion });
             id
         })
     }

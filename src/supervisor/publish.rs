@@ -9,6 +9,7 @@ use tokio::time::{sleep, timeout};
 use super::Handle;
 use super::state::State;
 use crate::model::Moment;
+use crate::policy::InstanceId;
 use crate::snapshot::{Fleet, Row, Snapshot};
 use crate::sys::clock;
 
@@ -20,7 +21,9 @@ const LOG_TAIL_LINES: usize = 3;
 impl Handle {
     pub(super) async fn keep_publishing(self) {
         loop {
-            let _ = timeout(LONGEST_GAP, self.0.changed.notified()).await;
+            let deadline = self.0.state.lock().health.next_deadline();
+            let longest_gap = deadline.map_or(LONGEST_GAP, |at| LONGEST_GAP.min(at - clock::now()));
+            let _ = timeout(longest_gap, self.0.changed.notified()).await;
             let began = Instant::now();
             self.publish();
             // However large the fleet, this takes about a hundredth of our time.
@@ -40,7 +43,9 @@ impl Handle {
         let mut state = self.0.state.lock();
         state.unpublished = false;
         let now = clock::now();
-        let servers = rows(&state, now, &self.0.snapshots.borrow().servers);
+        let policy_rows = state.policy.rows();
+        state.judge_health(now, &policy_rows);
+        let servers = rows(&state, now, policy_rows, &self.0.snapshots.borrow().servers);
         let snapshot = Snapshot {
             now,
             wall: Utc::now(),
@@ -62,7 +67,7 @@ fn fleet(state: &State) -> Fleet {
     fleet
 }
 
-fn rows(state: &State, now: Moment, previous: &[Arc<Row>]) -> Vec<Arc<Row>> {
+fn rows(state: &State, now: Moment, policy_rows: Vec<(InstanceId, Row)>, previous: &[Arc<Row>]) -> Vec<Arc<Row>> {
     let complete = |(id, mut row): (_, Row)| {
         row.traffic = state.stats.traffic(&row.key, now);
         row.impact = state.stats.impact(&row.key, now);
@@ -72,13 +77,14 @@ fn rows(state: &State, now: Moment, previous: &[Arc<Row>]) -> Vec<Arc<Row>> {
             row.cpu_percent = state.resources.get(&id).and_then(|resources| resources.recent_cpu.percent());
         }
         row.diagnosis = state.diagnoses.shown(&row.key);
+        state.health.complete(&mut row);
         row.key = row.key.as_shown();
         match previous.binary_search_by(|old| old.key.cmp(&row.key)).map(|index| &previous[index]) {
             Ok(old) if **old == row => old.clone(),
             _ => Arc::new(row),
         }
     };
-    let mut rows: Vec<_> = state.policy.rows().into_iter().map(complete).collect();
+    let mut rows: Vec<_> = policy_rows.into_iter().map(complete).collect();
     rows.sort_by(|one, other| one.key.cmp(&other.key));
     rows
 }

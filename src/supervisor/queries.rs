@@ -53,6 +53,7 @@ fn detail(supervisor: &Handle, target: &InstanceKey) -> Result<Detail, CommandEr
 }
 
 fn agents(supervisor: &Handle) -> Vec<AgentView> {
+    supervisor.publish_if_changed();
     let state = supervisor.0.state.lock();
     let mut agents = state.stats.agents();
     for call in state.policy.calls().into_iter().filter(|call| !call.agent.as_str().is_empty()) {
@@ -65,6 +66,11 @@ fn agents(supervisor: &Handle) -> Vec<AgentView> {
                 servers: vec![call.instance.server],
                 ..AgentView::default()
             }),
+        }
+    }
+    for (name, symptom) in state.health.agent_symptoms() {
+        if let Some(agent) = agents.iter_mut().find(|agent| agent.name == name) {
+            agent.symptoms.push(symptom);
         }
     }
     agents

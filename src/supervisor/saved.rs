@@ -16,6 +16,7 @@ use super::runner::Resources;
 use super::{Handle, Parts, caps};
 use crate::catalog::SavedCatalog;
 use crate::config::Place;
+use crate::health::SavedMonitor;
 use crate::model::saved::{SavedKey, or_default};
 use crate::model::{InstanceKey, Moment, Secrets, Workspace, secrets};
 use crate::policy::{Life, Policy, SavedLife, SavedPolicy};
@@ -31,6 +32,8 @@ pub struct Saved {
     policy: SavedPolicy,
     #[serde(default, deserialize_with = "or_default")]
     stats: SavedStats,
+    #[serde(default, deserialize_with = "or_default")]
+    health: SavedMonitor,
     #[serde(default)]
     next_call_id: u64,
     runners: Vec<SavedRunner>,
@@ -159,6 +162,8 @@ fn save_runner(
 impl Handle {
     /// Gives a `Saved` as JSON.
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Box<RawValue>> {
+        // The health monitor reads the latest calls when a snapshot is built.
+        self.publish_if_changed();
         let state = self.0.state.lock();
         let runners = state
             .resources
@@ -170,6 +175,7 @@ impl Handle {
         Ok(to_raw_value(&Saved {
             policy: state.policy.save(),
             stats: state.stats.save(),
+            health: state.health.save(),
             next_call_id: state.call_ids.peek(),
             runners,
             catalogs: self.catalogs().save(),
@@ -199,6 +205,7 @@ impl Handle {
             let kept_link = |id| state.resources.get(&id).is_some_and(|resources| resources.link.is_some());
             state.policy = Policy::restore(saved.policy, now, &config, caps, kept_link);
             state.journal.store_holds(state.policy.holds());
+            state.restore_health(now, saved.health, &config);
         });
         handle
     }

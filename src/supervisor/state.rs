@@ -12,6 +12,7 @@ use super::journal::Journal;
 use super::log::Log;
 use super::look::PendingLook;
 use super::runner::Resources;
+use crate::health::Monitor;
 use crate::model::{Moment, ServerName};
 use crate::policy::{Action, CallId, Decision, InstanceId, Policy};
 use crate::snapshot::Event;
@@ -22,6 +23,7 @@ use crate::upstream::Link;
 pub struct State {
     pub policy: Policy,
     pub stats: Stats,
+    pub health: Monitor,
     pub call_ids: CallIds,
     pub journal: Journal,
     pub diagnoses: Diagnoses,
@@ -51,6 +53,7 @@ impl State {
         Self {
             policy: Policy::new(fastrand::u64(..)),
             stats: Stats::default(),
+            health: Monitor::default(),
             call_ids: CallIds::new(),
             journal,
             diagnoses: Diagnoses::default(),
@@ -87,7 +90,9 @@ impl State {
 
     pub fn record(&mut self, event: Event) {
         self.stats.note(&event);
-        if let Some(event) = self.diagnoses.pass(clock::now(), event) {
+        let now = clock::now();
+        self.health.note(now, &event);
+        if let Some(event) = self.diagnoses.pass(now, event) {
             self.journal.record(event);
         }
     }

@@ -2,6 +2,7 @@
 
 mod condition;
 mod next;
+mod symptoms;
 #[cfg(test)]
 mod tests;
 mod why;
@@ -43,12 +44,33 @@ impl Explanation {
 pub fn explain(row: &Row, snapshot: &Snapshot, now: Moment) -> Explanation {
     let evidence = if row.health() == Health::Healthy { Vec::new() } else { latest_lines(&row.log_tail) };
     Explanation {
-        headline: row.condition().headline(),
-        why: with_diagnosis(without_repeating(why::why(row, snapshot, now), &evidence), row, now),
+        headline: row.headline(),
+        why: whole_why(row, snapshot, now, &evidence),
         evidence,
         impact: impact(row, now),
         next: next::next(row, snapshot, now),
     }
+}
+
+/// Whatever matters most comes first, which is either the symptoms or the state.
+fn whole_why(row: &Row, snapshot: &Snapshot, now: Moment, evidence: &[LogLine]) -> String {
+    let state = without_repeating(why::why(row, snapshot, now), evidence);
+    let mut sentences = symptoms::describe(row, now);
+    match row.condition() {
+        Condition::Symptom(_) if row.condition_without_symptoms() == Condition::Serving => {}
+        Condition::Symptom(_) => sentences.push(state),
+        _ => sentences.insert(0, state),
+    }
+    if let Some(error) = &row.error_text
+        && row.symptoms.iter().all(|symptom| symptom.error.as_ref() != Some(error))
+    {
+        sentences.push(format!("The server said: \"{}\".", error.for_operator()));
+    }
+    sentences.extend(row.shared_cause.as_ref().map(|shared| as_sentence(&format!("Also, {}", shared.describe()))));
+    if let Some((at, diagnosis)) = &row.diagnosis {
+        sentences.push(format!("Diagnosis {} ago: {}", elapsed(now - *at), as_sentence(&diagnosis.message)));
+    }
+    sentences.join(" ")
 }
 
 /// Gives the end of a log, with a repeated line only once.
@@ -69,11 +91,6 @@ fn without_repeating(why: Cause, evidence: &[LogLine]) -> String {
     as_sentence(&if is_repeated { why.summary } else { why.in_full() })
 }
 
-fn with_diagnosis(why: String, row: &Row, now: Moment) -> String {
-    let Some((at, diagnosis)) = &row.diagnosis else { return why };
-    format!("{why} Diagnosis {} ago: {}", elapsed(now - *at), as_sentence(&diagnosis.message))
-}
-
 fn impact(row: &Row, now: Moment) -> Option<String> {
     let mut sentences = Vec::new();
     if let Some(impact) = row.impact.as_ref().filter(|impact| impact.calls > 0) {
@@ -88,12 +105,15 @@ fn impact(row: &Row, now: Moment) -> Option<String> {
             count(row.traffic.calls, "call")
         ));
     }
+    if row.impact.is_none() && row.health() != Health::Healthy && row.traffic.refused > 0 {
+        sentences.push(format!("{} refused in the last minute.", count(row.traffic.refused, "call")));
+    }
     if row.waiting > 0 {
         sentences.push(format!("{} waiting.", count(row.waiting, "call")));
     }
     match (sentences.is_empty(), row.health()) {
         (true, Health::Healthy) => None,
-        (true, _) => Some("No call has been refused or lost so far.".into()),
+        (true, _) => Some("No call has failed or been refused in the last minute.".into()),
         (false, _) => Some(sentences.join(" ")),
     }
 }

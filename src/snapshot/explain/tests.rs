@@ -1,5 +1,6 @@
 use super::*;
-use crate::snapshot::{BreakerState, BreakerView, Impact, State, Step, Traffic};
+use crate::model::{ErrorText, ErrorTextMode};
+use crate::snapshot::{BreakerState, BreakerView, Impact, SharedCause, State, Step, Symptom, SymptomKind, Traffic};
 
 fn at(seconds: u64) -> Moment {
     Moment::ZERO + Duration::from_secs(seconds)
@@ -44,6 +45,7 @@ fn what_happens_next_counts_down_to_the_deadline_that_ends_the_trouble() {
 #[test]
 fn a_failed_server_tells_its_exit_and_names_who_is_hurt() {
     let row = Row {
+        owned: true,
         state: State::Failed,
         failed_starts: (4, 4),
         last_error: Some("exited with status 3".into()),
@@ -61,7 +63,7 @@ fn a_failed_server_tells_its_exit_and_names_who_is_hurt() {
 }
 
 #[test]
-fn a_server_that_answers_only_with_errors_is_at_risk() {
+fn ten_errors_in_a_row_at_a_supervisor_of_the_first_release_put_a_server_at_risk() {
     let health = |errors_in_a_row| {
         Row { state: State::Ready, traffic: Traffic { errors_in_a_row, ..Traffic::default() }, ..Row::default() }
             .health()
@@ -83,4 +85,74 @@ fn a_crash_is_a_problem_until_the_server_is_stable_and_its_last_words_are_told_o
         assert_eq!(lines.iter().filter(|(_, text)| text.contains("out of disk")).count(), 1, "{lines:?}");
         assert_eq!([row.health(), Row { failed_starts: (0, 4), ..row }.health()], [Health::AtRisk, Health::Healthy]);
     }
+}
+
+fn failing_tool(tool: &str) -> Symptom {
+    Symptom {
+        kind: SymptomKind::Errors,
+        tool: Some(tool.into()),
+        since: at(0),
+        last_seen: at(0),
+        message: format!("the last 5 calls to {tool} failed").into(),
+        error: ErrorText::read(ErrorTextMode::Shown, || Some("no route")),
+    }
+}
+
+#[test]
+fn symptoms_lead_with_the_servers_words_once_and_name_the_other_servers() {
+    let row = Row {
+        state: State::Ready,
+        symptoms: vec![failing_tool("export"), failing_tool("lookup")],
+        shared_cause: Some(SharedCause { id: 1, others: vec!["billing".into(), "stock".into()], more: 0 }),
+        ..Row::default()
+    };
+    let explanation = explained(&row, at(1));
+    assert_eq!((row.health(), explanation.headline), (Health::AtRisk, "calls are failing"));
+    assert_eq!(
+        explanation.why,
+        "The last 5 calls to export failed. Last error: \"no route\". The last 5 calls to lookup failed. \
+         Also, billing and stock went bad at about the same time, with the same error."
+    );
+    assert_eq!(explanation.next, "This symptom ends after good calls to export, or at once on a reset.");
+    assert!(explained(&row, at(300)).why.contains("failed (last seen 5m ago)."));
+}
+
+#[test]
+fn a_block_comes_before_a_symptom_and_does_not_hide_it() {
+    let symptoms = vec![failing_tool("export")];
+    let row = Row { state: State::Ready, breaker: breaker(BreakerState::Open), symptoms, ..Row::default() };
+    let why = explained(&row, at(1)).why;
+    assert_eq!(row.health(), Health::Blocked);
+    assert!(why.starts_with("Its breaker opened") && why.contains("no route"), "{why}");
+}
+
+#[test]
+fn a_server_whose_calls_fail_is_not_called_healthy() {
+    let traffic = |errors| Traffic { calls: 4, errors, ..Traffic::default() };
+    let headline = |errors| Row { state: State::Ready, traffic: traffic(errors), ..Row::default() }.headline();
+    assert_eq!([headline(1), headline(4)], ["healthy", "serving, with errors"]);
+}
+
+#[test]
+fn a_server_that_has_room_is_not_said_to_wait_for_it() {
+    let explanation = explained(&Row { state: State::Queued, has_room: true, ..Row::default() }, at(1));
+    assert_eq!(explanation.headline, "waiting to start");
+    assert!(explanation.why.starts_with("It has room"), "{explanation:?}");
+}
+
+#[test]
+fn a_url_is_connected_to_and_never_restarted() {
+    for state in [State::Failed, State::Backoff, State::Starting, State::Stopped] {
+        let explanation = explained(&Row { state, failed_starts: (2, 4), ..Row::default() }, at(1));
+        let words = format!("{} {} {}", explanation.headline, explanation.why, explanation.next);
+        assert!(!words.contains("start") && !words.contains("stay up"), "{words}");
+    }
+}
+
+#[test]
+fn the_trial_of_a_tool_is_announced_once() {
+    let tool_breakers = vec![("export".into(), BreakerView { until: Some(at(9)), ..breaker(BreakerState::Open) })];
+    let row = Row { state: State::Ready, tool_breakers, next: vec![(at(9), Step::HalfOpen)], ..Row::default() };
+    let next = explained(&row, at(0)).next;
+    assert_eq!(next, "In 9s a trial call to export is let through. Calls to its other tools are let through.");
 }

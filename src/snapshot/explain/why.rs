@@ -1,4 +1,4 @@
-//! The cause of each condition.
+//! The cause of each condition but a symptom.
 
 use super::{Condition, as_sentence, elapsed};
 use crate::model::units::{self, count};
@@ -10,44 +10,56 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> Cause {
     let cause = |lead: &str| detailed(lead, row.cause.as_ref());
     let error = |lead: &str| with_last_error(lead.into(), row);
     let (failed, budget) = row.failed_starts;
-    match row.condition() {
+    match row.condition_without_symptoms() {
         Condition::Disabled => "The config has `enabled = false`.".into(),
         // A hold must not hide that a reset would not be enough.
-        Condition::Held if matches!(row.state, State::Failed | State::Backoff | State::NeedsAuth) => {
+        Condition::Held if matches!(row.state, State::Failed | State::Backoff) => {
             error(&format!("{} It is also down.", held(&row.breaker, snapshot, now)))
         }
+        Condition::Held if row.state == State::NeedsAuth => {
+            error(&format!("{} It also needs a credential.", held(&row.breaker, snapshot, now)))
+        }
         Condition::Held => held(&row.breaker, snapshot, now).into(),
-        Condition::NeedsAuth => error("The server refused our credential."),
+        Condition::NeedsAuth => error("The server refuses us until we have a valid credential."),
+        Condition::Failed if !row.owned => {
+            error(&format!("Connecting to it failed {} in a row.", count(failed, "time")))
+        }
         Condition::Failed => {
             error(&format!("It failed {} in a row, so its restart budget is spent.", count(failed, "time")))
         }
         Condition::Backoff | Condition::Restarting if failed > 0 => {
-            error(&format!("It went down, failure {failed} of the {budget} allowed in a row."))
+            let what = if row.owned { "It failed" } else { "Connecting to it failed" };
+            error(&format!("{what}, which is failure {failed} of the {budget} allowed in a row."))
         }
-        Condition::Backoff | Condition::Restarting => error("It went down."),
+        Condition::Backoff | Condition::Restarting => error("It is down."),
         Condition::Open => opened(row, now),
         Condition::RateLimited => error("The server asked us to slow down (HTTP 429)."),
         Condition::Unresponsive => unresponsive(row, now).into(),
         Condition::Reconnecting => error(&format!("Its link dropped {age} ago.")),
         Condition::Queued => queued(row, snapshot).into(),
-        Condition::HalfOpen => caused("Its breaker's cooldown is over. It had opened", row.breaker.cause.as_ref()),
+        Condition::HalfOpen => {
+            caused("Its breaker lets trial calls through. It had opened", row.breaker.cause.as_ref())
+        }
         Condition::ToolsBlocked => blocked_tools(row, snapshot, now).into(),
-        Condition::Erroring => format!(
-            "Its last {} were all answered with errors, which its breaker does not count. A key may have expired.",
-            count(row.traffic.errors_in_a_row, "call")
-        )
-        .into(),
+        Condition::Erroring => {
+            format!("Its last {} all ended in errors.", count(row.traffic.errors_in_a_row, "call")).into()
+        }
         Condition::Failing => error(&format!("{} in a row.", count(row.breaker.failures_in_a_row, "failed call"))),
         Condition::Recovering => {
             error(&format!("It came back {age} ago, after {} in a row.", count(failed, "failure")))
         }
+        Condition::AwaitingTurn => "It has room, and waits for other servers to finish starting or stopping.".into(),
+        Condition::Starting if !row.owned => {
+            format!("We began to connect {age} ago, and have no handshake yet.").into()
+        }
         Condition::Starting => format!("It began to start {age} ago and has not finished its handshake.").into(),
         Condition::Stopping => cause("It is being stopped").into(),
-        Condition::Stopped if row.cause.is_some() => error(&cause(&format!("It stopped {age} ago"))),
+        Condition::Stopped if row.cause.is_some() => error(&cause(&format!("It has not run for {age}"))),
+        Condition::Stopped if row.last_used.is_some() => error(&format!("It has not run for {age}.")),
         Condition::Stopped => "Nothing has needed it yet.".into(),
         Condition::Draining => cause("It is finishing its calls in flight").into(),
         Condition::Unknown => "A later release supervises it, and reports a state that this one does not know.".into(),
-        Condition::Serving => serving(row),
+        Condition::Serving | Condition::Symptom(_) => serving(row),
     }
 }
 
@@ -81,7 +93,7 @@ fn opened(row: &Row, now: Moment) -> Cause {
     if row.breaker.cause.is_none() || row.failed_starts.0 > 0 {
         why = with_last_error(why, row);
     }
-    if row.keepalive.misses == 0 && row.keepalive.last_ok.is_some_and(|answered| answered > row.breaker.since) {
+    if row.state == State::Ready && row.keepalive.last_ok.is_some_and(|answered| answered > row.breaker.since) {
         why = why.reworded(|why| format!("{} It still answers probes", as_sentence(why)));
     }
     why
@@ -119,13 +131,20 @@ fn blocked_tools(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
 
 fn serving(row: &Row) -> Cause {
     let traffic = &row.traffic;
-    let calls = match (traffic.calls, traffic.p95) {
+    let mut calls = match (traffic.calls, traffic.p95) {
+        (0, _) if row.in_flight > 0 => {
+            format!("Ready, with {} in flight and none finished in the last minute.", count(row.in_flight, "call"))
+        }
+        (0, _) if traffic.refused > 0 => "Ready, with no call served in the last minute.".into(),
         (0, _) => "Ready, with no call in the last minute.".into(),
         (calls, p95) => {
             let p95 = p95.map(|p95| format!(", p95 {}", units::duration(p95))).unwrap_or_default();
             format!("Serving: {} in the last minute, {}{p95}.", count(calls, "call"), count(traffic.errors, "error"))
         }
     };
+    if traffic.refused > 0 {
+        calls += &format!(" {} refused.", count(traffic.refused, "call"));
+    }
     // A crash that a restart has mended is still what an operator comes to ask about.
     if row.restarts > 0 {
         with_last_error(format!("{calls} Restarted {}.", count(row.restarts, "time")).into(), row)

@@ -107,6 +107,10 @@ impl StateDir {
     }
 
     /// The stderr of a detached supervisor.
+    pub fn usual_times(&self) -> PathBuf {
+        self.path().join("usual-times.json")
+    }
+
     pub fn log_file(&self) -> PathBuf {
         self.0.join("supervisor.log")
     }
