@@ -44,7 +44,7 @@ fn latency_with_waiting_takes_in_the_refusals_that_waited_and_no_others() {
     };
     assert_eq!(p95s_after(1, 3, OK), [20, 3020]);
     assert_eq!(p95s_after(100, 0, REFUSED), [20, 3020]);
-    assert_eq!(p95s_after(1, 30, REFUSED), [20, 30_000]);
+    assert_eq!(p95s_after(1, 30, REFUSED), [20, 30_020]);
     let restored = restore(&serde_json::to_value(stats.save()).unwrap());
     assert_eq!(restored.traffic(&db(), at(0)), stats.traffic(&db(), at(0)));
 }

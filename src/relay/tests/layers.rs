@@ -73,7 +73,7 @@ fn layer_of(module: &Module) -> usize {
 fn no_module_imports_from_a_layer_above_its_own() {
     let imports = imports();
     let forward = &imports[&vec!["call".to_owned(), "forward".to_owned()]];
-    assert!(forward.contains(&vec!["features".to_owned(), "route".to_owned()]), "imports were missed: {forward:?}");
+    assert!(forward.contains(&vec!["features".to_owned(), "sync".to_owned()]), "imports were missed: {forward:?}");
     for (module, used) in &imports {
         for other in used {
             assert!(layer_of(other) <= layer_of(module), "{} imports {}", module.join("::"), other.join("::"));
