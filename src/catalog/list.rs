@@ -7,7 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use super::names;
-use crate::model::{Moment, ToolName};
+use crate::model::{Moment, ToolName, secrets};
 use crate::wire::era::headers::HeaderMark;
 use crate::wire::era::{ListKind, translate};
 use crate::wire::object::{at, text_at};
@@ -85,6 +85,10 @@ impl List {
             Self { kind, terms, items: Vec::new(), by_key: HashMap::default(), by_alias: HashMap::default() };
         let warnings = items.iter().filter_map(|raw| list.add(server, raw.as_bytes()).err()).collect();
         (list, warnings)
+    }
+
+    pub fn quotes_a_secret(&self) -> bool {
+        self.items.iter().any(|item| secrets::found_in(&String::from_utf8_lossy(&item.native.json)))
     }
 
     fn add(&mut self, server: &str, raw: &[u8]) -> Result<(), String> {

@@ -20,7 +20,7 @@ pub use list::{Item, List, ListMetadata, Listing};
 pub use pages::{Next, Pages};
 pub use saved::SavedCatalog;
 
-use crate::model::{InstanceKey, Moment, ServerName};
+use crate::model::{InstanceKey, Moment, ServerName, secrets};
 use crate::wire::Handshake;
 use crate::wire::era::ListKind;
 
@@ -136,7 +136,9 @@ impl Catalogs {
         if known.is_some_and(|entry| entry.link == Some(link) && Arc::ptr_eq(&entry.handshake, &handshake)) {
             return;
         }
-        for key in [server_key(key), key.clone()] {
+        // A secret in one instance's handshake may be its own agent's.
+        let is_for_all = !secrets::found_in(&String::from_utf8_lossy(&handshake.result));
+        for key in is_for_all.then(|| server_key(key)).into_iter().chain([key.clone()]) {
             state.entries.entry(key).or_insert_with(|| Entry::new(handshake.clone())).handshake = handshake.clone();
         }
         if let Some(entry) = state.entries.get_mut(key) {
@@ -186,7 +188,8 @@ impl Catalogs {
         let suits_all_instances =
             is_initial && !list.terms.private && (kind != ListKind::Resources || list.items().is_empty());
         let change = if state.list(key, kind).is_some() { Change::Altered } else { Change::Appeared };
-        let keys = [Some(key.clone()), (key.scope.is_some() && suits_all_instances).then(|| server_key(key))];
+        let stands_for_server = key.scope.is_some() && suits_all_instances && !list.quotes_a_secret();
+        let keys = [Some(key.clone()), stands_for_server.then(|| server_key(key))];
         let changed: Vec<_> = keys.into_iter().flatten().filter(|key| state.replace(key, &list)).collect();
         if !state.unsaved.is_empty() {
             self.changed.notify_one();

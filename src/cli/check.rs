@@ -1,17 +1,19 @@
 //! Runs `check`, which validates the config and tries each server.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use anyhow::bail;
 use futures_util::{StreamExt, stream};
+use tokio::sync::Mutex;
 
 use super::{Context, output};
-use crate::config::{self, Config, Scope, Server};
+use crate::config::{self, Config, Environment, Scope, Server};
 use crate::control::Client;
-use crate::model::Text;
 use crate::model::units::count;
+use crate::model::{AgentEnvironment, Text};
 use crate::process::{self, Processes};
-use crate::snapshot::{CheckCommand, CommandError, Reply};
+use crate::snapshot::{Check, CheckCommand, CommandError, Reply};
 use crate::supervisor;
 use crate::sys::runtime::block_on;
 
@@ -27,12 +29,28 @@ pub struct Args {
     /// Only validate the file, and start nothing
     #[arg(long, conflicts_with = "servers")]
     config_only: bool,
+
+    /// Start a copy even of a server that is running [default: probe the one that runs]
+    #[arg(long, conflicts_with = "config_only")]
+    fresh: bool,
 }
 
 /// Names a server to try. One that has an instance for each agent is tried in `folder`.
 pub struct Trial<'a> {
     pub name: &'a str,
     pub folder: Option<PathBuf>,
+}
+
+impl Trial<'_> {
+    /// A server with `environment = "agent"` is tried with this, in place of an agent's.
+    fn environment(&self) -> AgentEnvironment {
+        AgentEnvironment::of_this_process(BTreeSet::new())
+    }
+
+    fn needs_environment(&self, config: &Config) -> bool {
+        let server = config.servers.get(self.name);
+        server.is_some_and(|server| server.scope == Scope::Client && server.launch.environment == Environment::Agent)
+    }
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
@@ -49,7 +67,7 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
         if args.config_only || trials.is_empty() {
             return Ok(());
         }
-        match try_all(context, &config, &trials).await?.len() {
+        match try_each(context, &config, &trials, args.fresh).await?.len() {
             0 => Ok(()),
             failed => bail!("{failed} of {} failed", count(trials.len(), "server")),
         }
@@ -78,14 +96,35 @@ pub async fn own_supervisor(context: &Context) -> anyhow::Result<Option<Client>>
 
 /// Reports on each server as its trial ends, and returns the names of those that failed.
 pub async fn try_all<'a>(context: &Context, config: &Config, trials: &[Trial<'a>]) -> anyhow::Result<Vec<&'a str>> {
+    try_each(context, config, trials, false).await
+}
+
+async fn try_each<'a>(
+    context: &Context,
+    config: &Config,
+    trials: &[Trial<'a>],
+    fresh: bool,
+) -> anyhow::Result<Vec<&'a str>> {
     let own = if own_supervisor(context).await?.is_some() { None } else { Some(Processes::start()?) };
-    let whose = if own.is_some() { "this shell's" } else { "the running supervisor's" };
-    output::line(format_args!("Trying {} in {whose} environment", count(trials.len(), "server")))?;
+    let in_this_shell = trials.iter().filter(|trial| own.is_some() || trial.needs_environment(config)).count();
+    let whose = match in_this_shell {
+        0 => "the running supervisor's environment",
+        all if all == trials.len() => "this shell's environment",
+        _ => "the running supervisor's environment, or in this shell's where environment = \"agent\"",
+    };
+    output::line(format_args!("Trying {} in {whose}", count(trials.len(), "server")))?;
 
     let width = trials.iter().map(|trial| trial.name.len()).max().unwrap_or_default();
+    // Two first starts of one package at once would spoil its cache.
+    let package = |trial: &Trial| config.servers.get(trial.name)?.launch.package();
+    let turns: BTreeMap<_, _> = trials.iter().filter_map(package).map(|package| (package, Mutex::new(()))).collect();
     let attempts = trials.iter().enumerate().map(async |(index, trial)| {
+        let _turn = match package(trial).and_then(|package| turns.get(&package)) {
+            Some(turn) => Some(turn.lock().await),
+            None => None,
+        };
         output::note(format_args!("  [{}/{}] {} ...", index + 1, trials.len(), trial.name));
-        (trial, attempt(context, config, trial, own.as_ref()).await)
+        (trial, attempt(context, config, trial, fresh, own.as_ref()).await)
     });
     let mut outcomes = stream::iter(attempts).buffer_unordered(TRIALS_AT_ONCE);
     let mut failed = Vec::new();
@@ -111,16 +150,23 @@ async fn attempt(
     context: &Context,
     config: &Config,
     trial: &Trial<'_>,
+    fresh: bool,
     own: Option<&Processes>,
 ) -> anyhow::Result<Result<String, CommandError>> {
+    // Root may check another account's supervisor, which must not be given root's environment.
+    let gives_environment = trial.needs_environment(config) && (own.is_some() || context.control_socket()?.ours);
+    let check = Check {
+        server: trial.name.into(),
+        config: context.config_path()?,
+        folder: trial.folder.clone(),
+        fresh,
+        environment: gives_environment.then(|| trial.environment()),
+    };
     if let Some(processes) = own {
-        return Ok(
-            supervisor::check_copy(trial.name, config, trial.folder.as_deref(), &context.state()?, processes).await
-        );
+        return Ok(supervisor::check_copy(check, config, &context.state()?, processes).await);
     }
     let Some(mut client) = context.running().await? else { bail!("the supervisor stopped during the check") };
-    let (server, folder) = (trial.name.into(), trial.folder.clone());
-    match client.ask(CheckCommand::Check { server, config: context.config_path()?, folder }).await {
+    match client.ask(CheckCommand::Check(check)).await {
         Ok(Reply::Done(lines)) => Ok(Ok(lines.join("; "))),
         Ok(_) => Err(super::wrong_reply()),
         Err(failure) if failure.misuse => Err(failure.into()),

@@ -64,6 +64,7 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
         "pid": row.pid,
         "uptime_ms": row.started.map(|started| whole_ms(now - started)),
         "memory_bytes": row.memory_bytes,
+        "sharing_would_free_bytes": snapshot.sharing(&row.key.server).map(|sharing| sharing.freed_bytes),
         "cpu_percent": row.cpu_percent,
         "diagnosis": row.diagnosis.as_ref().map(|(_, diagnosis)| diagnosis),
         "in_flight": row.in_flight,

@@ -44,7 +44,9 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
     if args.format.json {
         output::json(&schema::status(snapshot, rows))
     } else if args.name.is_some() {
-        output::line(rows.map(|row| describe_instance(row, snapshot).join("\n")).collect::<Vec<_>>().join("\n\n"))
+        let sharing = rows.clone().next().and_then(|row| snapshot.sharing(&row.key.server));
+        let instances = rows.map(|row| describe_instance(row, snapshot).join("\n"));
+        output::line(instances.chain(sharing.map(|sharing| sharing.to_string())).collect::<Vec<_>>().join("\n\n"))
     } else {
         output::lines(overview(snapshot))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
-use super::{Launch, Protocol, Transport};
+use super::{Environment, Launch, Protocol, Transport};
 
 impl Launch {
     /// Tells whether a stored catalog was made with these settings. The digest is short, so that it gives away little
@@ -17,7 +17,21 @@ impl Launch {
     /// only when it differs from its default, so that the digests which users have stored keep matching.
     fn encode(&self) -> String {
         // No `..` here, so that a new setting does not compile until it has been given its place.
-        let Self { command, args, env, env_file, cwd, inherit_env, url, headers, transport, protocol, base } = self;
+        let Self {
+            command,
+            args,
+            env,
+            env_file,
+            cwd,
+            inherit_env,
+            environment,
+            default_env,
+            url,
+            headers,
+            transport,
+            protocol,
+            base,
+        } = self;
         let transport = match transport {
             Transport::Auto => "Auto",
             Transport::Http => "Http",
@@ -28,7 +42,7 @@ impl Launch {
             Protocol::Legacy => "Legacy",
             Protocol::Modern => "Modern",
         };
-        let fields = [
+        let mut fields = vec![
             format!("command: {}", optional(command.as_deref())),
             format!("args: {}", list(args)),
             format!("env: {}", map(env)),
@@ -41,6 +55,10 @@ impl Launch {
             format!("protocol: {protocol}"),
             format!("base: {base:?}"),
         ];
+        if *environment == Environment::Agent {
+            let defaults: Vec<_> = default_env.iter().cloned().collect();
+            fields.push(format!("environment: Agent({})", list(&defaults)));
+        }
         format!("Launch {{ {} }}", fields.join(", "))
     }
 }

@@ -1,6 +1,7 @@
 //! Lists every key of the config file, with the kind of value that it holds.
 
 use super::canary::ToolArguments;
+use super::environment::WhoseEnvironment;
 use super::hosts::{Host, SshDestination, Verbatim};
 use super::nearest::nearest;
 use super::settings::*;
@@ -83,6 +84,7 @@ impl Keyed for Server {
         env_file in launch: Optional<Template>,
         cwd in launch: Optional<Template>,
         inherit_env in launch: Flag,
+        environment in launch: WhoseEnvironment,
         url in launch: Optional<Location>,
         headers in launch: Map<Header>,
         transport in launch: Choice<Transport>,
@@ -179,6 +181,7 @@ macro_rules! words {
 words! {
     Transport { Auto = "auto", Http = "http", Sse = "sse" }
     Protocol { Auto = "auto", Legacy = "legacy", Modern = "modern" }
+    Environment { Supervisor = "supervisor", Agent = "agent" }
     Start { Eager = "eager", Lazy = "lazy" }
     Scope { Shared = "shared", Workspace = "workspace", Client = "client" }
     BreakerPer { Server = "server", Tool = "tool" }
@@ -193,7 +196,6 @@ const SYNONYMS: &[(&str, &str)] = &[
     ("disabled", "enabled"),
     ("timeout", "call_timeout"),
     ("type", "transport"),
-    ("environment", "env"),
     ("port", "listen"),
 ];
 

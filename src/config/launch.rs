@@ -1,43 +1,13 @@
 //! Turns a server's settings into the exact program to run or URL to reach. This is done again at each start.
 
-use std::collections::BTreeMap;
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::model::Workspace;
+use crate::model::{AgentEnvironment, Variables, Workspace};
 use url::Url;
 
 use super::template::{self, Expander};
 use super::{Launch, read_env_file, secrets};
-
-/// Every server inherits these variables from our environment. A `*` stands for any ending.
-const PASSED_ON: &[&str] = &[
-    "PATH",
-    "HOME",
-    "USER",
-    "SHELL",
-    "LANG",
-    "LANGUAGE",
-    "LC_*",
-    "TZ",
-    "XDG_*",
-    "HTTP_PROXY",
-    "HTTPS_PROXY",
-    "ALL_PROXY",
-    "NO_PROXY",
-    "http_proxy",
-    "https_proxy",
-    "all_proxy",
-    "no_proxy",
-    "SSL_CERT_FILE",
-    "SSL_CERT_DIR",
-    "NODE_EXTRA_CA_CERTS",
-    "REQUESTS_CA_BUNDLE",
-    "CURL_CA_BUNDLE",
-];
-/// These describe our own process, and would mislead a child even under `inherit_env`.
-const NEVER_PASSED_ON: &[&str] = &["PWD", "NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC", "LISTEN_PID", "LISTEN_FD*"];
 
 /// Says where the agent that an instance serves is working.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -47,6 +17,8 @@ pub struct Place {
     pub folder: Option<Arc<Path>>,
     /// This is true if the agent holds a connection, whose end will tell us that the agent has left.
     pub connected: bool,
+    /// Only a `connect` of our own account gives this, and only to its private instances.
+    pub environment: Option<Arc<AgentEnvironment>>,
 }
 
 /// These are a server's launch settings with every variable expanded.
@@ -63,7 +35,7 @@ pub struct Program {
     pub command: String,
     pub args: Vec<String>,
     /// This is the child's whole environment. It inherits nothing else.
-    pub env: BTreeMap<OsString, OsString>,
+    pub env: Variables,
     pub cwd: Option<PathBuf>,
 }
 
@@ -73,20 +45,19 @@ pub struct Remote {
     pub headers: Vec<(String, String)>,
 }
 
-pub fn is_passed_on(variable: &str) -> bool {
-    secrets::is_listed(variable, PASSED_ON)
-}
-
 impl Launch {
     /// Expands the settings for one start. It reads files, so it blocks. An error names the key and the variable, but
     /// never a value.
     pub fn resolve(&self, place: &Place) -> Result<Resolved, String> {
         let mut expander = Expander::new(&self.base);
+        expander.agent = self.agent_environment(place);
+        // An environment that was too large to keep must not pass for one that lacks a variable.
+        expander.agent.map(AgentEnvironment::variables).transpose()?;
         expander.workspace = place.workspace.as_ref().map(Workspace::path).or(place.folder.as_deref());
         if let Some(env_file) = &self.env_file {
             let variables = expander
                 .path(env_file)
-                .and_then(|path| read_env_file(&path, &|name| std::env::var(name).ok()))
+                .and_then(|path| read_env_file(&path, &|name| expander.outer(name)))
                 .map_err(prefixed_with("env_file"))?;
             expander.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_outside_value(name, value)));
             expander.variables = variables;
@@ -120,23 +91,7 @@ impl Launch {
         let default_cwd =
             place.folder.as_deref().or(place.workspace.as_ref().map(Workspace::path)).unwrap_or(&self.base);
         let cwd = cwd.or_else(|| default_cwd.is_absolute().then(|| default_cwd.to_owned()));
-        Ok(Program { command, args, env: self.environment(expander)?, cwd })
-    }
-
-    fn environment(&self, expander: &mut Expander) -> Result<BTreeMap<OsString, OsString>, String> {
-        let passes = |name: &str| is_passed_on(name) || self.inherit_env && !secrets::is_listed(name, NEVER_PASSED_ON);
-        let mut env: BTreeMap<_, _> = std::env::vars_os().filter(|(name, _)| passes(&name.to_string_lossy())).collect();
-        env.extend(expander.variables.iter().map(|(name, value)| (name.into(), value.into())));
-        for (name, value) in &self.env {
-            if expander.is_absent(value) {
-                continue;
-            }
-            env.insert(name.into(), expander.expand(value).map_err(prefixed_with(&format!("env.{name}")))?.into());
-        }
-        for (name, value) in &env {
-            expander.secrets.extend(secrets::in_named_value(&name.to_string_lossy(), &value.to_string_lossy()));
-        }
-        Ok(env)
+        Ok(Program { command, args, env: self.child_environment(expander)?, cwd })
     }
 
     fn remote(&self, url: &str, expander: &mut Expander) -> Result<Remote, String> {
@@ -156,7 +111,7 @@ impl Launch {
     }
 }
 
-fn prefixed_with(key: &str) -> impl Fn(String) -> String {
+pub(super) fn prefixed_with(key: &str) -> impl Fn(String) -> String {
     move |problem| format!("{key}: {problem}")
 }
 

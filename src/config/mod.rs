@@ -5,6 +5,7 @@ mod describe;
 mod digest;
 mod entry;
 mod env_file;
+mod environment;
 mod error;
 mod file;
 mod filter;
@@ -12,6 +13,7 @@ mod hosts;
 mod keys;
 mod launch;
 mod nearest;
+mod package;
 mod rules;
 mod secrets;
 mod settings;
@@ -29,12 +31,14 @@ use toml_edit::Document;
 
 use entry::{Entry, Source};
 pub use env_file::{read_env_file, read_foreign_env_file};
+pub use environment::is_passed_on;
 pub use error::ConfigError;
 pub use file::{line_at, read_text};
 pub use filter::ToolFilter;
 pub use hosts::{Host, SshDestination, select_hosts};
-pub use launch::{Place, Program, Remote, Resolved, is_passed_on};
+pub use launch::{Place, Program, Remote, Resolved};
 pub use nearest::no_such_server;
+pub use package::Package;
 pub use settings::*;
 pub use values::{MAX_NAME_LENGTH, is_name_character};
 
@@ -98,6 +102,7 @@ fn read_servers(config: &mut Config, root: &Entry) {
         shape::read_section(&mut server, &entry);
         canary::drop_if_unused(&mut server, &entry);
         rules::raise_default_limits(&mut server, &entry, root);
+        environment::note_default_variables(&mut server.launch, &entry);
         config.servers.insert(entry.name().into(), Arc::new(server));
     }
 }

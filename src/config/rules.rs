@@ -1,8 +1,10 @@
 //! Checks the rules that involve more than one key.
 
+use std::sync::Arc;
+
 use super::entry::Entry;
 use super::template::{Expander, WORKSPACE};
-use super::{Config, Scope, Server, Transport, VERSION, launch, secrets};
+use super::{Config, Environment, Scope, Server, Transport, VERSION, launch, secrets};
 use crate::model::Secrets;
 use crate::model::secrets::spare_server_names;
 
@@ -183,7 +185,13 @@ impl Config {
     /// Lists the settings that are allowed but probably not what the user meant.
     pub fn warnings(&self) -> Vec<&'static str> {
         let Self { gateway, control, .. } = self;
+        let lacks_its_agent =
+            |server: &Arc<Server>| server.launch.environment == Environment::Agent && server.scope != Scope::Client;
         let warnings = [
+            (
+                self.servers.values().any(lacks_its_agent),
+                r#"environment = "agent" needs scope = "client"; other servers get the supervisor's environment"#,
+            ),
             (
                 gateway.listen.is_some() && gateway.token.is_none(),
                 "gateway.listen has no token, so any account on this host can call your servers; set gateway.token",

@@ -1,6 +1,6 @@
 //! These types hold a config that has been checked, with every default filled in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -179,12 +179,24 @@ pub struct Launch {
     pub env_file: Option<String>,
     pub cwd: Option<String>,
     pub inherit_env: bool,
+    pub environment: Environment,
+    /// These members of `env` come from `[defaults]`, and give way to an agent's variables. It is empty unless
+    /// `environment` is the agent's.
+    pub default_env: BTreeSet<String>,
     pub url: Option<String>,
     pub headers: BTreeMap<String, String>,
     pub transport: Transport,
     pub protocol: Protocol,
     /// Relative paths begin at this folder, which holds the config file.
     pub base: PathBuf,
+}
+
+/// Says whose environment a private server is started with.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Environment {
+    #[default]
+    Supervisor,
+    Agent,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

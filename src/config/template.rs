@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::{read_text, secrets};
+use crate::model::AgentEnvironment;
 
 pub const WORKSPACE: &str = "workspace";
 const MAX_NESTING: usize = 8;
@@ -113,14 +114,16 @@ fn reference(inner: &str, depth: usize) -> Result<Piece<'_>, String> {
 pub struct Expander<'a> {
     base: &'a Path,
     pub workspace: Option<&'a Path>,
-    /// These variables take precedence over our own environment.
+    /// If this is set, it stands in for our own environment.
+    pub agent: Option<&'a AgentEnvironment>,
+    /// These variables take precedence over the environment, except where the agent passed one by name.
     pub variables: BTreeMap<String, String>,
     pub secrets: Vec<String>,
 }
 
 impl<'a> Expander<'a> {
     pub fn new(base: &'a Path) -> Self {
-        Self { base, workspace: None, variables: BTreeMap::new(), secrets: Vec::new() }
+        Self { base, workspace: None, agent: None, variables: BTreeMap::new(), secrets: Vec::new() }
     }
 
     pub fn expand(&mut self, template: &str) -> Result<String, String> {
@@ -153,12 +156,19 @@ impl<'a> Expander<'a> {
             Piece::Variable { name, default } => match (self.lookup(name), default) {
                 (value, Some(default)) if value.as_ref().is_none_or(String::is_empty) => self.join(default),
                 (Some(value), _) => {
-                    self.secrets.extend(secrets::in_outside_value(name, &value));
+                    // An agent's project folder is no secret, and the rows that show it must stay readable.
+                    if !(self.agent.is_some() && value.starts_with('/') && Path::new(&value).is_dir()) {
+                        self.secrets.extend(secrets::in_outside_value(name, &value));
+                    }
                     Ok(value)
                 }
                 (None, _) if *name == WORKSPACE => Err("${workspace} has no value, since the agent named no folder; \
                      use `mcpwarden connect`, or add ?workspace=PATH to the URL"
                     .into()),
+                (None, _) if self.agent.is_some() => Err(format!(
+                    "the variable {name} is not set in its agent's environment; set it where the agent starts \
+                     or in the client's entry, or put it in the server's env_file"
+                )),
                 (None, _) => Err(format!(
                     "the variable {name} is not set; set it where the supervisor starts, \
                      or put it in the server's env_file"
@@ -168,10 +178,26 @@ impl<'a> Expander<'a> {
     }
 
     fn lookup(&self, name: &str) -> Option<String> {
+        let is_passed = self.agent.is_some_and(|agent| agent.passed().any(|(passed, _)| passed == name));
         match name {
             WORKSPACE => self.workspace.and_then(Path::to_str).map(str::to_owned),
-            "HOME" if !self.variables.contains_key(name) => std::env::home_dir()?.to_str().map(str::to_owned),
-            _ => self.variables.get(name).cloned().or_else(|| std::env::var(name).ok()),
+            _ if is_passed => self.outer(name),
+            _ => self.variables.get(name).cloned().or_else(|| self.outer(name)),
+        }
+    }
+
+    /// Looks a variable up in the environment: the agent's if there is one, or else our own.
+    pub fn outer(&self, name: &str) -> Option<String> {
+        let value = match self.agent {
+            Some(agent) => agent.get(name).map(Into::into),
+            None => std::env::var_os(name),
+        };
+        match value {
+            // The agent is of our own account, so `~` means the same for both.
+            _ if name == "HOME" && value.as_ref().is_none_or(|home| home.is_empty()) => {
+                std::env::home_dir()?.to_str().map(str::to_owned)
+            }
+            value => value?.into_string().ok(),
         }
     }
 }

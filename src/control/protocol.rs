@@ -18,7 +18,7 @@ use crate::snapshot::{Answer, CommandError};
 pub const PROTOCOL: u32 = 1;
 /// The supervisor sends a frame at least this often, so that a dead link can be told from a quiet one.
 pub const HEARTBEAT: Duration = Duration::from_secs(2);
-pub const MAX_ASK_BYTES: usize = 64 << 10;
+pub const MAX_ASK_BYTES: usize = 2 * crate::model::MAX_ENVIRONMENT_BYTES;
 pub const MAX_FRAME_BYTES: usize = 64 << 20;
 /// While a connection has this many unanswered commands, further ones are left unread.
 pub const MAX_PENDING: usize = 64;

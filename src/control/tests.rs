@@ -166,7 +166,14 @@ async fn each_role_reaches_the_supervisor_with_its_own_commands_only() {
         trip(),
         DaemonCommand::Reload.into(),
         upgrade.into(),
-        CheckCommand::Check { server: "db".into(), config: "config.toml".into(), folder: None }.into(),
+        CheckCommand::Check(Check {
+            server: "db".into(),
+            config: "config.toml".into(),
+            folder: None,
+            fresh: false,
+            environment: None,
+        })
+        .into(),
     ];
     let cases = [(VIEWER, false, 1), (OWNER, true, 2), (OPERATOR, true, 2), (OPERATOR, false, 3), (OWNER, false, 6)];
     for (peer, read_only, allowed) in cases {

@@ -25,8 +25,8 @@ use crate::model::Text;
 use crate::observe::Alerter;
 use crate::process::{self, Processes};
 use crate::snapshot::{
-    Answer, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind, Identity, Reply, Request,
-    Snapshot,
+    Answer, Check, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind, Identity, Reply,
+    Request, Snapshot,
 };
 use crate::sys::blocking;
 use crate::sys::paths::StateDir;
@@ -223,9 +223,7 @@ async fn route(
                 async move { supervisor::Operator::new(&supervisor, by).execute(command).await }.boxed()
             }
             Command::Query(query) => async move { supervisor::answer_query(&supervisor, query).await }.boxed(),
-            Command::Check(CheckCommand::Check { server, config, folder }) => {
-                async move { check(&supervisor, config, server.as_str(), folder).await }.boxed()
-            }
+            Command::Check(CheckCommand::Check(asked)) => async move { check(&supervisor, asked).await }.boxed(),
         };
         let under_way = commands.subscribe();
         tokio::spawn(async move {
@@ -235,8 +233,9 @@ async fn route(
     }
 }
 
-async fn check(supervisor: &supervisor::Handle, config_path: PathBuf, server: &str, folder: Option<PathBuf>) -> Answer {
+async fn check(supervisor: &supervisor::Handle, asked: Check) -> Answer {
+    let config_path = asked.config.clone();
     let config = blocking::run(move || load_config(&config_path)).await?;
-    let found = supervisor::check(supervisor, server, &config, folder.as_deref()).await?;
+    let found = supervisor::check(supervisor, asked, &config).await?;
     Ok(Reply::Done(vec![found.into()]))
 }

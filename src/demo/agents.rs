@@ -91,7 +91,7 @@ impl Workload {
             server: Some(self.server.into()),
             name: Some(self.agent.into()),
             workspace: self.workspace.map(|workspace| workspaces.join(workspace)),
-            folder: None,
+            ..Hello::default()
         };
         stream.write_all((serde_json::to_string(&hello)? + "\n").as_bytes()).await?;
         // If the welcome is a refusal, the handshake that follows fails.

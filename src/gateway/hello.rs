@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::model::{AgentName, Text};
+use crate::model::{AgentEnvironment, AgentName, Text};
 
 /// The version is raised only for a change that an older side could not ignore.
 pub const VERSION: u32 = 1;
 
 /// `connect` sends this first. Like a saved form, it may gain optional fields and never change.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Hello {
     #[serde(rename = "mcpwarden")]
     pub version: u32,
@@ -20,6 +20,12 @@ pub struct Hello {
     pub name: Option<AgentName>,
     pub workspace: Option<PathBuf>,
     pub folder: Option<PathBuf>,
+    /// `--workspace` named the workspace, which was otherwise worked out from the folder.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub names_workspace: bool,
+    /// This is sent only to a supervisor of the same account, and taken only from a `connect` of the same account.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<AgentEnvironment>,
 }
 
 /// A name's own `Serialize` is redacted, which would change the agent that is meant.
@@ -37,10 +43,13 @@ pub struct Welcome {
     /// This is set if `connect` was refused for a mistake in its command line.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub misuse: bool,
+    /// The first release does not set this. It ignores `environment` and `names_workspace`, and refuses a long hello.
+    #[serde(default)]
+    pub knows_environment: bool,
 }
 
 impl Welcome {
-    pub(super) const ACCEPTING: Self = Self { version: VERSION, refused: None, misuse: false };
+    pub(super) const ACCEPTING: Self = Self { version: VERSION, refused: None, misuse: false, knows_environment: true };
 
     pub(super) fn refusing(why: String) -> Self {
         Self { refused: Some(why.into()), ..Self::ACCEPTING }

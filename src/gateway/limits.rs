@@ -9,8 +9,10 @@ pub const CONNECTIONS: usize = 10_000;
 pub const SESSIONS: usize = 10_000;
 /// This many calls may be in flight on one `connect`, in one session, or in one batch.
 pub const CALLS: usize = 1024;
-/// This bounds a request's line and headers, and the hello of a `connect`.
+/// This bounds a request's line and headers.
 pub const HEADER_BYTES: usize = 64 << 10;
+/// The hello of a `connect` carries its environment, in base64.
+pub const HELLO_BYTES: usize = 2 * crate::model::MAX_ENVIRONMENT_BYTES;
 /// The large request bodies that are still arriving may together hold this many times `max_message`.
 pub const UPLOADS: usize = 8;
 /// With more than this unsent to an agent, its notifications are dropped and its requests are not read.

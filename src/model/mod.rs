@@ -2,6 +2,7 @@
 
 mod call;
 mod cause;
+mod environment;
 mod error_text;
 mod moment;
 mod name;
@@ -16,6 +17,7 @@ pub mod units;
 
 pub use call::{CallEnd, CallRecord};
 pub use cause::{Cause, StopCause};
+pub use environment::{AgentEnvironment, MAX_ENVIRONMENT_BYTES, Variables};
 pub use error_text::{ErrorText, ErrorTextMode, KeptErrorText};
 pub use moment::Moment;
 pub use name::{AgentName, InstanceKey, InstanceName, ServerName, ToolName, Workspace};

@@ -44,6 +44,7 @@ impl Policy {
         self.cx.queue_timeout = config.fleet.queue_timeout;
         self.servers =
             config.servers.iter().map(|(name, settings)| (ServerName::new(name), settings.clone())).collect();
+        self.forget_unconfigured_packages();
     }
 
     fn create(&mut self, key: InstanceKey, settings: Arc<config::Server>) -> InstanceId {
@@ -97,6 +98,15 @@ impl Policy {
         });
     }
 
+    /// Restarts a private instance that has served no call, and so has no state to lose.
+    pub fn restart_unused(&mut self, now: Moment, key: &InstanceKey, why: &str) {
+        self.update_all(now, key, |instance, _| {
+            if instance.is_unused_private() && instance.alive() {
+                instance.request_stop(PendingStop::Restart { detail: why.into(), by: None });
+            }
+        });
+    }
+
     /// Ends every call and stops every instance. Nothing starts afterwards.
     pub fn shut_down(&mut self, now: Moment) {
         self.cx.now = now;
@@ -114,6 +124,7 @@ impl Policy {
         self.set_bounds(config, caps);
         self.ids = self.instances.values().map(|instance| (instance.key.clone(), instance.id)).collect();
         for id in self.instances.keys().copied().collect::<Vec<_>>() {
+            self.note_installed(id);
             self.update_without_plan(id, |instance, cx| {
                 // The first release could save an instance under a redacted name, which no call can reach.
                 if !config.servers.contains_key(instance.key.server.as_str()) {

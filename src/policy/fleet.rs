@@ -6,6 +6,7 @@ use super::instance::{Instance, Phase, QueueStage};
 use super::lifecycle::PendingStop;
 use super::usage::{EvictionCandidate, Usage};
 use super::{Context, InstanceId, Policy};
+use crate::config::{Package, Scope};
 use crate::model::{Moment, Refusal, StopCause, units};
 use crate::snapshot::EvictionReason;
 
@@ -23,6 +24,8 @@ struct Plan {
     /// These instances could be evicted. The last is the first to go.
     candidates: Vec<EvictionCandidate>,
     starting: usize,
+    /// A first start of each of these is under way.
+    installing: Vec<Package>,
     /// An instance earlier in the queue has not started, so no later one may.
     start_barred: bool,
     /// An instance earlier in the queue has been promised no room, so no later one may be.
@@ -41,10 +44,14 @@ impl Plan {
 
     /// Takes the candidates whose eviction would make `fits` hold, in order. Returns `None` if not even all of them
     /// would.
-    fn take_candidates(&mut self, fits: impl Fn(&Usage) -> bool) -> Option<Vec<(EvictionCandidate, EvictionReason)>> {
+    fn take_candidates(
+        &mut self,
+        may_take: impl Fn(&EvictionCandidate) -> bool,
+        fits: impl Fn(&Usage) -> bool,
+    ) -> Option<Vec<(EvictionCandidate, EvictionReason)>> {
         let mut usage = self.future;
         let mut chosen = Vec::new();
-        let mut remaining = self.candidates.iter().rev();
+        let mut remaining = self.candidates.iter().rev().take_while(|candidate| may_take(candidate));
         while !fits(&usage) {
             let candidate = *remaining.next()?;
             chosen.push((candidate, exceeded_cap(&usage, &fits)));
@@ -92,6 +99,7 @@ impl Policy {
             future: empty,
             candidates: self.candidates(),
             starting: 0,
+            installing: self.installing(),
             start_barred: false,
             blocked: false,
             uncertain: false,
@@ -177,6 +185,10 @@ impl Policy {
         let Some(instance) = self.instances.get(&id) else { return };
         let bytes = instance.expected_bytes(self.server_memory);
         let resolved = !matches!(instance.phase, Phase::Queued { stage: QueueStage::Resolving, .. });
+        let package = self.package_to_install(instance);
+        let sibling_deadline = instance.sibling_deadline();
+        let awaits_sibling =
+            self.cx.now < sibling_deadline && package.as_ref().is_some_and(|own| plan.installing.contains(own));
         let promised = !plan.blocked && plan.future.has_room_for(bytes) || resolved && self.make_room(plan, id, bytes);
         if promised {
             plan.future.add(bytes);
@@ -184,24 +196,49 @@ impl Policy {
         if !resolved {
             return;
         }
+        if promised && awaits_sibling {
+            plan.look_again_at(sibling_deadline);
+            return self.set_stage(id, QueueStage::AwaitsSibling);
+        }
         plan.start_barred |= promised && (plan.starting >= MAX_STARTING || !plan.present.has_room_for(bytes));
         if promised && !plan.start_barred {
             plan.present.add(bytes);
             plan.starting += 1;
+            plan.installing.extend(package);
             self.update_without_plan(id, Instance::start);
-        } else if let Some(Instance { phase: Phase::Queued { stage, .. }, .. }) = self.instances.get_mut(&id) {
-            *stage = if promised { QueueStage::Promised } else { QueueStage::NeedsRoom };
+        } else {
+            self.set_stage(id, if promised { QueueStage::Promised } else { QueueStage::NeedsRoom });
         }
+    }
+
+    fn set_stage(&mut self, id: InstanceId, new: QueueStage) {
+        if let Some(Instance { phase: Phase::Queued { stage, .. }, .. }) = self.instances.get_mut(&id) {
+            *stage = new;
+        }
+    }
+
+    /// Finds room for a start that no call waits for. Only private instances that have served no call give way to it.
+    fn make_background_room(&mut self, plan: &mut Plan, id: InstanceId, bytes: u64) -> bool {
+        if plan.uncertain && plan.future.without_memory_cap().has_room_for(0) {
+            return false;
+        }
+        let is_private = self.instances.get(&id).is_some_and(|instance| instance.settings.scope == Scope::Client);
+        if !is_private
+            && !plan.blocked
+            && let Some(unused) = plan.take_candidates(|candidate| candidate.unused, |usage| usage.has_room_for(bytes))
+        {
+            unused.into_iter().for_each(|(candidate, reason)| self.evict(candidate.id, reason, Some(id)));
+            return true;
+        }
+        self.update_without_plan(id, |instance, cx| instance.leave_queue(cx, "the fleet has no free room"));
+        false
     }
 
     /// Evicts or drains other instances for a newcomer that a call waits for. Returns true if its room is now certain.
     fn make_room(&mut self, plan: &mut Plan, id: InstanceId, bytes: u64) -> bool {
         let Some(instance) = self.instances.get(&id) else { return false };
         let Some(first_call) = instance.work.waiting.iter().find(|call| call.may_evict()) else {
-            if !plan.uncertain || !plan.future.without_memory_cap().has_room_for(0) {
-                self.update_without_plan(id, |instance, cx| instance.leave_queue(cx, "the fleet has no free room"));
-            }
-            return false;
+            return self.make_background_room(plan, id, bytes);
         };
         let drain_at = first_call.began + self.cx.queue_timeout / 3;
         if let Some(refusal) = self.refuse_room(instance, bytes) {
@@ -213,7 +250,7 @@ impl Policy {
             });
             return false;
         }
-        let candidates = plan.take_candidates(|usage| usage.has_room_for(bytes));
+        let candidates = plan.take_candidates(|_| true, |usage| usage.has_room_for(bytes));
         plan.blocked |=
             candidates.as_ref().is_none_or(|candidates| candidates.iter().any(|(candidate, _)| !candidate.idle));
         let Some(candidates) = candidates else { return false };
@@ -261,7 +298,8 @@ impl Policy {
         };
         self.update_without_plan(candidate, |instance, _| {
             let idle = units::duration(now - instance.unused_since());
-            let detail = format!("{bound}; least recently used (idle {idle}){for_whom}");
+            let chosen_as = if instance.is_unused_private() { "it has served no call" } else { "least recently used" };
+            let detail = format!("{bound}; {chosen_as} (idle {idle}){for_whom}");
             instance.request_stop(PendingStop::eviction(reason, detail));
         });
     }

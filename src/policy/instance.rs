@@ -88,6 +88,8 @@ pub enum QueueStage {
     NeedsRoom,
     /// Room is on its way. Only a teardown or other starts stand before it.
     Promised,
+    /// It has room, and waits for the first start of its command to reach a handshake.
+    AwaitsSibling,
 }
 
 /// Why an instance is to be forgotten.

@@ -21,6 +21,7 @@ mod protocol;
 mod refusals;
 mod restart;
 mod saved;
+mod siblings;
 #[cfg(test)]
 mod tests;
 mod usage;
@@ -58,6 +59,8 @@ pub struct Policy {
     servers: BTreeMap<ServerName, Arc<config::Server>>,
     /// Records how the last instance of each scoped server ended. The server's row shows that while it has no instance.
     last_stops: BTreeMap<ServerName, LastStop>,
+    /// An instance of each of these has shaken hands, so the others need not start one by one.
+    installed: BTreeSet<config::Package>,
     caps: Caps,
     /// A server whose size is not known yet is assumed to need this many bytes.
     server_memory: u64,
@@ -172,9 +175,17 @@ impl Policy {
 
     /// Takes in what has happened to an instance's process or link. A report about an earlier life is ignored.
     pub fn report(&mut self, now: Moment, life: Life, report: Report) {
-        if self.is_current(life) {
-            self.update(now, life.instance, |instance, cx| instance.report(cx, report));
+        if !self.is_current(life) {
+            return;
         }
+        self.cx.now = now;
+        let is_handshake = matches!(report, Report::Linked { .. });
+        self.update_without_plan(life.instance, |instance, cx| instance.report(cx, report));
+        if is_handshake {
+            self.note_installed(life.instance);
+        }
+        self.cx.fleet_changed |= self.contended;
+        self.replan();
     }
 
     /// Takes in the memory of process trees, in bytes. This may evict servers.
@@ -240,6 +251,11 @@ impl Policy {
 
     pub fn is_ready(&self, id: InstanceId) -> bool {
         self.instances.get(&id).is_some_and(|instance| instance.phase == Phase::Ready)
+    }
+
+    /// Returns true if it has a process or a link, or is about to have one.
+    pub fn is_running_or_starting(&self, id: InstanceId) -> bool {
+        self.instances.get(&id).is_some_and(|one| one.alive() || matches!(one.phase, Phase::Queued { .. }))
     }
 
     pub fn is_stopped(&self, id: InstanceId) -> bool {

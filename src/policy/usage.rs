@@ -1,5 +1,6 @@
 //! How much of the fleet's caps instances use, and the order in which they are evicted.
 
+use super::calls::TrackedCall;
 use super::instance::{Instance, Phase};
 use super::lifecycle::PendingStop;
 use super::{Context, InstanceId};
@@ -55,6 +56,8 @@ pub struct EvictionCandidate {
     pub bytes: u64,
     pub idle: bool,
     pub draining: bool,
+    /// It is a private instance that has served no call, so even a start that no call waits for may have its room.
+    pub unused: bool,
     /// The candidate with the lowest rank is evicted first.
     pub rank: Rank,
 }
@@ -65,6 +68,8 @@ pub struct Rank {
     busy: bool,
     /// It still takes new calls. This keeps a drain from moving between servers as their calls end.
     serving: bool,
+    /// This is false only for a private instance that has served no call.
+    wanted: bool,
     /// It may hold a connected agent's state.
     private: bool,
     /// Tasks and questions can last long, so a drain is unlikely to free it soon.
@@ -76,6 +81,11 @@ pub struct Rank {
 impl Instance {
     pub fn unused_since(&self) -> Moment {
         self.last_used.max(self.history.linked).unwrap_or(self.since)
+    }
+
+    /// Such an instance runs only because its agent has connected.
+    pub fn is_unused_private(&self) -> bool {
+        self.settings.scope == Scope::Client && self.last_used.is_none()
     }
 
     pub fn is_idle(&self) -> bool {
@@ -109,12 +119,15 @@ impl Instance {
             return None;
         }
         // A hung start or reconnect that nobody waits for must not keep a slot from a call.
-        let unattended = self.phase != Phase::Dying && self.work.waiting.is_empty() && self.in_flight() == 0;
+        let unused = self.is_unused_private() && !self.work.waiting.iter().any(TrackedCall::may_evict);
+        let unattended =
+            self.phase != Phase::Dying && (self.work.waiting.is_empty() || unused) && self.in_flight() == 0;
         let idle =
             self.is_idle() || unattended && self.pending_stop.is_none() && self.work.operator_requests.is_empty();
         let rank = Rank {
             busy: !idle,
             serving: !self.making_room && self.pending_stop.is_none(),
+            wanted: !unused,
             private: self.connected && self.settings.scope == Scope::Client,
             leased: !self.work.leases.is_empty(),
             unused_since: if self.phase == Phase::Starting { self.since } else { self.unused_since() },
@@ -125,6 +138,7 @@ impl Instance {
             bytes: self.expected_bytes(assumed),
             idle,
             draining: self.making_room,
+            unused: unused && idle,
             rank,
         })
     }

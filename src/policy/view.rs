@@ -85,7 +85,9 @@ impl Instance {
         match self.phase {
             Phase::Stopped if !self.settings.enabled => State::Disabled,
             Phase::Stopped => State::Stopped,
-            Phase::Queued { stage: QueueStage::Resolving, .. } | Phase::Starting => State::Starting,
+            Phase::Queued { stage: QueueStage::Resolving | QueueStage::AwaitsSibling, .. } | Phase::Starting => {
+                State::Starting
+            }
             Phase::Queued { .. } => State::Queued,
             Phase::Ready if self.keepalive.denied.is_some() => State::NeedsAuth,
             Phase::Ready if self.keepalive.misses > 0 => State::Unresponsive,
@@ -111,6 +113,7 @@ impl Instance {
             transport: self.history.transport.clone(),
             protocol: self.history.protocol.clone(),
             owned: self.owned(),
+            private: self.settings.scope == Scope::Client,
             pinned: self.settings.pinned,
             pid: self.tree.and_then(|tree| tree.pid),
             started: self.tree.map(|tree| tree.spawned).or(linked),
@@ -141,6 +144,9 @@ impl Instance {
         match &self.pending_stop {
             Some(pending_stop) => Some(pending_stop.describe()),
             None if self.making_room => Some(StopCause::Other("it is making room for a server that waits".into())),
+            None if matches!(self.phase, Phase::Queued { stage: QueueStage::AwaitsSibling, .. }) => Some(
+                StopCause::Other("another copy of its command is starting, and may be fetching its package".into()),
+            ),
             None => self.history.cause.clone(),
         }
     }

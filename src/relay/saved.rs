@@ -7,8 +7,8 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::Moment;
 use crate::model::saved::SavedKey;
+use crate::model::{AgentEnvironment, Moment};
 use crate::wire::saved::{SavedBytes, SavedListKind};
 
 /// The state that all agents share.
@@ -60,6 +60,10 @@ pub struct SavedPeerInfo {
     pub name: Option<String>,
     pub workspace: Option<PathBuf>,
     pub folder: Option<PathBuf>,
+    #[serde(default)]
+    pub names_workspace: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<AgentEnvironment>,
     pub kind: SavedPeerKind,
 }
 
@@ -75,6 +79,8 @@ pub enum SavedPeerKind {
 pub struct SavedProfile {
     pub name: Option<String>,
     pub hello: Option<SavedHello>,
+    pub awaits_initialized: bool,
+    pub first_capabilities: Option<String>,
     /// This is the protocol's own word for the log level.
     pub level: Option<String>,
     pub has_listed: bool,

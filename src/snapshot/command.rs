@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use super::{AgentView, CallView, Detail, Event, EventKind, LogLine};
-use crate::model::{InstanceKey, ServerName, Text, ToolName};
+use crate::model::{AgentEnvironment, InstanceKey, ServerName, Text, ToolName};
 
 /// Commands are grouped by who handles them. The grouping does not show on the control socket.
 ///
@@ -58,8 +58,21 @@ pub enum DaemonCommand {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum CheckCommand {
-    /// Starts a throwaway copy of a server as `config` now describes it, in the supervisor's environment.
-    Check { server: ServerName, config: std::path::PathBuf, folder: Option<std::path::PathBuf> },
+    Check(Check),
+}
+
+/// Probes a server that runs as `config` now describes it, or else starts a throwaway copy.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Check {
+    pub server: ServerName,
+    pub config: std::path::PathBuf,
+    pub folder: Option<std::path::PathBuf>,
+    /// A copy is started even if the server runs.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fresh: bool,
+    /// This stands in for an agent's, if the server has `environment = "agent"`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub environment: Option<AgentEnvironment>,
 }
 
 impl Command {

@@ -94,6 +94,8 @@ named_enum! {
         NeedsAuth = "needs_auth",
         RateLimited = "rate_limited",
         FleetFull = "fleet_full",
+        /// An agent was not offered a private server.
+        LeftOut = "left_out",
         CallCancelled = "call_cancelled",
         /// A server broke the protocol.
         ProtocolError = "protocol_error",

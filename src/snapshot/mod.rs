@@ -7,6 +7,7 @@ mod event;
 mod explain;
 mod row;
 pub mod saved;
+mod sharing;
 mod symptom;
 mod withhold;
 

@@ -57,6 +57,9 @@ pub struct Row {
     pub protocol: Option<Text>,
     /// Whether we run its process, as opposed to only connecting to it.
     pub owned: bool,
+    /// Its server has `scope = "client"`.
+    #[serde(default)]
+    pub private: bool,
     pub pinned: bool,
     pub pid: Option<u32>,
     pub started: Option<Moment>,

@@ -6,12 +6,17 @@ use std::time::{Duration, Instant};
 
 use super::Handle;
 use super::launch::{Child, prepare};
+use super::state::State;
 use crate::config::{self, Config, Place};
-use crate::model::{InstanceKey, Text, units};
+use crate::model::{InstanceKey, ServerName, Text, units};
+use crate::policy::Life;
 use crate::process::{Exit, Processes};
-use crate::snapshot::CommandError;
+use crate::snapshot::{Check, CommandError};
 use crate::sys::paths::StateDir;
 use crate::upstream::{Fault, Link, LinkError, Options};
+
+const START_POLL: Duration = Duration::from_millis(50);
+const NO_START: &str = "This check did not try a start; `check --fresh` does.";
 
 /// A scoped server needs the folder of an agent, so one is made up when no agent asked for it.
 pub fn stand_in_place(config: &Config, folder: Option<&Path>) -> Place {
@@ -22,15 +27,20 @@ pub fn stand_in_place(config: &Config, folder: Option<&Path>) -> Place {
 
 /// Starts a server, shakes hands and stops it. Says what it found, or why it failed and then what to try.
 pub async fn check_copy(
-    name: &str,
+    asked: Check,
     config: &Config,
-    folder: Option<&Path>,
     state_dir: &StateDir,
     processes: &Processes,
 ) -> Result<String, CommandError> {
+    let name = asked.server.as_str();
     let unknown = || CommandError::failed(format!("the config has no server named {name}"));
     let settings = config.servers.get(name).ok_or_else(unknown)?;
-    let place = if settings.scope == config::Scope::Shared { Place::default() } else { stand_in_place(config, folder) };
+    let stand_in = stand_in_place(config, asked.folder.as_deref());
+    let place = match settings.scope {
+        config::Scope::Shared => Place::default(),
+        config::Scope::Workspace => stand_in,
+        config::Scope::Client => Place { environment: asked.environment.map(Arc::new), ..stand_in },
+    };
     let began = Instant::now();
     // A missing program or variable states its own remedy.
     let prepared = prepare(name, settings.clone(), place, state_dir).await;
@@ -141,21 +151,51 @@ impl CheckError {
     }
 }
 
-/// A server that runs with these very settings is not started a second time, since it may hold a port or a lock.
-pub async fn check(
-    supervisor: &Handle,
-    name: &str,
-    config: &Config,
-    folder: Option<&Path>,
-) -> Result<String, CommandError> {
-    let launch = |config: &Config| config.servers.get(name).map(|server| server.launch.clone());
-    if launch(config) == launch(&supervisor.config())
-        && let Some(link) = supervisor.link(&InstanceKey::shared(name))
-        && let Some(settings) = config.servers.get(name)
+/// A server that runs with these very settings is not started a second time unless that is asked for, since the copy
+/// may fight it for a port or a lock.
+pub async fn check(supervisor: &Handle, asked: Check, config: &Config) -> Result<String, CommandError> {
+    if !asked.fresh
+        && let Some(settings) = config.servers.get(asked.server.as_str())
+        && let Some(link) = running_link(supervisor, &asked.server, settings).await?
     {
         let probed = link.probe(settings.keepalive.method, settings.keepalive.timeout).await;
-        probed.map_err(|error| failure(&error.detail, None))?;
-        return Ok(format!("{}, already running", describe(&link)));
+        probed.map_err(|error| failure(&error.detail, Some(NO_START)))?;
+        return Ok(format!("{}, already running. {NO_START}", describe(&link)));
     }
-    check_copy(name, config, folder, &supervisor.0.state_dir, &supervisor.0.processes).await
+    check_copy(asked, config, &supervisor.0.state_dir, &supervisor.0.processes).await
+}
+
+/// Gives the link of an instance, in any scope, that was started with these launch settings. One that is still starting
+/// is waited for.
+async fn running_link(
+    supervisor: &Handle,
+    name: &ServerName,
+    settings: &config::Server,
+) -> Result<Option<Link>, CommandError> {
+    let has_launch = |(_, key): &&(Life, InstanceKey), own: &config::Server| {
+        // A process may have been renamed in the file, but a hosted server's login goes by its name.
+        own.launch == settings.launch && (key.server == *name || own.launch.command.is_some())
+    };
+    let lives = |state: &State| -> Vec<Life> {
+        let lives =
+            state.resources.values().filter_map(|one| one.life.as_ref().filter(|it| has_launch(it, &one.settings)));
+        lives.map(|(life, _)| *life).collect()
+    };
+    let deadline = Instant::now() + settings.start_timeout;
+    // Only the lives that are under way now are awaited, or a server that crashes at each start would keep us here.
+    let mut awaited = lives(&supervisor.0.state.lock());
+    while Instant::now() < deadline {
+        {
+            let state = supervisor.0.state.lock();
+            awaited.retain(|life| state.policy.is_current(*life) && state.policy.is_running_or_starting(life.instance));
+            let ready = lives(&state).into_iter().find(|life| state.policy.is_ready(life.instance));
+            let link = ready.and_then(|life| state.link(life.instance));
+            if link.is_some() || awaited.is_empty() {
+                return Ok(link);
+            }
+        }
+        tokio::time::sleep(START_POLL).await;
+    }
+    let cause = format!("it is already starting, with no handshake in {}", units::duration(settings.start_timeout));
+    Err(failure(&cause, Some(NO_START)))
 }

@@ -85,6 +85,7 @@ impl Runner {
         });
         early.into_iter().flatten().for_each(|message| self.pass_on(message));
         let _ = tokio::time::timeout(LISTING_WAIT, self.fetch_lists(&link)).await;
+        self.await_roots(&link).await;
         if let Some(error) = self.with_resources(|resources| resources.lost.take()).flatten() {
             return Err(error);
         }
@@ -183,6 +184,9 @@ impl Runner {
     }
 
     fn pass_on(&self, message: Message) {
+        if message.method() == "roots/list" && self.key.scope.is_some() {
+            self.with_resources(|resources| resources.asked_for_roots = true);
+        }
         if let Some(link) = self.link() {
             return self.handle.tell_listener(|listener| listener.heard(&self.key, &link, message));
         }

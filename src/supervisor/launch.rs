@@ -53,9 +53,14 @@ pub struct Child {
     _readers: JoinSet<()>,
 }
 
-fn locate(Program { command, args, env, cwd }: Program) -> Result<Spec, String> {
+fn locate(Program { command, args, env, cwd }: Program, is_agents_path: bool) -> Result<Spec, String> {
     let path = env.get(std::ffi::OsStr::new("PATH")).map(|path| path.as_os_str());
-    Ok(Spec { program: process::locate(&command, path, cwd.as_deref())?, args, env, cwd })
+    let program = process::locate(&command, path, cwd.as_deref()).map_err(|problem| match path {
+        // The error is stored, and nothing of an agent's environment may be.
+        Some(path) if is_agents_path => problem.replace(&format!("PATH ({})", path.display()), "its agent's PATH"),
+        _ => problem,
+    })?;
+    Ok(Spec { program, args, env, cwd })
 }
 
 pub async fn prepare(
@@ -68,6 +73,7 @@ pub async fn prepare(
     let work = move || {
         let Resolved { program, remote, secrets } = settings.launch.resolve(&place)?;
         let secrets = Arc::new(Secrets::new(secrets));
+        let is_agents_path = settings.launch.agent_environment(&place).is_some();
         let reread_secrets = Mutex::<Secrets>::default();
         let reread = move || {
             let resolved = settings.launch.resolve(&place).ok()?;
@@ -75,7 +81,7 @@ pub async fn prepare(
             Some(resolved.remote?.headers)
         };
         let remote = remote.map(|to| (to.url, Credentials::new(to.headers, reread, oauth_file)));
-        Ok(Prepared { spec: program.map(locate).transpose()?, remote, secrets })
+        Ok(Prepared { spec: program.map(|program| locate(program, is_agents_path)).transpose()?, remote, secrets })
     };
     blocking::run(work).await
 }

@@ -7,7 +7,7 @@ use http::HeaderMap;
 
 use super::Handle;
 use crate::catalog::{List, Next, Pages};
-use crate::config::Config;
+use crate::config::{Config, Scope};
 use crate::model::{InstanceKey, Moment, units};
 use crate::snapshot::{Event, EventKind};
 use crate::sys::{blocking, clock};
@@ -62,7 +62,7 @@ impl<'a> ListFetcher<'a> {
             let _turn = catalogs.turn(self.key, kind).lock_owned().await;
             if catalogs.is_stale(self.key, kind, asked) {
                 log::debug!("{}: {} is fetched, since what we have is stale", self.key, kind.method());
-                let (pages, end) = fetch(self.link, kind).await?;
+                let (pages, end) = fetch(self.link, kind, self.capabilities().as_deref()).await?;
                 self.remember(pages, end).await;
             }
             Ok(())
@@ -79,6 +79,13 @@ impl<'a> ListFetcher<'a> {
             _ => {}
         }
         outcome
+    }
+
+    /// A modern server hears of capabilities in each request, and a private one is to list what its agent can use.
+    fn capabilities(&self) -> Option<String> {
+        let is_private = self.supervisor.config().servers.get(self.key.server.as_str())?.scope == Scope::Client;
+        let listener = self.supervisor.0.listener.get()?;
+        is_private.then(|| listener.capabilities(self.key).to_string())
     }
 
     async fn remember(&self, pages: Pages, end: Next) {
@@ -113,7 +120,8 @@ pub(super) fn launch_digest(config: &Config, server: &str) -> Option<u32> {
     Some(config.servers.get(server)?.launch.digest())
 }
 
-async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), ListError> {
+async fn fetch(link: &Link, kind: ListKind, declared: Option<&str>) -> Result<(Pages, Next), ListError> {
+    let client = declared.map_or(Client::OURSELVES, |raw| Client { capabilities: raw.as_bytes(), ..Client::OURSELVES });
     let needs_headers = link.era() == Era::Modern && link.carries_headers();
     let mut pages = Pages::new(kind, link.era(), needs_headers, clock::now());
     // Some servers have tools and do not say so.
@@ -124,7 +132,7 @@ async fn fetch(link: &Link, kind: ListKind) -> Result<(Pages, Next), ListError> 
     loop {
         let (id, method) = (link.next_id(), kind.method());
         let params = Object::new().with_some(Field::Cursor.key(), cursor.as_ref());
-        let payload = translate::request(link.era(), id, method, params, Client::OURSELVES);
+        let payload = translate::request(link.era(), id, method, params, client);
         let replies = link.call(Request { id, payload, method, headers: HeaderMap::new() });
         let reply = replies.reply().await.map_err(ListError::Link)?;
         match reply.kind() {

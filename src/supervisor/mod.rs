@@ -17,6 +17,7 @@ mod measure;
 mod names;
 mod output;
 mod permit;
+mod private;
 mod publish;
 mod queries;
 mod runner;
@@ -56,6 +57,8 @@ use crate::wire::Message;
 pub trait Listener: Send + Sync {
     /// Gives the capabilities to declare to a legacy server in its handshake.
     fn capabilities(&self, key: &InstanceKey) -> serde_json::Value;
+    /// Tells whether the server has asked for its roots over this link, and its agent has yet to answer.
+    fn awaits_roots(&self, link: &Link) -> bool;
     /// A link is ready: a new one, one whose session was renewed, or one that came through an upgrade.
     fn linked(&self, key: &InstanceKey, link: &Link);
     /// A server sent a notification or request that belongs to no call.

@@ -39,6 +39,8 @@ pub struct Resources {
     pub session: Option<SavedSession>,
     /// What a link said before it was handed to us.
     pub early: Vec<Message>,
+    /// The server has sent `roots/list` since its last start ended.
+    pub asked_for_roots: bool,
     /// Why the link closed.
     pub lost: Option<LinkError>,
     pub violation_events: Throttle,

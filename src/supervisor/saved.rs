@@ -18,7 +18,7 @@ use crate::catalog::SavedCatalog;
 use crate::config::Place;
 use crate::health::SavedMonitor;
 use crate::model::saved::{SavedKey, or_default};
-use crate::model::{InstanceKey, Moment, Secrets, Workspace, secrets};
+use crate::model::{AgentEnvironment, InstanceKey, Moment, Secrets, Workspace, secrets};
 use crate::policy::{Life, Policy, SavedLife, SavedPolicy};
 use crate::process::SavedTreeId;
 use crate::snapshot::LogLine;
@@ -107,12 +107,19 @@ struct SavedPlace {
     workspace: Option<PathBuf>,
     folder: Option<PathBuf>,
     connected: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    environment: Option<AgentEnvironment>,
 }
 
 impl From<&Place> for SavedPlace {
     fn from(place: &Place) -> Self {
         let workspace = place.workspace.as_ref().map(|workspace| workspace.path().into());
-        Self { workspace, folder: place.folder.as_deref().map(Into::into), connected: place.connected }
+        Self {
+            workspace,
+            folder: place.folder.as_deref().map(Into::into),
+            connected: place.connected,
+            environment: place.environment.as_deref().cloned(),
+        }
     }
 }
 
@@ -122,6 +129,7 @@ impl From<SavedPlace> for Place {
             workspace: saved.workspace.map(Workspace::new),
             folder: saved.folder.map(Into::into),
             connected: saved.connected,
+            environment: saved.environment.map(Arc::new),
         }
     }
 }

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::calls::Purpose;
 use super::channel::Channel;
 use super::{LinkError, LinkErrorKind, Replies, Request};
+use crate::wire::object::Object;
 use crate::wire::{Era, Field, Handshake, Kind, Message, json};
 
 /// Holds the reply to the last message that rmcp sent, or the error that it met.
@@ -44,6 +45,11 @@ impl RmcpTransport {
         let id = self.channel.next_id();
         let mut edit = request.edit();
         edit.set_number(Field::Id, id).remove(Field::MetaProgressToken);
+        if request.method() == "initialize" {
+            // rmcp's types would drop the capabilities that they do not know.
+            let params = Object::of(request.get(Field::Params).unwrap_or_default());
+            edit.set(Field::Params, params.with("capabilities", self.channel.capabilities.to_string()).finish());
+        }
         if request.method() == "ping" {
             edit.remove(Field::Params);
         }

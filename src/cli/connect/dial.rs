@@ -22,6 +22,9 @@ const REPLAY_ID: &[u8] = br#""mcpwarden-replay""#;
 pub struct Dialer {
     socket: PathBuf,
     hello: String,
+    hello_without_environment: String,
+    /// The command line has a flag that the first release would ignore.
+    has_new_flags: bool,
 }
 
 pub struct Connection {
@@ -31,22 +34,41 @@ pub struct Connection {
 }
 
 impl Dialer {
-    pub fn new(socket: PathBuf, hello: &Hello) -> serde_json::Result<Self> {
-        Ok(Self { socket, hello: serde_json::to_string(hello)? + "\n" })
+    pub fn new(socket: PathBuf, hello: Hello, has_new_flags: bool) -> serde_json::Result<Self> {
+        let line = |hello: &Hello| serde_json::to_string(hello).map(|json| json + "\n");
+        let full = line(&hello)?;
+        let hello_without_environment = line(&Hello { environment: None, ..hello })?;
+        Ok(Self { socket, hello: full, hello_without_environment, has_new_flags })
     }
 
     pub fn greet(&self, stream: UnixStream) -> anyhow::Result<Connection> {
-        stream.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
-        // A refusal may have come, and the socket closed, before this is written.
-        (&stream).write_all(self.hello.as_bytes()).ok();
-        let mut reader = BufReader::with_capacity(READ_BYTES, stream);
-        let welcome = read_line(&mut reader).and_then(|line| serde_json::from_slice::<Welcome>(&line).ok());
-        let no_welcome = || format!("{} did not answer as a supervisor's socket for agents", self.socket.display());
-        let Welcome { refused, misuse, .. } = welcome.with_context(no_welcome)?;
-        match refused {
-            Some(why) => Err(CommandError { lines: vec![why], misuse }.into()),
+        let is_ours = paths::is_own_account(&stream);
+        let hello = if is_ours { &self.hello } else { &self.hello_without_environment };
+        let (mut reader, mut welcome) = self.exchange(stream, hello)?;
+        if is_ours && welcome.refused.is_some() && !welcome.knows_environment {
+            log::debug!("an older supervisor refused the hello, perhaps for its length, so a shorter one is sent");
+            (reader, welcome) = self.exchange(paths::connect(&self.socket)?, &self.hello_without_environment)?;
+        }
+        if self.has_new_flags && !welcome.knows_environment {
+            bail!(
+                "the running supervisor is too old for --pass and --workspace; \
+                 `mcpwarden upgrade` moves it to the installed binary"
+            );
+        }
+        match welcome.refused {
+            Some(why) => Err(CommandError { lines: vec![why], misuse: welcome.misuse }.into()),
             None => Ok(Connection { reader, early_lines: Vec::new() }),
         }
+    }
+
+    fn exchange(&self, stream: UnixStream, hello: &str) -> anyhow::Result<(BufReader<UnixStream>, Welcome)> {
+        stream.set_read_timeout(Some(HANDSHAKE_TIMEOUT))?;
+        // A refusal may have come, and the socket closed, before this is written.
+        (&stream).write_all(hello.as_bytes()).ok();
+        let mut reader = BufReader::with_capacity(READ_BYTES, stream);
+        let welcome = read_line(&mut reader).and_then(|line| serde_json::from_slice(&line).ok());
+        let no_welcome = || format!("{} did not answer as a supervisor's socket for agents", self.socket.display());
+        Ok((reader, welcome.with_context(no_welcome)?))
     }
 
     /// Connects again, and repeats the agent's messages that have a lasting effect. The agent never sees the replies to

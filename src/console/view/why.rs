@@ -20,10 +20,14 @@ pub fn lines(app: &App, host: &Host, row: &Row, width: usize, rows: usize) -> Ve
     let mut explanation = explain(row, &host.snapshot, host.now);
     let label = |label| vec![span(pad(label, LABEL_WIDTH), servers::colour(row).patch(BOLD))];
     let about_hosts = about_hosts(app, host, row);
+    // A problem needs the room more.
+    let sharing = if row.health() == Health::Healthy { host.snapshot.sharing(&row.key.server) } else { None };
+    let sharing = sharing.map(|sharing| ("MEMORY", sharing.to_string()));
     let mut max_lines = rows;
     loop {
         let part = |(name, text): (_, String)| wrap_beside(label(name), &text, PLAIN, width, max_lines);
-        let lines: Vec<_> = about_hosts.clone().into_iter().chain(explanation.lines()).flat_map(part).collect();
+        let parts = about_hosts.clone().into_iter().chain(explanation.lines()).chain(sharing.clone());
+        let lines: Vec<_> = parts.flat_map(part).collect();
         match (explanation.evidence.len(), max_lines) {
             _ if lines.len() <= rows => return with_cooldown(lines, host, row, width),
             (2.., _) | (1, ..=1) => drop(explanation.evidence.remove(0)),

@@ -33,7 +33,15 @@ pub fn peer_info(server: Option<&str>, uri: &Uri, kind: PeerKind) -> PeerInfo {
     };
     let name = parameter("agent").map(AgentName::new);
     let workspace = parameter("workspace").map(Into::into);
-    PeerInfo { server: server.map(ServerName::new), name, workspace, folder: None, kind }
+    PeerInfo {
+        server: server.map(ServerName::new),
+        name,
+        workspace,
+        folder: None,
+        names_workspace: false,
+        environment: None,
+        kind,
+    }
 }
 
 /// Counts the bytes held by all the request bodies that are still arriving.

@@ -1,5 +1,7 @@
 //! Decides who may use the agents' socket, and reads their hello.
 
+use std::sync::Arc;
+
 use tokio::net::unix::UCred;
 
 use crate::gateway::Shared;
@@ -37,14 +39,22 @@ pub fn greet(frame: Frame, caller: UCred, shared: &Shared) -> Result<Peer, Welco
         )));
     }
     let hello: Hello = serde_json::from_slice(&line).map_err(|_| not_a_hello())?;
+    let hello = if is_owner(caller) { hello } else { without_owners_choices(hello) };
     let info = PeerInfo {
         server: hello.server.map(ServerName::new),
         name: hello.name,
         workspace: hello.workspace,
-        // Servers run under our account, so another account may not choose their working folder.
-        folder: if is_owner(caller) { hello.folder } else { None },
+        folder: hello.folder,
+        names_workspace: hello.names_workspace,
+        environment: hello.environment.map(Arc::new),
         kind: PeerKind::Connect,
     };
     log::debug!("uid {} connects as agent {:?} to server {:?}", caller.uid(), info.name, info.server);
     shared.relay.peer(info).map_err(|rejection| Welcome { misuse: true, ..Welcome::refusing(rejection.message) })
+}
+
+/// Servers run under our account, so another account may not choose their folder or their environment, and its
+/// workspace is checked like any other.
+fn without_owners_choices(hello: Hello) -> Hello {
+    Hello { folder: None, names_workspace: false, environment: None, ..hello }
 }

@@ -62,7 +62,7 @@ impl From<io::Error> for End {
 
 impl Connection {
     pub fn new(stream: UnixStream) -> Box<Self> {
-        let lines = LineFramer::new(limits::HEADER_BYTES);
+        let lines = LineFramer::new(limits::HELLO_BYTES);
         Box::new(Self {
             stream,
             reading: Pace::default(),

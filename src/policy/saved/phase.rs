@@ -71,7 +71,7 @@ impl From<QueueStage> for SavedQueueStage {
         match live {
             QueueStage::Resolving => Self::Resolving,
             QueueStage::NeedsRoom => Self::NeedsRoom,
-            QueueStage::Promised => Self::Promised,
+            QueueStage::Promised | QueueStage::AwaitsSibling => Self::Promised,
         }
     }
 }

@@ -3,6 +3,7 @@
 mod breaker;
 mod fleet;
 mod keepalive;
+mod private;
 mod restart;
 mod saved;
 

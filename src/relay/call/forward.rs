@@ -8,7 +8,7 @@ use super::admitted::{Call, Step};
 use super::arrival::Arrival;
 use super::suspend::{self, SuspendedCalls};
 use super::{bridge, reply};
-use crate::relay::features::sync;
+use crate::relay::features::{questions, sync};
 use crate::relay::state::{Answer, Hub, Request, Result};
 
 pub async fn forward(hub: &Arc<Hub>, suspended: &SuspendedCalls, request: &Arc<Request>) -> Result<Answer> {
@@ -25,6 +25,9 @@ pub async fn forward(hub: &Arc<Hub>, suspended: &SuspendedCalls, request: &Arc<R
     }
     if let Err(error) = call.send(|_| {}) {
         return Err(call.abandon(error));
+    }
+    if call.route.target.place.connected {
+        questions::ask_deferred(hub, call.instance(), call.in_flight());
     }
     await_answer(suspended, call).await
 }

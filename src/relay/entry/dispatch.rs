@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::exchange::Work;
 use crate::config::Scope;
 use crate::relay::call::{self, SuspendedCalls};
-use crate::relay::features::{handshake, lists, subscriptions};
+use crate::relay::features::{handshake, lists, questions, subscriptions};
 use crate::relay::state::{Agent, Answer, Hub, Request, Result};
 use crate::wire::era::Method;
 use crate::wire::object::Object;
@@ -52,7 +52,7 @@ async fn serve(shared: Arc<Shared>, request: Arc<Request>) -> Result<Answer> {
 
 pub fn notification(hub: &Hub, agent: &Arc<Agent>, message: &Message) {
     match message.method() {
-        "notifications/initialized" => {}
+        "notifications/initialized" => questions::agent_initialized(hub, agent),
         "notifications/cancelled" => {
             if let Some(id) = message.get(Field::RequestId) {
                 agent.cancel_request(id);

@@ -7,6 +7,7 @@ use memchr::memmem::Finder;
 
 use crate::model::{AgentName, CallEnd, ErrorTextMode, TraceParent};
 use crate::relay::call;
+use crate::relay::features::handshake;
 use crate::relay::state::{Agent, Caller, Hub, Mailbox, PeerKind, RelayError, Request, Result};
 use crate::supervisor::CallStart;
 use crate::wire::era::{self, LEGACY_VERSIONS, Level, MODERN_VERSION, Method, code, headers};
@@ -29,7 +30,8 @@ pub fn accept(
     message: Message,
     headers: Option<&HeaderMap>,
 ) -> Result<Arc<Request>, (Payload, StatusCode)> {
-    let (hello, session_level) = agent.profile(|profile| (profile.hello.clone(), profile.level));
+    let (hello, session_level, has_declared) =
+        agent.profile(|profile| (profile.hello.clone(), profile.level, profile.first_capabilities.is_some()));
     let era = era_of(agent, &message, hello.is_some());
     let is_legacy = era == Era::Legacy;
     let checked = if is_legacy { check_legacy(&message, headers) } else { check_modern(&message, headers) };
@@ -51,6 +53,9 @@ pub fn accept(
         era,
         method,
     });
+    if !is_legacy && !has_declared {
+        handshake::note_first_request(&request);
+    }
     agent.add_request(&request);
     Ok(request)
 }

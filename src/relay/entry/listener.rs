@@ -8,7 +8,7 @@ use tokio::sync::watch;
 
 use crate::config::Config;
 use crate::model::InstanceKey;
-use crate::relay::features::{announcements, notifications, sync};
+use crate::relay::features::{announcements, notifications, questions, sync};
 use crate::relay::state::Hub;
 use crate::supervisor::Listener;
 use crate::upstream::Link;
@@ -40,6 +40,10 @@ struct SupervisorListener(Weak<Hub>);
 impl Listener for SupervisorListener {
     fn capabilities(&self, key: &InstanceKey) -> serde_json::Value {
         self.0.upgrade().map_or_else(|| serde_json::json!({}), |hub| hub.targets.capabilities_for(key))
+    }
+
+    fn awaits_roots(&self, link: &Link) -> bool {
+        self.0.upgrade().is_some_and(|hub| questions::awaits_roots(&hub, link))
     }
 
     fn linked(&self, key: &InstanceKey, link: &Link) {

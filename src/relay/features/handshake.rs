@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::private;
 use crate::relay::state::{Answer, Hello, Hub, RelayError, Request, Result, Target};
 use crate::supervisor::Room;
 use crate::wire::era::{self, LATEST_LEGACY_VERSION, MODERN_VERSION, capabilities, translate};
@@ -29,11 +30,24 @@ struct Introduction {
 /// and a script may pipe a call right behind it.
 pub fn note_hello(request: &Request) -> Result<Arc<Hello>> {
     let hello = Arc::new(hello_in(request.params())?);
-    request.agent.profile(|profile| profile.hello = Some(hello.clone()));
+    request.agent.profile(|profile| {
+        profile.awaits_initialized = true;
+        profile.hello = Some(hello.clone());
+    });
     Ok(hello)
 }
 
+/// A modern agent has no handshake, so its private servers are told of the capabilities in its first request.
+pub fn note_first_request(request: &Request) {
+    let declared = capabilities::without_tasks(Object::of(request.client().capabilities)).finish();
+    let kept = if declared.len() <= MAX_HELLO_BYTES { String::from_utf8_lossy(&declared) } else { "{}".into() };
+    request.agent.profile(|profile| profile.first_capabilities = Some(kept.into()));
+}
+
 pub async fn initialize(hub: &Hub, request: &Request, hello: &Hello) -> Result<Answer> {
+    if let Some(target) = hub.targets.sole(&request.agent)? {
+        private::restart_if_misinformed(hub, &request.agent, &target, hello);
+    }
     let Introduction { info, capabilities, rest, .. } = introduce(hub, request).await?;
     log::debug!("{} is {}, and has opened a session in version {}", request.agent, request.agent_name, hello.version);
     hub.watchers.open_session(&request.agent);
@@ -42,6 +56,17 @@ pub async fn initialize(hub: &Hub, request: &Request, hello: &Hello) -> Result<A
 }
 
 pub async fn discover(hub: &Hub, request: &Request) -> Result<Answer> {
+    if let Some(target) = hub.targets.sole(&request.agent)?
+        && private::prefers_legacy(request, &target)
+        && of_server(hub, &target).await.is_some_and(|handshake| handshake.era == Era::Legacy)
+    {
+        log::debug!(
+            "{} is refused server/discover, as the legacy server {} would refuse it",
+            request.agent,
+            target.key
+        );
+        return Err(request.method_not_found());
+    }
     let introduction = introduce(hub, request).await?;
     let result = Object::of(&introduction.rest)
         .with("supportedVersions", array([json::quote(MODERN_VERSION)]))
@@ -79,7 +104,11 @@ fn hello_in(params: &[u8]) -> Result<Hello> {
 
 async fn introduce(hub: &Hub, request: &Request) -> Result<Introduction> {
     let Some(target) = hub.targets.sole(&request.agent)? else { return Ok(of_fleet(hub, request)) };
-    Ok(match of_server(hub, &target).await {
+    // A server that has never been seen is started in any case, and that start is awaited to its end.
+    let is_known = hub.catalogs().handshake(&target.key).is_some();
+    let own = if is_known { private::start_early(hub, &target).await } else { None };
+    let handshake = if own.is_some() { own } else { of_server(hub, &target).await };
+    Ok(match handshake {
         Some(handshake) => from_handshake(&target, &handshake, request.era),
         None => of_unseen_server(&target),
     })

@@ -7,6 +7,7 @@ use bytes::Bytes;
 use futures_util::future::join_all;
 use tokio::time::timeout;
 
+use super::{private, questions};
 use crate::catalog::{Item, List, names};
 use crate::model::{InstanceKey, Moment, Reason, Refusal, Text, units};
 use crate::relay::state::{Agent, Answer, Clock, Hub, RelayError, Request, Result, Target};
@@ -23,6 +24,9 @@ const FETCH_WAIT: Duration = Duration::from_secs(3);
 type Source = (Target, Option<Arc<List>>);
 
 pub async fn serve(hub: &Hub, request: &Request, kind: ListKind) -> Result<Answer> {
+    if request.era == Era::Legacy {
+        questions::agent_initialized(hub, &request.agent);
+    }
     let answer = answer(hub, request, kind).await;
     request.agent.profile(|profile| profile.has_listed = true);
     answer
@@ -58,6 +62,7 @@ pub async fn of_server(hub: &Hub, target: &Target, kind: ListKind) -> Result<Arc
 
 /// Gives the list of every server that the agent sees. A slow or failing server holds up none of the others.
 pub async fn of_fleet(hub: &Hub, agent: &Arc<Agent>, kind: ListKind) -> Vec<Source> {
+    private::report_left_out(hub, agent);
     let source = async |target: Target| {
         refresh(hub, &target, kind).await;
         target
@@ -75,7 +80,9 @@ async fn refresh(hub: &Hub, target: &Target, kind: ListKind) {
     let supervisor = &hub.supervisor;
     let key = &target.key;
     let is_known = supervisor.catalogs().list(key, kind).is_some();
-    if is_known && !(supervisor.catalogs().is_stale(key, kind, hub.now()) && supervisor.link(key).is_some()) {
+    let lacks_own = || !supervisor.catalogs().has_own_list(key, kind) && private::is_starting(hub, target);
+    let can_fetch = || supervisor.link(key).is_some() || lacks_own();
+    if is_known && !(supervisor.catalogs().is_stale(key, kind, hub.now()) && can_fetch()) {
         return;
     }
     let instance = hub.instance(key);

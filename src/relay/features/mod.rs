@@ -5,6 +5,7 @@ pub mod handshake;
 pub mod lists;
 pub mod notifications;
 mod origin;
+pub mod private;
 pub mod questions;
 mod resources;
 pub mod route;

@@ -29,7 +29,9 @@ pub fn from_server(hub: &Hub, instance: &Instance, link: &Link, message: Message
             }
         }
         "notifications/cancelled" => {
-            hub.questions.cancelled_by_server(link, message.get(Field::RequestId).unwrap_or_default());
+            let id = message.get(Field::RequestId).unwrap_or_default();
+            instance.cancel_deferred_question(id);
+            hub.questions.cancelled_by_server(link, id);
         }
         "notifications/elicitation/complete" => {
             if let Some(agent) = hub.questions.visitor(key, message.get(Field::Params).unwrap_or_default()) {

@@ -7,7 +7,7 @@ use tokio::sync::oneshot;
 use super::origin::Origin;
 use super::tasks;
 use crate::model::{InstanceKey, ServerName, Text};
-use crate::relay::state::{Asker, Complaint, Hub, InFlight, Instance, MAX_QUESTIONS};
+use crate::relay::state::{Agent, Asker, Complaint, Hub, InFlight, Instance, MAX_QUESTIONS};
 use crate::relay::state::{Question, Recipient, RelayError, Request, Result};
 use crate::upstream::Link;
 use crate::wire::era::{capabilities, code, translate};
@@ -19,7 +19,10 @@ const LIST_ROOTS: &str = "roots/list";
 
 /// Takes a legacy server's request to the one agent that it can be for, or refuses it.
 pub(super) fn from_server(hub: &Hub, instance: &Instance, link: &Link, message: Message, origin: Origin) {
-    let mut question = Question::new(link.clone(), message);
+    direct(hub, instance, Question::new(link.clone(), message), origin);
+}
+
+fn direct(hub: &Hub, instance: &Instance, mut question: Question, origin: Origin) {
     let key = &instance.key;
     let is_roots = question.message.method() == LIST_ROOTS;
     if is_roots && !hub.targets.is_private(key) {
@@ -29,7 +32,12 @@ pub(super) fn from_server(hub: &Hub, instance: &Instance, link: &Link, message: 
     let (recipient, calls) = match origin {
         Origin::Calls(calls) => (calls.last().map(|call| Recipient::Request(call.request())), calls),
         Origin::Agent(agent) => (Some(Recipient::Agent(agent)), Vec::new()),
-        Origin::Idle => (hub.targets.owner(key).map(Recipient::Agent), Vec::new()),
+        Origin::Idle => match hub.targets.owner(key) {
+            Some(owner) if !owner.profile(|profile| profile.takes_requests()) => {
+                return defer(instance, &owner, question);
+            }
+            owner => (owner.map(Recipient::Agent), Vec::new()),
+        },
         Origin::Unclear => (None, Vec::new()),
     };
     let Some(recipient) = recipient else {
@@ -40,7 +48,7 @@ pub(super) fn from_server(hub: &Hub, instance: &Instance, link: &Link, message: 
     };
     let (era, declared) = era_and_capabilities(&recipient);
     if let Some(needed) = capabilities::lacking(&declared, question.message.method(), question.params()) {
-        return question.refuse(code::METHOD_NOT_FOUND, &format!("The agent did not declare the capability {needed}."));
+        return refuse_undeclared(question, needed);
     }
     // A server asks for roots when it likes, and the answer still matters after every call has ended.
     if era == Era::Modern || !is_roots {
@@ -51,6 +59,51 @@ pub(super) fn from_server(hub: &Hub, instance: &Instance, link: &Link, message: 
         Era::Legacy => forward(hub, key, question, recipient),
         Era::Modern => hold(question, &calls),
     }
+}
+
+fn refuse_undeclared(question: Question, needed: &str) {
+    question.refuse(code::METHOD_NOT_FOUND, &format!("The agent did not declare the capability {needed}."));
+}
+
+/// Keeps a private server's request until its agent has finished its handshake or, if it is modern, makes a call.
+fn defer(instance: &Instance, owner: &Agent, question: Question) {
+    let declared = owner.profile(|profile| profile.capabilities()).unwrap_or_default();
+    match capabilities::lacking(declared.as_bytes(), question.message.method(), question.params()) {
+        Some(needed) => refuse_undeclared(question, needed),
+        None => {
+            log::debug!("{} from {} waits until {owner} can be asked", question.message.method(), instance.key);
+            instance.defer_question(question);
+        }
+    }
+}
+
+/// A legacy agent has finished its handshake, so it is asked what its private servers have asked meanwhile.
+pub fn agent_initialized(hub: &Hub, agent: &Arc<Agent>) {
+    if !agent.profile(|profile| std::mem::take(&mut profile.awaits_initialized) && profile.private_name.is_some()) {
+        return;
+    }
+    for target in hub.targets.all(agent).iter().filter(|target| target.place.connected) {
+        let instance = hub.instance(&target.key);
+        for question in instance.take_deferred_questions() {
+            direct(hub, &instance, question, Origin::Agent(agent.clone()));
+        }
+    }
+}
+
+/// Lets a call to a private instance carry the requests that could not be put to its agent before.
+pub fn ask_deferred(hub: &Hub, instance: &Instance, call: &Arc<InFlight>) {
+    for question in instance.take_deferred_questions() {
+        direct(hub, instance, question, Origin::Calls(vec![call.clone()]));
+    }
+    let request = call.request();
+    if request.era == Era::Legacy {
+        agent_initialized(hub, &request.agent);
+    }
+}
+
+/// Tells whether an agent has been asked for its roots over this link, and has not answered yet.
+pub fn awaits_roots(hub: &Hub, link: &Link) -> bool {
+    hub.questions.is_open(link, LIST_ROOTS)
 }
 
 fn era_and_capabilities(recipient: &Recipient) -> (Era, Vec<u8>) {

@@ -9,7 +9,8 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::in_flight::InFlight;
+use super::ids::is_same_id;
+use super::in_flight::{InFlight, Question};
 use super::job::Job;
 use super::request::Caller;
 use crate::model::{InstanceKey, Moment};
@@ -25,6 +26,7 @@ const MAX_AWAITED_RETRIES: usize = 1024;
 /// A server may still be working on an abandoned call for this long. One that obeys a cancellation never says so.
 const ABANDONED_CALL_TIME: Duration = Duration::from_secs(30);
 const MAX_ABANDONED_CALLS: usize = 256;
+const MAX_DEFERRED_QUESTIONS: usize = 16;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);
 
 pub struct Instances(Mutex<HashMap<InstanceKey, Arc<Instance>>>);
@@ -56,6 +58,8 @@ struct State {
     retries: Vec<AwaitedRetry>,
     /// The newest call comes first.
     abandoned_calls: VecDeque<AbandonedCall>,
+    /// A private server asked these while its agent could not be asked. The oldest comes first.
+    deferred_questions: Vec<Question>,
     notifications: Tally,
     complaints: HashMap<Complaint, Throttle>,
 }
@@ -131,6 +135,7 @@ impl Instances {
         state.listen_id = None;
         state.sync = None;
         state.abandoned_calls.clear();
+        state.deferred_questions.clear();
     }
 
     pub fn save(&self) -> Vec<SavedInstance> {
@@ -163,7 +168,10 @@ impl Instance {
     fn is_needed(&self, now: Moment) -> bool {
         let state = self.state.lock();
         let awaits_retry = state.retries.iter().any(|retry| retry.until > now);
-        self.link.borrow().is_some() || state.callers != Callers::Nobody || awaits_retry
+        self.link.borrow().is_some()
+            || state.callers != Callers::Nobody
+            || awaits_retry
+            || !state.deferred_questions.is_empty()
     }
 
     pub fn add_call(&self, call: Arc<InFlight>, caller: &Caller) {
@@ -214,6 +222,25 @@ impl Instance {
         let retries = &mut self.state.lock().retries;
         let index = retries.iter().position(|retry| retry.fingerprint == fingerprint)?;
         Some(retries.remove(index).lease)
+    }
+
+    /// A question beyond the limit is dropped, which tells the server that no answer will come.
+    pub fn defer_question(&self, question: Question) {
+        let deferred = &mut self.state.lock().deferred_questions;
+        if deferred.len() < MAX_DEFERRED_QUESTIONS {
+            deferred.push(question);
+        }
+    }
+
+    pub fn take_deferred_questions(&self) -> Vec<Question> {
+        std::mem::take(&mut self.state.lock().deferred_questions)
+    }
+
+    pub fn cancel_deferred_question(&self, id: &[u8]) {
+        self.state.lock().deferred_questions.retain_mut(|question| {
+            question.is_open = !is_same_id(question.id(), id);
+            question.is_open
+        });
     }
 
     /// Keeps the job that serves a new link, and ends the one before it.

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::workspace::ResolvedWorkspace;
-use crate::model::{AgentName, InstanceName, ServerName};
+use crate::model::{AgentEnvironment, AgentName, InstanceName, ServerName};
 use crate::relay::saved::{SavedHello, SavedPeerInfo, SavedPeerKind, SavedProfile};
 use crate::wire::era::Level;
 use crate::wire::json;
@@ -19,6 +19,10 @@ pub struct PeerInfo {
     pub workspace: Option<PathBuf>,
     /// The agent's private servers run in this folder.
     pub folder: Option<PathBuf>,
+    /// An agent of our own account named its workspace, so its private servers take that as given.
+    pub names_workspace: bool,
+    /// Only a `connect` of our own account has this.
+    pub environment: Option<Arc<AgentEnvironment>>,
     pub kind: PeerKind,
 }
 
@@ -37,6 +41,10 @@ pub enum PeerKind {
 pub struct Profile {
     pub name: Option<AgentName>,
     pub hello: Option<Arc<Hello>>,
+    /// A legacy agent has sent `initialize`, and has not yet shown that it has the reply.
+    pub awaits_initialized: bool,
+    /// These came in the agent's first modern request, as raw JSON.
+    pub first_capabilities: Option<Arc<str>>,
     /// A legacy agent has asked for logs of this level and above.
     pub level: Option<Level>,
     pub has_listed: bool,
@@ -60,6 +68,8 @@ impl PeerInfo {
             name: self.name.as_ref().map(|name| name.as_str().into()),
             workspace: self.workspace.clone(),
             folder: self.folder.clone(),
+            names_workspace: self.names_workspace,
+            environment: self.environment.as_deref().cloned(),
             kind: match self.kind {
                 PeerKind::Connect => SavedPeerKind::Connect,
                 PeerKind::Session => SavedPeerKind::Session,
@@ -74,6 +84,8 @@ impl PeerInfo {
             name: saved.name.map(Into::into),
             workspace: saved.workspace,
             folder: saved.folder,
+            names_workspace: saved.names_workspace,
+            environment: saved.environment.map(Arc::new),
             kind: match saved.kind {
                 SavedPeerKind::Connect => PeerKind::Connect,
                 SavedPeerKind::Session => PeerKind::Session,
@@ -84,6 +96,16 @@ impl PeerInfo {
 }
 
 impl Profile {
+    /// Gives the capabilities that the agent's private servers are told of, as raw JSON.
+    pub fn capabilities(&self) -> Option<Arc<str>> {
+        self.hello.as_ref().map(|hello| hello.capabilities.as_str().into()).or_else(|| self.first_capabilities.clone())
+    }
+
+    /// Tells whether the agent can be sent a request that belongs to none of its calls.
+    pub fn takes_requests(&self) -> bool {
+        self.hello.is_some() && !self.awaits_initialized
+    }
+
     pub fn save(&self) -> SavedProfile {
         let save_hello = |hello: &Hello| SavedHello {
             version: hello.version.clone(),
@@ -93,6 +115,8 @@ impl Profile {
         SavedProfile {
             name: self.name.as_ref().map(|name| name.as_str().into()),
             hello: self.hello.as_deref().map(save_hello),
+            awaits_initialized: self.awaits_initialized,
+            first_capabilities: self.first_capabilities.as_deref().map(Into::into),
             level: self.level.and_then(|level| json::string(level.to_json().as_bytes()).map(String::from)),
             has_listed: self.has_listed,
             scope: self.private_name.as_ref().map(|name| name.as_str().into()),
@@ -105,6 +129,8 @@ impl Profile {
         Self {
             name: saved.name.map(Into::into),
             hello: saved.hello.map(restore_hello).map(Arc::new),
+            awaits_initialized: saved.awaits_initialized,
+            first_capabilities: saved.first_capabilities.map(Into::into),
             level: saved.level.and_then(|word| Level::parse(json::quote(&word).as_bytes())),
             has_listed: saved.has_listed,
             private_name: saved.scope.map(Into::into),

@@ -113,6 +113,13 @@ impl Questions {
         }
     }
 
+    pub fn is_open(&self, link: &Link, method: &str) -> bool {
+        self.pending.lock().values().any(|pending| match &pending.asker {
+            Asker::Server(question) => question.link.id() == link.id() && question.message.method() == method,
+            Asker::Call(_) => false,
+        })
+    }
+
     pub fn cancelled_by_server(&self, link: &Link, id: &[u8]) {
         self.withdraw_if(|_, pending| match &mut pending.asker {
             Asker::Server(question) if question.link.id() == link.id() && is_same_id(question.id(), id) => {

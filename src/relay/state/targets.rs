@@ -1,7 +1,8 @@
 //! Decides which instance of a server an agent reaches, and what a private instance is given of its agent.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
 use http::StatusCode;
@@ -13,9 +14,14 @@ use super::profile::{PeerKind, Profile};
 use super::workspace::ResolvedWorkspace;
 use crate::catalog::Item;
 use crate::config::{Config, Place, Scope, Server};
-use crate::model::{AgentName, InstanceKey, InstanceName, Reason, Refusal, ServerName, Workspace};
+use crate::model::{AgentName, InstanceKey, InstanceName, Moment, Reason, Refusal, ServerName, Workspace};
 use crate::supervisor::Handle;
+use crate::sys::throttle::Throttle;
 use crate::wire::era::capabilities;
+
+/// The capabilities of this many stateless agents are remembered. Each new HTTP connection tells them again.
+const MAX_STATELESS_OWNERS: usize = 256;
+const LEFT_OUT_EVENT_GAP: Duration = Duration::from_secs(60 * 60);
 
 /// An instance, with all that is needed to start it.
 #[derive(Clone)]
@@ -45,6 +51,9 @@ pub struct Targets {
     servers: Mutex<Arc<Servers>>,
     /// The connected agents that have private instances are found here by the name of those instances.
     owners: Mutex<HashMap<InstanceName, Weak<Agent>>>,
+    /// These are the capabilities of the agents that are known only by a name in their URL. The newest comes first.
+    stateless_owners: Mutex<VecDeque<(InstanceName, Arc<str>)>>,
+    left_out_events: Mutex<HashMap<ServerName, Throttle>>,
 }
 
 /// One config's servers, under names that a call can put in a key without allocating.
@@ -66,7 +75,13 @@ pub fn no_such_server(name: &ServerName) -> String {
 
 impl Targets {
     pub fn new(supervisor: Handle) -> Self {
-        Self { servers: Mutex::new(Servers::of(supervisor.config())), owners: Mutex::default(), supervisor }
+        Self {
+            servers: Mutex::new(Servers::of(supervisor.config())),
+            owners: Mutex::default(),
+            stateless_owners: Mutex::default(),
+            left_out_events: Mutex::default(),
+            supervisor,
+        }
     }
 
     /// Gives the instance behind the endpoint of a single server, or `None` on the fleet's endpoint.
@@ -102,6 +117,11 @@ impl Targets {
     pub fn add_owner(&self, name: InstanceName, agent: &Arc<Agent>) {
         if agent.is_connected() {
             self.owners.lock().insert(name, Arc::downgrade(agent));
+        } else if let Some(capabilities) = agent.profile(|profile| profile.capabilities()) {
+            let mut owners = self.stateless_owners.lock();
+            owners.retain(|(known, _)| *known != name);
+            owners.push_front((name, capabilities));
+            owners.truncate(MAX_STATELESS_OWNERS);
         }
     }
 
@@ -111,9 +131,28 @@ impl Targets {
 
     /// Gives the client capabilities that a legacy server is told of in its handshake.
     pub fn capabilities_for(&self, key: &InstanceKey) -> serde_json::Value {
-        let hello = self.owner(key).and_then(|owner| owner.hello());
-        let own = hello.and_then(|hello| serde_json::from_str(&hello.capabilities).ok());
-        own.unwrap_or_else(|| capabilities::of_unknown_agent(self.is_private(key)))
+        let is_private = self.is_private(key);
+        let declared = if is_private { self.owners_capabilities(key) } else { None };
+        let own = declared.and_then(|declared| serde_json::from_str(&declared).ok());
+        own.unwrap_or_else(|| capabilities::of_unknown_agent(is_private))
+    }
+
+    fn owners_capabilities(&self, key: &InstanceKey) -> Option<Arc<str>> {
+        if let Some(owner) = self.owner(key) {
+            return owner.profile(|profile| profile.capabilities());
+        }
+        let owners = self.stateless_owners.lock();
+        owners.iter().find(|(name, _)| Some(name) == key.scope.as_ref()).map(|(_, declared)| declared.clone())
+    }
+
+    /// Gives the enabled private servers, except those that it has given lately.
+    pub fn newly_left_out(&self, now: Moment) -> Vec<ServerName> {
+        let servers = self.servers();
+        let mut events = self.left_out_events.lock();
+        events.retain(|name, _| servers.by_name.contains_key(name));
+        let private = servers.by_name.iter().filter(|(_, server)| server.enabled && server.scope == Scope::Client);
+        let names = private.map(|(name, _)| name.clone());
+        names.filter(|name| events.entry(name.clone()).or_default().admits(now, LEFT_OUT_EVENT_GAP)).collect()
     }
 
     /// Checks the agent's workspace, unless that was done under the same roots.
@@ -181,8 +220,13 @@ fn choose_private_name(agent: &Agent, profile: &mut Profile) -> Option<InstanceN
 
 /// Gives all that a private instance is started with that comes from its agent.
 fn private_place(agent: &Agent) -> Place {
+    let workspace = match &agent.info.workspace {
+        Some(named) if agent.info.names_workspace => Some(Workspace::new(named.clone())),
+        _ => resolved_workspace(agent).and_then(|resolved| Some(resolved.found.as_ref().ok()?.0.clone())),
+    };
     Place {
-        workspace: resolved_workspace(agent).and_then(|resolved| Some(resolved.found.as_ref().ok()?.0.clone())),
+        workspace,
+        environment: agent.info.environment.clone(),
         folder: agent.info.folder.as_deref().map(Arc::from),
         connected: agent.is_connected(),
     }

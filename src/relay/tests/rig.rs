@@ -82,8 +82,15 @@ impl Rig {
     }
 
     pub async fn agent(&self, era: Era) -> Agent {
-        let info =
-            PeerInfo { server: Some("db".into()), name: None, workspace: None, folder: None, kind: PeerKind::Connect };
+        let info = PeerInfo {
+            server: Some("db".into()),
+            name: None,
+            workspace: None,
+            folder: None,
+            names_workspace: false,
+            environment: None,
+            kind: PeerKind::Connect,
+        };
         let agent = Agent { peer: self.relay.peer(info).unwrap(), era };
         let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}}});
         let method = if era == Era::Legacy { "initialize" } else { "server/discover" };

@@ -52,6 +52,7 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> Cause {
         Condition::Starting if !row.owned => {
             format!("We began to connect {age} ago, and have no handshake yet.").into()
         }
+        Condition::Starting if row.pid.is_none() && row.cause.is_some() => cause("It waits to start").into(),
         Condition::Starting => format!("It began to start {age} ago and has not finished its handshake.").into(),
         Condition::Stopping => cause("It is being stopped").into(),
         Condition::Stopped if row.cause.is_some() => error(&cause(&format!("It has not run for {age}"))),

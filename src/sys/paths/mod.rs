@@ -14,7 +14,7 @@ use etcetera::base_strategy::Xdg;
 use nix::unistd::Uid;
 
 pub use self::account::{account, in_group};
-pub use self::socket::{bind, connect, nobody_listens};
+pub use self::socket::{bind, connect, is_own_account, nobody_listens};
 use crate::sys::disk;
 
 /// Where a supervisor that serves the whole host has its sockets.

@@ -39,7 +39,12 @@ pub const OF_UNSEEN_SERVER: &str = r#"{"tools":{"listChanged":true}}"#;
 
 /// Gives what we declare to a legacy server, whose future callers may differ in what they can do.
 pub fn of_unknown_agent(is_private: bool) -> serde_json::Value {
-    let mut capabilities = serde_json::json!({"elicitation": {"form": {}, "url": {}}, "sampling": {"tools": {}}});
+    let mut capabilities = serde_json::json!({
+        "elicitation": {"form": {}, "url": {}},
+        "sampling": {"tools": {}},
+        // MCP Apps needs nothing of us but its tools and resources, and a server offers those only if it is declared.
+        "extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}},
+    });
     // On a shared server, one agent's roots would move what the others see.
     if is_private {
         capabilities["roots"] = serde_json::json!({});
