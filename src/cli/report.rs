@@ -24,8 +24,11 @@ struct Section<'a> {
 
 pub async fn run(format: Format, context: &Context) -> anyhow::Result<()> {
     let mut client = context.client(Purpose::Watch).await?;
-    let snapshot = client.snapshot().clone();
-    let events = events::page(client.ask(Query::Events(EventQuery { limit: EVENTS, ..Default::default() })).await)?;
+    let mut snapshot = client.snapshot().clone();
+    let mut events = events::page(client.ask(Query::Events(EventQuery { limit: EVENTS, ..Default::default() })).await)?;
+    // A report is passed on, and the words of an error can quote an agent's data.
+    snapshot.withhold_error_text();
+    events.iter_mut().for_each(Event::withhold_error_text);
     let mut rows: Vec<&Row> = snapshot.servers.iter().map(AsRef::as_ref).collect();
     rows.sort_by_key(|row| row.health() == Health::Healthy);
     let mut sections = Vec::new();

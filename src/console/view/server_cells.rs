@@ -13,7 +13,7 @@ use crate::console::hosts::Host;
 use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, PLAIN, WARN};
 use crate::model::StopCause;
 use crate::model::units::count;
-use crate::snapshot::{BreakerState, Condition, Health, Row, State, Step};
+use crate::snapshot::{BreakerState, Condition, Health, Row, State, Step, Symptom};
 
 const TREND_WIDTH: usize = 10;
 
@@ -91,7 +91,9 @@ fn busy(row: &Row) -> StyledSpan {
 
 fn note(entry: &Entry, host: &Host) -> StyledSpan {
     let row = &entry.row;
-    if let Nesting::Group { instances, .. } = &entry.nesting {
+    if let Nesting::Group { instances, .. } = &entry.nesting
+        && row.symptoms.is_empty()
+    {
         return span(count(instances.len(), "instance"), FAINT);
     }
     let idle = row.last_used.map(|used| host.now - used).filter(|idle| idle.as_secs() >= 120 && row.in_flight == 0);
@@ -108,7 +110,8 @@ fn note(entry: &Entry, host: &Host) -> StyledSpan {
         (Condition::Serving, ..) if row.pinned => "pinned".into(),
         (Condition::Serving, ..) if host.snapshot.fleet.next_out.as_ref() == Some(&row.key) => "next out".into(),
         (Condition::Serving, ..) => idle.map(|idle| format!("idle {}", age(idle))).unwrap_or_default(),
-        (condition, ..) => condition.headline().into(),
+        (Condition::Symptom(_), ..) => row.symptoms.first().map(Symptom::note).unwrap_or_default(),
+        _ => row.headline().into(),
     };
     span(text, if row.health() == Health::Healthy { FAINT } else { colour(row) })
 }

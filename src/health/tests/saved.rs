@@ -34,8 +34,12 @@ fn assert_taken_over(json: &str) {
 
 #[test]
 fn an_upgrade_keeps_symptoms_blame_and_causes_and_tells_of_none_again() {
-    let json = serde_json::to_string(&troubled().monitor.save()).unwrap();
-    assert_taken_over(&json);
+    assert_taken_over(&serde_json::to_string(&troubled().monitor.save()).unwrap());
+}
+
+#[test]
+fn the_first_version_of_the_handover_is_taken_over() {
+    assert_taken_over(include_str!("../../../tests/fixtures/health/handover-1.json"));
 }
 
 #[test]
