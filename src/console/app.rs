@@ -12,6 +12,7 @@ use super::hosts::{Host, HostId, Hosts, On};
 use super::input::Key;
 use super::keys::{self, Action, Motion};
 use super::server_list::ServerList;
+use super::traffic::TrafficHistory;
 use super::view_data::ViewData;
 use crate::model::{InstanceKey, Text};
 use crate::snapshot::{Answer, Command, Snapshot};
@@ -78,6 +79,8 @@ pub struct Viewport {
     pub top: Cell<usize>,
     pub page: Cell<usize>,
     pub too_small: Cell<bool>,
+    /// The overview had room for charts, which need the selected server's detail.
+    pub has_charts: Cell<bool>,
 }
 
 #[derive(Default)]
@@ -87,6 +90,7 @@ pub struct App {
     pub(super) focus: Focus,
     pub(super) server_list: ServerList,
     pub(super) view_data: ViewData,
+    pub(super) traffic: TrafficHistory,
     pub(super) notice: Option<Notice>,
     pub(super) viewport: Viewport,
     pub(super) actions: Vec<Job>,
@@ -123,6 +127,7 @@ impl App {
             }
         }
         self.server_list.arrange(&self.hosts);
+        self.traffic.record(&self.hosts);
         let target = &self.view_data.target;
         let is_shown =
             self.server_list.current().is_some_and(|it| it.host == target.host && it.key.server == target.server);
@@ -175,8 +180,20 @@ impl App {
 
     /// Takes the jobs that should be started now.
     pub(super) fn jobs(&mut self) -> Vec<Job> {
+        self.aim_charts();
         self.actions.extend(self.view_data.queries(&self.hosts));
         std::mem::take(&mut self.actions)
+    }
+
+    /// Keeps the overview's charts on the selected server. With no room for them, nothing is asked.
+    fn aim_charts(&mut self) {
+        let target = match self.server_list.current() {
+            Some(entry) if self.viewport.has_charts.get() => entry.host.with(entry.row.key.clone()),
+            _ => On::default(),
+        };
+        if self.view == View::Servers && self.view_data.target != target {
+            self.view_data.open(View::Servers, target, &self.hosts);
+        }
     }
 
     pub(super) fn finish_job(&mut self, result: JobResult) {

@@ -17,6 +17,7 @@ mod terminal;
 #[cfg(test)]
 mod tests;
 mod theme;
+mod traffic;
 mod view;
 mod view_data;
 
@@ -74,14 +75,14 @@ pub async fn run_on_hosts(links: Vec<Link>, options: Options) -> io::Result<()> 
         while let Some(result) = jobs.try_join_next() {
             result.into_iter().for_each(|result| app.finish_job(result));
         }
-        for job in app.jobs() {
-            jobs.spawn(links.perform(job));
-        }
         if app.take_repaint() {
             screen.invalidate();
         }
         screen.draw(|buffer| draw(&app, buffer))?;
         app.drawn();
+        for job in app.jobs() {
+            jobs.spawn(links.perform(job));
+        }
 
         tokio::select! {
             keys = keyboard.keys() => match keys {

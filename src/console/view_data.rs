@@ -123,8 +123,9 @@ impl ViewData {
         let events = EventQuery { kind: self.kind(), limit: EVENTS_A_PAGE, ..EventQuery::default() };
         let held = &source.event_numbers;
         Some(match (self.view, direction) {
-            (View::Servers | View::Help | View::Hosts, _) => return None,
-            (View::Detail, _) => Query::Detail { target },
+            (View::Help | View::Hosts, _) => return None,
+            (View::Servers, _) if target == InstanceKey::default() => return None,
+            (View::Servers | View::Detail, _) => Query::Detail { target },
             (View::Logs, _) => Query::Logs { target, after: self.logs.back().map(|line| line.seq) },
             (View::Calls, _) => Query::Calls,
             (View::Agents, _) => Query::Agents,

@@ -18,6 +18,7 @@ mod gateway_limits;
 mod gateway_upgrade;
 mod history;
 mod hosted;
+mod hosts;
 mod import;
 mod limits;
 mod lists;

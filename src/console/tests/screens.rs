@@ -9,7 +9,7 @@ use super::fixture::*;
 use super::folding::large_fleet;
 use super::hosts::{fail_db, lose, three_hosts};
 use crate::console::theme::Theme;
-use crate::snapshot::{AgentView, EventKind, Reply, Row, Snapshot, State};
+use crate::snapshot::{AgentView, EventKind, Query, Reply, Row, Snapshot, State};
 
 fn scenes() -> Vec<(&'static str, Console)> {
     let scene = |keys, reply: Option<Reply>| {
@@ -38,7 +38,6 @@ fn scenes() -> Vec<(&'static str, Console)> {
         ("hosts_overview", on_hosts("nn")),
         ("hosts_lost", on_hosts("n")),
         ("hosts", on_hosts("o")),
-        ("large_fleet", large_fleet()),
         ("overview", scene("n", None)),
         ("detail", scene("n\n", Some(detail()))),
         ("log", scene("nl", Some(Reply::Logs(lines)))),
@@ -61,6 +60,44 @@ fn each_view_on_a_small_and_a_large_terminal() {
             });
         }
     }
+}
+
+/// Five servers, whose traffic has been watched for five minutes, with the detail of the one that fails.
+fn small_fleet() -> Console {
+    let mut console = Console::new();
+    console.change(|snapshot| snapshot.servers.retain(|row| row.key.scope.is_none()));
+    for second in (5..=300).step_by(5) {
+        console.at(second).change(|snapshot| {
+            snapshot.now = snapshot.now + std::time::Duration::from_nanos(1);
+            Arc::make_mut(&mut snapshot.servers[0]).traffic.calls = 140 + u64::from(second) * 7919 % 120;
+        });
+    }
+    console.press("n").screen(220, 60);
+    console.answer(detail());
+    console
+}
+
+#[test]
+fn the_overview_at_each_size_with_few_servers_and_with_many() {
+    for (name, console) in [("five_servers", small_fleet()), ("150_servers", large_fleet())] {
+        for (width, height) in [(80, 24), (120, 35), (220, 60)] {
+            insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+                insta::assert_snapshot!(format!("{name}_{width}x{height}"), console.screen(width, height));
+            });
+        }
+    }
+}
+
+#[test]
+fn the_charts_follow_the_selection_and_are_asked_for_only_when_there_is_room() {
+    let mut console = Console::new();
+    console.screen(80, 24);
+    assert_eq!(console.0.jobs(), []);
+    console.screen(220, 60);
+    assert_eq!(console.answer(detail()), Query::Detail { target: key("browser") }.into());
+    assert!(console.screen(220, 60).contains("list_tables"));
+    assert!(!console.press("n").screen(220, 60).contains("list_tables"));
+    assert_eq!(console.answer(detail()), Query::Detail { target: key("postgres") }.into());
 }
 
 #[test]

@@ -7,6 +7,7 @@ use ratatui::style::Style;
 use super::figures;
 use super::pane::{StyledLine, StyledSpan, span, spread};
 use crate::console::theme::{ACCENT, BAD, FAINT, WARN};
+use crate::console::traffic::CallCount;
 use crate::model::Moment;
 use crate::snapshot::LatencyStep;
 
@@ -43,43 +44,82 @@ pub fn trend(round_trips: &[Option<Duration>], width: usize) -> StyledSpan {
     span(bars, if shown().any(Option::is_none) { WARN } else { ACCENT })
 }
 
-/// Draws p95 as bars, and marks the steps that had errors on the axis. It returns `None` if no step has a latency.
+/// One column of a chart. A height of `None` leaves it empty.
+#[derive(Clone, Copy, Default)]
+struct Bar {
+    height: Option<f64>,
+    count: CallCount,
+}
+
+/// Gives the number of columns that are left for bars.
+pub fn plot_width(width: usize) -> usize {
+    width.saturating_sub(AXIS_WIDTH + 1).max(1)
+}
+
+/// Draws p95 as bars. It returns `None` if no step has a latency.
 pub fn latency(steps: &[LatencyStep], now: Moment, width: usize, rows: usize) -> Option<Vec<StyledLine>> {
-    let columns = width.saturating_sub(AXIS_WIDTH + 1).max(1);
+    let (columns, start) = spread_steps(steps, width)?;
+    let top = columns.iter().flatten().filter_map(|step| step.p95).max()?;
+    let bar = |step: &LatencyStep| Bar { height: step.p95.map(|p95| p95.div_duration_f64(top)), count: count_of(step) };
+    let bars: Vec<_> = columns.into_iter().map(|step| step.map(bar).unwrap_or_default()).collect();
+    Some(plot(&bars, &figures::latency(top), now - start, rows))
+}
+
+pub fn calls_by_step(steps: &[LatencyStep], now: Moment, width: usize, rows: usize) -> Option<Vec<StyledLine>> {
+    let (columns, start) = spread_steps(steps, width)?;
+    calls(&columns.into_iter().map(|step| step.map(count_of)).collect::<Vec<_>>(), now - start, rows)
+}
+
+/// Draws a column for each count. It returns `None` if there is no call in any.
+pub fn calls(counts: &[Option<CallCount>], time_span: Duration, rows: usize) -> Option<Vec<StyledLine>> {
+    let top = counts.iter().flatten().map(|count| count.calls).max().filter(|top| *top > 0)?;
+    let bar = |count: CallCount| Bar { height: (count.calls > 0).then(|| count.calls as f64 / top as f64), count };
+    let bars: Vec<_> = counts.iter().map(|count| count.map(bar).unwrap_or_default()).collect();
+    Some(plot(&bars, &figures::counter(top, FAINT).content, time_span, rows))
+}
+
+fn count_of(step: &LatencyStep) -> CallCount {
+    CallCount { calls: step.calls, errors: step.errors }
+}
+
+/// Gives the step of each column, with gaps between wide bars, and the start of the first.
+fn spread_steps(steps: &[LatencyStep], width: usize) -> Option<(Vec<Option<&LatencyStep>>, Moment)> {
+    let columns = plot_width(width);
     let first_used = steps.iter().position(|step| step.calls > 0)?.min(steps.len().saturating_sub(MIN_STEPS));
     let steps = steps.get(first_used.max(steps.len().saturating_sub(columns))..)?;
-    let top = steps.iter().filter_map(|step| step.p95).max()?;
     let spaced = columns >= steps.len() * 3;
     let column = |x: usize| {
         let (index, next) = (x * steps.len() / columns, (x + 1) * steps.len() / columns);
         if spaced && index != next { None } else { steps.get(index) }
     };
-    let columns = || (0..columns).map(column);
-
-    let bars = |row: usize| {
-        let label = if row + 1 == rows { figures::latency(top) } else { String::new() };
-        [span(format!("{label:>6} │"), FAINT)]
-            .into_iter()
-            .chain(columns().map(|step| bar(step, top, row, rows)))
-            .collect()
-    };
-    let mut lines: Vec<StyledLine> = (0..rows).rev().map(bars).collect();
-    let failed = |step: Option<&LatencyStep>| step.is_some_and(|step| step.errors > 0);
-    let tick = |step| if failed(step) { span("×", BAD) } else { span("─", FAINT) };
-    lines.push([span("     0 ╰", FAINT)].into_iter().chain(columns().map(tick)).collect());
-    lines.push(time_axis(now - steps.first()?.start, AXIS_WIDTH + 1, width));
-    Some(lines)
+    Some(((0..columns).map(column).collect(), steps.first()?.start))
 }
 
-/// Draws the part of a step's bar that lies in one row.
-fn bar(step: Option<&LatencyStep>, top: Duration, row: usize, rows: usize) -> StyledSpan {
-    let Some(LatencyStep { p95: Some(p95), calls, errors, .. }) = step else { return " ".into() };
-    let colour = match errors {
-        0 => ACCENT,
-        _ if errors * 2 < *calls => WARN,
-        _ => BAD,
+/// Draws the bars over an axis, on which those that had errors are marked.
+fn plot(bars: &[Bar], top: &str, time_span: Duration, rows: usize) -> Vec<StyledLine> {
+    let line = |row: usize| {
+        let label = if row + 1 == rows { top } else { "" };
+        [span(format!("{label:>6} │"), FAINT)].into_iter().chain(bars.iter().map(|bar| bar.part(row, rows))).collect()
     };
-    span(block(scaled(*p95, top, rows * 8).saturating_sub(row * 8)), colour)
+    let mut lines: Vec<StyledLine> = (0..rows).rev().map(line).collect();
+    let tick = |bar: &Bar| if bar.count.errors > 0 { span("×", BAD) } else { span("─", FAINT) };
+    lines.push([span("     0 ╰", FAINT)].into_iter().chain(bars.iter().map(tick)).collect());
+    lines.push(time_axis(time_span, AXIS_WIDTH + 1, AXIS_WIDTH + 1 + bars.len()));
+    lines
+}
+
+impl Bar {
+    /// Draws the part of the bar that lies in one row. Even the lowest bar can be seen.
+    fn part(&self, row: usize, rows: usize) -> StyledSpan {
+        let Some(height) = self.height else { return " ".into() };
+        let colour = match self.count.errors {
+            0 => ACCENT,
+            errors if errors.saturating_mul(2) < self.count.calls => WARN,
+            _ => BAD,
+        };
+        let eighths = ((height * (rows * 8) as f64).round() as usize).max(1);
+        StyledSpan::styled(block(eighths.saturating_sub(row * 8)), colour)
+    }
 }
 
 pub fn time_axis(time_span: Duration, indent: usize, width: usize) -> StyledLine {

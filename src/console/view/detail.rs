@@ -121,7 +121,7 @@ fn timeline(now: Moment, changes: &[(Moment, BreakerState)], width: usize) -> Ve
     vec![Line::default(), (0..width).map(cell).collect(), chart::time_axis(time_span, 0, width)]
 }
 
-fn tools(host: &Host, detail: &Detail, width: usize) -> Vec<StyledLine> {
+pub fn tools(host: &Host, detail: &Detail, width: usize) -> Vec<StyledLine> {
     if detail.tools.is_empty() {
         return vec![span("It has listed no tool.", FAINT).into()];
     }

@@ -2,6 +2,7 @@
 
 mod activity;
 mod chart;
+mod dashboard;
 mod detail;
 mod dialog;
 mod events;
@@ -32,6 +33,8 @@ const MIN_HEIGHT: u16 = 10;
 const MIN_TABLE_ROWS: u16 = 6;
 /// The pane of events is dropped if it cannot have this many rows.
 const MIN_EVENT_ROWS: u16 = 1;
+/// Events keep a fifth of the room, and at least this many rows, before charts get any.
+const EVENT_ROWS_BESIDE_CHARTS: usize = 5;
 
 pub fn draw(app: &App, buffer: &mut Buffer) {
     let mut area = buffer.area;
@@ -65,7 +68,7 @@ pub fn draw(app: &App, buffer: &mut Buffer) {
     }
 }
 
-/// The explanation is given room first, then the table, and events get what is left.
+/// The explanation is given room first, then the table, and then events. Charts get what is left.
 fn overview(app: &App, canvas: &mut Canvas, mut area: Rect) {
     let frame = canvas.frame_rows();
     let table_wants = app.server_list.lines.len().max(1) + 1 + frame;
@@ -83,9 +86,14 @@ fn overview(app: &App, canvas: &mut Canvas, mut area: Rect) {
     let events_need = usize::from(MIN_EVENT_ROWS) + frame;
     let left = usize::from(area.height) - explanation_rows;
     let events_keep = if canvas.is_large() { left / 4 } else { 0 };
-    let events_rows = Some(left.saturating_sub(table_wants).max(events_keep)).filter(|rows| *rows >= events_need);
-    if let Some(rows) = events_rows {
-        events::recent(app, canvas, take_bottom(&mut area, rows));
+    let below = left.saturating_sub(table_wants).max(events_keep);
+    let chart_rows = rows_for_charts(canvas, area, left.saturating_sub(table_wants));
+    app.viewport.has_charts.set(chart_rows > 0);
+    if below - chart_rows >= events_need {
+        events::recent(app, canvas, take_bottom(&mut area, below - chart_rows));
+    }
+    if chart_rows > 0 {
+        dashboard::draw(app, canvas, take_bottom(&mut area, chart_rows));
     }
     let pane = take_bottom(&mut area, explanation_rows);
     match subject {
@@ -95,4 +103,13 @@ fn overview(app: &App, canvas: &mut Canvas, mut area: Rect) {
         _ => {}
     }
     servers::draw(app, canvas, area);
+}
+
+/// `spare` is the number of rows that neither the table nor the explanation needs.
+fn rows_for_charts(canvas: &Canvas, area: Rect, spare: usize) -> usize {
+    let for_events = (EVENT_ROWS_BESIDE_CHARTS + canvas.frame_rows()).max(usize::from(area.height) / 5);
+    match spare.saturating_sub(for_events) {
+        rows if rows >= dashboard::MIN_ROWS && canvas.is_large() => rows,
+        _ => 0,
+    }
 }
