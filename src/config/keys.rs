@@ -26,6 +26,7 @@ impl Keyed for Config {
         control: Section<Control>,
         fleet: Section<Fleet>,
         alerts: Section<Alerts>,
+        history: Section<History>,
     };
     const OTHER_KEYS: &[&str] = &["version", "defaults", "servers", "hosts"];
 }
@@ -73,6 +74,13 @@ impl Keyed for Host {
         command: Optional<Arguments>,
         state_dir: Optional<Verbatim>,
         socket: Optional<Verbatim>,
+    };
+}
+
+impl Keyed for History {
+    const KEYS: &[Key<Self>] = keys! {
+        keep: Period,
+        max_size: HistorySize,
     };
 }
 
@@ -208,6 +216,7 @@ pub fn advice(typed: &str, known: &[&str]) -> String {
         ("under [fleet]", names::<Fleet>()),
         ("under [servers.NAME] or [defaults]", names::<Server>()),
         ("under [alerts]", names::<Alerts>()),
+        ("under [history]", names::<History>()),
         ("under [hosts.NAME]", names::<Host>()),
         ("in a server's `breaker` table", names::<Breaker>()),
         ("in a server's `keepalive` table", names::<Keepalive>()),

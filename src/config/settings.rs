@@ -15,6 +15,7 @@ pub struct Config {
     pub control: Control,
     pub fleet: Fleet,
     pub alerts: Alerts,
+    pub history: History,
     pub servers: BTreeMap<Arc<str>, Arc<Server>>,
     /// Only `--hosts` reads these. A supervisor knows of no other.
     pub hosts: BTreeMap<String, super::Host>,
@@ -105,6 +106,18 @@ impl Fleet {
 pub struct Alerts {
     pub webhook: Option<String>,
     pub command: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct History {
+    pub keep: Duration,
+    pub max_size: u64,
+}
+
+impl Default for History {
+    fn default() -> Self {
+        Self { keep: Duration::from_secs(30 * 86_400), max_size: 1 << 30 }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -19,6 +19,8 @@ const MAX_COUNT: u32 = 1_000_000;
 const MAX_MESSAGE_BYTES: u64 = 2 << 30;
 /// A smaller amount of memory is surely a number whose unit was forgotten.
 const MIN_MEMORY_BYTES: u64 = 1_000_000;
+/// The empty tables alone take a good part of this.
+const MIN_HISTORY_BYTES: u64 = 256 << 10;
 
 macro_rules! scalars {
     ($($(#[$doc:meta])* $name:ident($value:ty): $parse:expr, $show:expr;)+) => {$(
@@ -50,6 +52,7 @@ scalars! {
     Rate(f64): rate, f64::to_string;
     Factor(f64): factor, f64::to_string;
     Memory(u64): memory, |bytes| units::size(*bytes);
+    HistorySize(u64): history_size, |bytes| units::size(*bytes);
     MessageSize(usize): message_size, |bytes| units::size(*bytes as u64);
     Budget(MemoryBudget): budget, show_budget;
     Cap(Option<usize>): cap, |cap| cap.map_or("auto".into(), |cap| cap.to_string());
@@ -170,6 +173,13 @@ fn memory(entry: &Entry) -> Result<u64, String> {
     match size(entry)? {
         bytes @ MIN_MEMORY_BYTES.. => Ok(bytes),
         bytes => Err(format!(r#"{bytes} bytes is too little for a server; give a size such as "512MiB""#)),
+    }
+}
+
+fn history_size(entry: &Entry) -> Result<u64, String> {
+    match size(entry)? {
+        bytes @ MIN_HISTORY_BYTES.. => Ok(bytes),
+        bytes => Err(format!(r#"{bytes} bytes is too little for the history; give at least "256KiB""#)),
     }
 }
 
