@@ -299,7 +299,10 @@ impl Policy {
         self.update_without_plan(candidate, |instance, _| {
             let idle = units::duration(now - instance.unused_since());
             let chosen_as = if instance.is_unused_private() { "it has served no call" } else { "least recently used" };
-            let detail = format!("{bound}; {chosen_as} (idle {idle}){for_whom}");
+            let detail = match instance.size.has_outgrown_budget {
+                true => format!("{bound}, and it has outgrown that by itself{for_whom}"),
+                false => format!("{bound}; {chosen_as} (idle {idle}){for_whom}"),
+            };
             instance.request_stop(PendingStop::eviction(reason, detail));
         });
     }

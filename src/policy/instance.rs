@@ -118,6 +118,8 @@ pub struct MemorySize {
     /// This is the last size that was measured when it was ready, in this life or an earlier one. A new instance begins
     /// with that of its server's largest.
     pub known: Option<u64>,
+    /// It was within the fleet's whole budget when it was ready, and has since grown past it.
+    pub has_outgrown_budget: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]

@@ -191,9 +191,10 @@ impl Policy {
     /// Takes in the memory of process trees, in bytes. This may evict servers.
     pub fn measured(&mut self, now: Moment, sizes: impl IntoIterator<Item = (Life, u64)>) {
         self.cx.now = now;
+        let budget = self.caps.memory.unwrap_or(u64::MAX);
         for (life, bytes) in sizes {
             if self.is_current(life) {
-                self.update_without_plan(life.instance, |instance, cx| instance.measured(cx, bytes));
+                self.update_without_plan(life.instance, |instance, cx| instance.measured(cx, bytes, budget));
             }
         }
         self.replan();

@@ -65,6 +65,8 @@ pub struct EvictionCandidate {
 /// Ranks are compared field by field, and `false` is evicted before `true`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
+    /// A server that has outgrown the whole budget goes first, since evicting its neighbours would not be enough.
+    within_budget: bool,
     busy: bool,
     /// It still takes new calls. This keeps a drain from moving between servers as their calls end.
     serving: bool,
@@ -125,6 +127,7 @@ impl Instance {
         let idle =
             self.is_idle() || unattended && self.pending_stop.is_none() && self.work.operator_requests.is_empty();
         let rank = Rank {
+            within_budget: !self.size.has_outgrown_budget,
             busy: !idle,
             serving: !self.making_room && self.pending_stop.is_none(),
             wanted: !unused,
@@ -143,14 +146,18 @@ impl Instance {
         })
     }
 
-    pub fn measured(&mut self, cx: &mut Context, bytes: u64) {
+    pub fn measured(&mut self, cx: &mut Context, bytes: u64, budget: u64) {
         if self.tree.is_none() || !self.alive() {
             return;
         }
+        // A server that is too large from its start is no runaway, and may have the fleet to itself.
+        let had_fitted = self.size.measured_when_ready && self.size.measured <= Some(budget);
+        self.size.has_outgrown_budget = bytes > budget && (had_fitted || self.size.has_outgrown_budget);
         self.size.measured = Some(bytes);
         if self.phase == Phase::Ready {
             self.size.measured_when_ready = true;
-            self.size.known = Some(bytes);
+            // Its next life starts small again, and must not have every neighbour evicted for it.
+            self.size.known = (!self.size.has_outgrown_budget).then_some(bytes);
         }
         cx.fleet_changed = true;
         if let Some(limit) = self.settings.memory_limit.filter(|&limit| bytes > limit) {

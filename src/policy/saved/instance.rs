@@ -119,7 +119,7 @@ impl From<MemorySize> for SavedSize {
 
 impl From<SavedSize> for MemorySize {
     fn from(saved: SavedSize) -> Self {
-        Self { measured: saved.measured, measured_when_ready: saved.settled, known: saved.known }
+        Self { measured: saved.measured, measured_when_ready: saved.settled, known: saved.known, ..Self::default() }
     }
 }
 

@@ -122,8 +122,30 @@ fn growth_sheds_in_the_same_order_but_never_the_last_server() {
     use_in_turn(&mut harness, "a b c");
     [("a", 50), ("b", 50), ("c", 240)].into_iter().for_each(|(name, size)| harness.measure(name, size));
     assert_eq!(harness.evictions(), ["a over_memory"]);
+    harness.measure("c", 290);
     harness.measure("c", 900);
     assert_eq!((harness.evictions().len(), harness.state("c")), (2, State::Ready));
+}
+
+#[test]
+fn a_server_that_outgrows_the_whole_budget_is_shed_alone_even_if_it_is_busy() {
+    let mut harness = fleet(SMALL_HOST, "");
+    use_in_turn(&mut harness, "a b c");
+    ["a", "b", "c"].into_iter().for_each(|name| harness.measure(name, 50));
+    let call = harness.call("c");
+    (0..2).for_each(|_| harness.measure("c", 301));
+    assert!(harness.evictions().is_empty());
+    harness.settle(call, Completion::Answered);
+    harness.succeed("c");
+    assert_eq!((harness.evictions(), harness.starts("c")), (vec!["c over_memory".into()], 2));
+}
+
+#[test]
+fn a_server_that_is_larger_than_the_budget_from_its_start_may_run_alone() {
+    let mut harness = fleet(SMALL_HOST, "");
+    use_in_turn(&mut harness, "a b");
+    harness.measure("b", 301);
+    assert_eq!(harness.evictions(), ["a over_memory"]);
 }
 
 #[test]
