@@ -60,7 +60,7 @@ async fn open_history() -> anyhow::Result<()> {
 async fn measure_trees() -> anyhow::Result<()> {
     let processes = Processes::without_watchdog()?;
     let spec = Spec { program: "/bin/sh".into(), args: vec!["-c".into(), "cat | cat".into()], ..Spec::default() };
-    let _trees = (0..TREES).map(|_| processes.spawn(&spec)).collect::<Result<Vec<_>, _>>()?;
+    let _trees = futures_util::future::try_join_all((0..TREES).map(|_| processes.spawn(&spec))).await?;
     tokio::time::sleep(Duration::from_secs(1)).await;
     let began = cpu_time()?;
     for _ in 0..SECONDS {

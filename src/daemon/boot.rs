@@ -45,7 +45,7 @@ impl Daemon {
         process::raise_descriptor_limit();
         state.create()?;
         let (lock, unclean_pid) = Lock::take(&state)?;
-        let processes = Processes::succeed(&state.trees_lock_file()).context("cannot supervise processes")?;
+        let processes = Processes::succeed(&state).context("cannot supervise processes")?;
         let host = Text::from_bytes(rustix::system::uname().nodename().to_bytes());
         let identity =
             Identity { host, version: VERSION.into(), pid: std::process::id(), generation: 1, started: clock::now() };
@@ -102,6 +102,7 @@ fn log_event(event: &Event) {
 
 impl Startup {
     fn supervise(&self, config: Config, make: impl FnOnce(Parts) -> Handle) -> (Handle, Alerter) {
+        self.processes.keep_listed_in(&self.state);
         let (store, mut loaded) = Store::open(&self.state.database());
         let warnings = std::mem::take(&mut loaded.warnings);
         // The alerter hears the supervisor's events, and its own troubles are such events.

@@ -28,9 +28,9 @@ use crate::snapshot::{
     Answer, Check, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind, Identity, Reply,
     Request, Snapshot,
 };
-use crate::sys::blocking;
 use crate::sys::paths::StateDir;
 use crate::sys::runtime::block_on;
+use crate::sys::{blocking, task};
 use crate::{control, supervisor};
 
 /// This many reloads and upgrades may wait for their turn.
@@ -85,6 +85,7 @@ pub async fn embed(options: Options) -> anyhow::Result<Embedded> {
 }
 
 fn run_to_the_end(boot: impl FnOnce() -> anyhow::Result<(Daemon, mpsc::Receiver<Request>)>) -> anyhow::Result<()> {
+    task::warn_of_panics();
     block_on(async {
         let signals = Signals::listen()?;
         let (daemon, requests) = boot()?;

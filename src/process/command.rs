@@ -9,8 +9,9 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::unix::pipe;
 
 use super::record::{Role, SignalTimes, TreeRecord};
-use super::{DEFAULT_GRACE, Exit, Processes, Spec, locate};
+use super::{DEFAULT_GRACE, Exit, Processes, Spec, launch, locate};
 use crate::model::units;
+use crate::sys::shortage;
 
 /// This much of the end of each stream is kept.
 const TAIL_BYTES: usize = 4096;
@@ -34,9 +35,12 @@ impl Processes {
     }
 
     pub(super) async fn run_command(&self, spec: &Spec, input: Vec<u8>, timeout: Duration) -> io::Result<Output> {
-        let expiry = tokio::time::sleep(timeout);
-        let schedule = Some(SignalTimes::after(timeout, DEFAULT_GRACE));
-        let (tree, pipes) = self.launch(spec, TreeRecord { schedule, ..TreeRecord::new(Role::Command)? })?;
+        let launched = shortage::retry("run a command", || {
+            let expiry = tokio::time::Instant::now() + timeout;
+            let schedule = Some(SignalTimes::after(timeout, DEFAULT_GRACE));
+            Ok((expiry, self.launch(spec, TreeRecord { schedule, ..TreeRecord::new(Role::Command)? })?))
+        });
+        let (expiry, (tree, pipes)) = launched.await.map_err(|error| launch::explain(error, spec))?;
         let mut stdin = pipe::Sender::from_owned_fd(pipes.stdin)?;
         let mut stdout = Tail::new(pipes.stdout)?;
         let mut stderr = Tail::new(pipes.stderr)?;
@@ -47,7 +51,7 @@ impl Processes {
         };
         let exit = tokio::select! {
             biased;
-            () = expiry => None,
+            () = tokio::time::sleep_until(expiry) => None,
             exit = tree.exited() => Some(exit),
             never = streams => never,
         };

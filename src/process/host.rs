@@ -1,7 +1,7 @@
-//! Finds how much memory this host, or the cgroups above us, allow.
+//! Finds the cgroups that we are in, and how much memory they and the host allow.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use procfs::process::MountInfo;
 use procfs::{FromRead, ProcessCGroup, ProcessCGroups};
@@ -15,32 +15,51 @@ pub fn host_memory() -> Option<u64> {
 }
 
 fn memory_under(root: &Path) -> Option<u64> {
+    let groups = own_cgroups(root, governs_memory);
+    let files = groups.iter().flat_map(|folder| LIMIT_FILES.iter().map(|file| folder.join(file)));
+    let limits = files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok());
+    let ram = kibibyte_field(&fs::read_to_string(root.join("proc/meminfo")).unwrap_or_default(), "MemTotal:");
+    limits.filter(|limit| *limit < 1 << 62).chain(ram).min()
+}
+
+/// Lists the folders of the cgroups that may count our memory, each before those above it.
+pub(super) fn memory_cgroups() -> Vec<PathBuf> {
+    own_cgroups(Path::new("/"), governs_memory)
+}
+
+/// Gives the folder of our cgroup of version 2.
+pub(super) fn unified_cgroup() -> Option<PathBuf> {
+    own_cgroups(Path::new("/"), is_unified).into_iter().next()
+}
+
+/// Lists the folders of our cgroup and of those above it, in each of the chosen hierarchies.
+fn own_cgroups(root: &Path, is_chosen: fn(&MountInfo, &ProcessCGroup) -> bool) -> Vec<PathBuf> {
     let read = |file| fs::read_to_string(root.join(file)).unwrap_or_default();
     let groups =
         ProcessCGroups::from_read(read("proc/self/cgroup").as_bytes()).map(|groups| groups.0).unwrap_or_default();
+    let folders = |mount: MountInfo| {
+        let group = groups.iter().find(|group| is_chosen(&mount, group))?;
+        let top = root.join(mount.mount_point.strip_prefix("/").ok()?);
+        // In a container, only the part of the hierarchy from `mount.root` down is mounted.
+        let ours = Path::new(&group.pathname).strip_prefix(&mount.root).ok()?;
+        Some(ours.ancestors().map(|folder| top.join(folder)).collect::<Vec<_>>())
+    };
     let mounts = read("proc/self/mountinfo");
-    let mounts = mounts.lines().filter_map(|line| MountInfo::from_line(line).ok());
-    let limits =
-        mounts.filter_map(|mount| tightest_limit(root, &mount, groups.iter().find(|group| governs(&mount, group))?));
-    limits.chain(kibibyte_field(&read("proc/meminfo"), "MemTotal:")).min()
+    mounts.lines().filter_map(|line| MountInfo::from_line(line).ok()).filter_map(folders).flatten().collect()
 }
 
-fn governs(mount: &MountInfo, group: &ProcessCGroup) -> bool {
-    match mount.fs_type.as_str() {
-        "cgroup2" => group.hierarchy == 0,
-        "cgroup" => mount.super_options.contains_key("memory") && group.controllers.iter().any(|name| name == "memory"),
-        _ => false,
-    }
+fn is_unified(mount: &MountInfo, group: &ProcessCGroup) -> bool {
+    mount.fs_type == "cgroup2" && group.hierarchy == 0
 }
 
-fn tightest_limit(root: &Path, mount: &MountInfo, group: &ProcessCGroup) -> Option<u64> {
-    let top = root.join(mount.mount_point.strip_prefix("/").ok()?);
-    // In a container, only the part of the hierarchy from `mount.root` down is mounted.
-    let ours = Path::new(&group.pathname).strip_prefix(&mount.root).ok()?;
-    let files = ours
-        .ancestors()
-        .flat_map(|folder| LIMIT_FILES.iter().map(|file| top.join(folder).join(file)).collect::<Vec<_>>());
-    files.filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok()).filter(|limit| *limit < 1 << 62).min()
+fn governs_memory(mount: &MountInfo, group: &ProcessCGroup) -> bool {
+    let is_memory_mount = mount.fs_type == "cgroup" && mount.super_options.contains_key("memory");
+    is_unified(mount, group) || (is_memory_mount && group.controllers.iter().any(|name| name == "memory"))
+}
+
+/// Reads the number from a line such as `oom_kill 2`.
+pub(super) fn counter(text: &str, name: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' ')?.parse().ok())
 }
 
 /// Reads a size in bytes from a line such as `MemTotal:  16384 kB`.

@@ -149,6 +149,9 @@ pub(super) fn explain(error: io::Error, spec: &Spec) -> io::Error {
             let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
             format!("; the supervisor is at its limit of {limit} open files (ulimit -n, or LimitNOFILE in its unit)")
         }
+        Some(libc::EAGAIN) => {
+            "; the supervisor is at its limit of processes (ulimit -u, or TasksMax in its unit)".into()
+        }
         Some(libc::ENOENT) if spec.program.is_file() => "; the interpreter that it names is missing".to_owned(),
         _ => String::new(),
     };

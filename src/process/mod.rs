@@ -1,16 +1,20 @@
 //! Spawns, measures and ends process trees. Nothing else spawns or waits for the supervisor's children.
 //!
 //! A tree is its leader's session, their descendants, the orphans that carry its marker in their environment, and the
-//! container of a `docker run`. The [`table`] holds what is known of each, with the deadlines for ending it as data.
+//! container of a `docker run`, with all in its [`cgroup`] if it has one.
+//! The [`table`] holds what is known of each, with the deadlines for ending it as data.
 //! The [`reaper`] task reaps children and acts on those deadlines, and the [`watchdog`] takes over if we are killed.
 
+mod cgroup;
 mod command;
 mod container;
 mod cpu;
 mod exec;
 mod host;
 mod launch;
+mod leftovers;
 mod memory;
+mod oom;
 mod reaper;
 mod record;
 mod saved;
@@ -24,7 +28,6 @@ mod watchdog;
 
 use std::fs::File;
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,13 +36,16 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
 use crate::model::TreeSample;
-use crate::sys::{clock, shortage};
+use crate::sys::paths::StateDir;
+use crate::sys::{clock, shortage, task};
+use cgroup::Delegation;
 use cpu::CpuMeter;
 pub use cpu::{ThreadTimes, from_ticks, thread_ids};
 pub use exec::{inheritable_file, own_path};
 pub use host::host_memory;
 pub use launch::{Pipes, Spec, leave_session, locate, raise_descriptor_limit};
 use memory::MemoryMeter;
+use oom::KillCounter;
 use record::{Role, SignalTimes, TreeRecord};
 pub use saved::{SavedProcesses, SavedProcesses as Saved, SavedTreeId};
 use scan::Scanner;
@@ -62,6 +68,7 @@ struct Shared {
     scanner: Mutex<Scanner>,
     memory: Mutex<MemoryMeter>,
     cpu: Mutex<CpuMeter>,
+    oom_kills: Mutex<KillCounter>,
     /// This tells the reaper that a deadline has moved.
     changed: Notify,
     runtime: tokio::runtime::Handle,
@@ -70,7 +77,7 @@ struct Shared {
 /// Says which children of this process are ours to manage.
 enum Mode {
     /// We inherit orphans, reap every child and keep a watchdog, with which we share the lock of [`trees_lock`].
-    AllChildren { trees_lock: Option<File> },
+    AllChildren { trees_lock: Option<File>, delegation: Option<Delegation> },
     /// We touch only what we spawned.
     SpawnedOnly,
 }
@@ -78,16 +85,30 @@ enum Mode {
 impl Processes {
     /// Takes charge of all children of this process, whose binary must answer to `watchdog` with [`watchdog_main`].
     pub fn start() -> io::Result<Self> {
-        Self::new(Mode::AllChildren { trees_lock: None }, Vec::new(), None)
+        Self::new(Mode::AllChildren { trees_lock: None, delegation: None }, Vec::new(), None)
     }
 
-    /// Does what [`Self::start`] does, once the trees of the last supervisor that used this lock file are gone. This
-    /// blocks.
-    pub fn succeed(lock_file: &Path) -> io::Result<Self> {
+    /// Does what [`Self::start`] does, once the trees of the last supervisor of this state folder are gone. This blocks.
+    pub fn succeed(state: &StateDir) -> io::Result<Self> {
+        scan::check_proc()?;
         // If the file cannot be made, a moment's overlap is better than no supervisor.
-        let trees_lock =
-            trees_lock::take(lock_file).inspect_err(|error| log::debug!("starting without the trees' lock: {error}"));
-        Self::new(Mode::AllChildren { trees_lock: trees_lock.ok() }, Vec::new(), None)
+        let trees_lock = trees_lock::take(&state.trees_lock_file())
+            .inspect_err(|error| log::debug!("starting without the trees' lock: {error}"));
+        let mut warnings = Vec::from_iter(leftovers::end(&leftovers::file(state)));
+        let delegation = Delegation::take().unwrap_or_else(|error| {
+            warnings.push(format!("servers get no cgroups of their own, although ours is delegated: {error}"));
+            None
+        });
+        log::debug!("the cgroup that is delegated to us is {delegation:?}");
+        let processes = Self::new(Mode::AllChildren { trees_lock: trees_lock.ok(), delegation }, Vec::new(), None)?;
+        warnings.into_iter().for_each(|warning| processes.0.table.lock().warn(warning));
+        Ok(processes)
+    }
+
+    /// From now on, keeps the list of trees that [`Self::succeed`] reads.
+    pub fn keep_listed_in(&self, state: &StateDir) {
+        let (processes, file) = (self.clone(), leftovers::file(state));
+        task::keep_running(move || leftovers::keep_writing(processes.clone(), file.clone()));
     }
 
     /// Keeps no watchdog and leaves other code's children alone, as a test must.
@@ -107,6 +128,7 @@ impl Processes {
             scanner: Mutex::new(Scanner::new(subreaper)),
             memory: Mutex::default(),
             cpu: Mutex::new(CpuMeter::new(clock::since_boot())),
+            oom_kills: Mutex::new(KillCounter::open()),
             changed: Notify::new(),
             runtime: tokio::runtime::Handle::current(),
         }));
@@ -115,7 +137,14 @@ impl Processes {
     }
 
     /// Starts a server. It runs until [`Tree::end`], [`Tree::terminate`] or [`Self::shutdown`].
-    pub fn spawn(&self, spec: &Spec) -> io::Result<(Tree, Pipes)> {
+    /// A moment's shortage of processes or descriptors only delays it.
+    pub async fn spawn(&self, spec: &Spec) -> io::Result<(Tree, Pipes)> {
+        shortage::retry("start a server", || self.try_spawn(spec)).await.map_err(|error| launch::explain(error, spec))
+    }
+
+    fn try_spawn(&self, spec: &Spec) -> io::Result<(Tree, Pipes)> {
+        // A server may be killed before it is first measured.
+        self.0.oom_kills.lock().poll(clock::now());
         let mut spec = spec.clone();
         let container = container::Container::prepare(&mut spec)?;
         let has_container = container.is_some();
@@ -145,10 +174,13 @@ impl Processes {
         let Ok(trees) = self.scan(|record| record.role == Role::Server) else { return Vec::new() };
         let trees: Vec<_> = trees.into_iter().map(|(id, found)| (id, found.into_all())).collect();
         let now = clock::now();
+        self.0.oom_kills.lock().poll(now);
         let times = self.0.cpu.lock().measure(&trees, now, cpu::total_wait);
         let sizes = self.0.memory.lock().measure(trees, now, scan::proportional_size);
-        let sample = |(id, memory_bytes)| {
+        let sample = |(id, mapped_bytes)| {
             let times = times.get(&id)?;
+            let cgroup = self.0.table.lock().cgroup(id);
+            let memory_bytes = cgroup.and_then(|cgroup| cgroup.held_memory()).unwrap_or(0).max(mapped_bytes);
             Some((id, TreeSample { memory_bytes, cpu: times.cpu, runnable: times.runnable }))
         };
         sizes.into_iter().filter_map(sample).collect()

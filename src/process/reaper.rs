@@ -6,11 +6,12 @@ use std::time::Duration;
 use rustix::process::Signal;
 use tokio::signal::unix;
 
+use super::cgroup::Cgroup;
 use super::record::{SignalTimes, TreeRecord};
 use super::scan::{self, Process};
 use super::{Processes, TreeId, container};
 use crate::model::Moment;
-use crate::sys::{blocking, clock};
+use crate::sys::{blocking, clock, task};
 
 /// SIGCHLD tells of nearly every end. Polling finds the rest, such as processes that are not our children.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
@@ -18,6 +19,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(50);
 const KILL_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub async fn run(processes: Processes, mut child_signals: unix::Signal) {
+    while task::has_panicked(reap(&processes, &mut child_signals)).await {}
+}
+
+async fn reap(processes: &Processes, child_signals: &mut unix::Signal) {
     let mut reaper = Reaper::default();
     loop {
         processes.0.table.lock().reap();
@@ -25,7 +30,7 @@ pub async fn run(processes: Processes, mut child_signals: unix::Signal) {
             let processes = processes.clone();
             reaper = blocking::run(move || reaper.sweep(&processes)).await;
         }
-        let wake = reaper.next_wake(&processes);
+        let wake = reaper.next_wake(processes);
         tokio::select! {
             _ = child_signals.recv() => {}
             () = processes.0.changed.notified() => {}
@@ -109,6 +114,8 @@ impl Reaper {
                 }
                 send(Signal::KILL);
                 processes.0.table.lock().signal_group(id, Signal::KILL);
+                let cgroup = processes.0.table.lock().cgroup(id);
+                cgroup.iter().for_each(Cgroup::kill);
                 if now >= *first_kill.get_or_insert(now) + KILL_TIMEOUT {
                     self.give_up(processes, id, members);
                 }

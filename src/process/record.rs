@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rustix::process::Pid;
 
+use super::cgroup::Cgroup;
 use super::container::Container;
 use super::scan::{self, Identity, KnownMembers};
 use super::{Exit, TreeId};
@@ -25,6 +26,8 @@ pub struct TreeRecord {
     /// they take on.
     pub members: Vec<Identity>,
     pub container: Option<Container>,
+    /// Every process in it is a member.
+    pub cgroup: Option<Cgroup>,
     /// This is set once the tree is to end.
     pub schedule: Option<SignalTimes>,
 }
@@ -57,7 +60,17 @@ impl SignalTimes {
 impl TreeRecord {
     pub fn new(role: Role) -> io::Result<Self> {
         let id = TreeId(getrandom::u64().map_err(|error| io::Error::other(error.to_string()))?);
-        Ok(Self { id, role, pid: 0, exit: None, session: None, members: Vec::new(), container: None, schedule: None })
+        Ok(Self {
+            id,
+            role,
+            pid: 0,
+            exit: None,
+            session: None,
+            members: Vec::new(),
+            container: None,
+            cgroup: None,
+            schedule: None,
+        })
     }
 
     pub fn set_leader(&mut self, pid: i32) {
@@ -68,7 +81,13 @@ impl TreeRecord {
 
     pub fn known_members(&self) -> KnownMembers {
         let container_init = self.container.as_ref().and_then(|container| container.init);
-        KnownMembers { id: self.id, session: self.session, members: self.members.clone(), container_init }
+        KnownMembers {
+            id: self.id,
+            session: self.session,
+            members: self.members.clone(),
+            cgroup: self.cgroup.clone(),
+            container_init,
+        }
     }
 
     /// Gives the leader's pid for as long as we have not reaped it, since until then it cannot be anyone else's.

@@ -6,15 +6,17 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io;
+use std::path::PathBuf;
 
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
 
+use super::cgroup::{Cgroup, Delegation};
 use super::container::{self, Container};
 use super::record::{Role, SignalTimes, TreeRecord};
 use super::scan::Identity;
 use super::watchdog::Watchdog;
-use super::{Exit, Mode, Processes, TreeId, launch};
+use super::{Exit, Mode, Processes, TreeId, launch, oom};
 use crate::model::Moment;
 use crate::sys::descriptors::{Descriptors, Slot};
 
@@ -25,6 +27,8 @@ pub struct SavedProcesses {
     #[serde(rename = "tenancy")]
     trees_lock: Option<Slot>,
     descriptor_limit: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    delegation: Option<PathBuf>,
 }
 
 impl Processes {
@@ -35,6 +39,7 @@ impl Processes {
             watchdog: table.watchdog().map(|watchdog| watchdog.save(descriptors)).transpose()?,
             trees_lock: table.trees_lock().map(|file| descriptors.keep(file)).transpose()?,
             descriptor_limit: launch::childrens_descriptor_limit(),
+            delegation: table.delegation().map(|delegation| delegation.0.clone()),
         })
     }
 
@@ -47,7 +52,9 @@ impl Processes {
             trees.iter().filter(|tree| tree.container.is_some()).map(|tree| tree.id).collect();
         let trees_lock = saved.trees_lock.map(|slot| descriptors.take(slot)).transpose()?.map(File::from);
         log::debug!("taking over {} process trees from the previous binary", trees.len());
-        let processes = Self::new(Mode::AllChildren { trees_lock }, trees, watchdog)?;
+        trees.iter().flat_map(|tree| &tree.members).for_each(|member| oom::offer_running(*member));
+        let delegation = saved.delegation.map(Delegation);
+        let processes = Self::new(Mode::AllChildren { trees_lock, delegation }, trees, watchdog)?;
         for id in with_containers {
             tokio::spawn(container::discover(processes.clone(), id));
         }
@@ -88,7 +95,7 @@ impl From<SavedTreeId> for TreeId {
     }
 }
 
-/// The watchdog is told of a tree in this form too.
+/// The watchdog and the next supervisor are told of a tree in this form too.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedTree {
     id: SavedTreeId,
@@ -98,6 +105,8 @@ pub struct SavedTree {
     session: Option<SavedIdentity>,
     members: Vec<SavedIdentity>,
     container: Option<SavedContainer>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    cgroup: Option<PathBuf>,
     schedule: Option<SavedSignalTimes>,
 }
 
@@ -138,6 +147,7 @@ impl From<&TreeRecord> for SavedTree {
             session: tree.session.map(Into::into),
             members: tree.members.iter().copied().map(Into::into).collect(),
             container: tree.container.clone().map(Into::into),
+            cgroup: tree.cgroup.as_ref().map(|cgroup| cgroup.0.clone()),
             schedule: tree.schedule.map(|times| SavedSignalTimes { terminate: times.terminate, kill: times.kill }),
         }
     }
@@ -160,13 +170,14 @@ impl From<SavedTree> for TreeRecord {
             session: saved.session.map(Into::into),
             members: saved.members.into_iter().map(Into::into).collect(),
             container: saved.container.map(Into::into),
+            cgroup: saved.cgroup.map(Cgroup),
             schedule: saved.schedule.map(|times| SignalTimes { terminate: times.terminate, kill: times.kill }),
         }
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct SavedIdentity {
+pub struct SavedIdentity {
     pid: i32,
     started: u64,
 }

@@ -12,6 +12,7 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, Signal, kill_process, pidfd_open, pidfd_send_signal};
 
 use super::TreeId;
+use super::cgroup::Cgroup;
 use super::cpu::from_ticks;
 
 /// This variable holds a tree's id in the environment of its processes.
@@ -45,6 +46,7 @@ pub struct KnownMembers {
     /// This is the leader, for as long as its session has any process in it.
     pub session: Option<Identity>,
     pub members: Vec<Identity>,
+    pub cgroup: Option<Cgroup>,
     pub container_init: Option<Identity>,
 }
 
@@ -166,6 +168,8 @@ impl Scanner {
             |leader: &Identity| self.entries.get(&leader.pid).is_some_and(|now| now.process.identity != *leader);
         let session = known.session.filter(|leader| !reused(leader));
         let mut roots = known.members.clone();
+        let in_cgroup = known.cgroup.as_ref().map(Cgroup::pids).transpose()?.unwrap_or_default();
+        roots.extend(in_cgroup.iter().filter_map(|pid| Some(self.entries.get(pid)?.process.identity)));
         roots.extend(relations.get(&Relation::Marker(known.id)).into_iter().flatten());
         roots.extend(session.into_iter().flat_map(|leader| related(relations, Relation::Session(leader.pid), leader)));
 
@@ -253,6 +257,10 @@ fn read_marker(pid: i32) -> io::Result<Marker> {
 
 pub fn identify(pid: i32) -> Option<Identity> {
     Some(read(pid).ok()??.identity)
+}
+
+pub fn is_running(identity: Identity) -> bool {
+    read(identity.pid).ok().flatten().is_some_and(|process| process.identity == identity && process.alive)
 }
 
 /// Reads a process's PSS in bytes, which costs about a millisecond. Returns `None` if it is gone or another account's.

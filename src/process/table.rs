@@ -3,18 +3,20 @@
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustix::io::Errno;
 use rustix::process::{Signal, WaitOptions, kill_process_group, wait, waitpid};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
+use super::cgroup::{Cgroup, Delegation};
 use super::record::{Role, SignalTimes, TreeRecord};
 use super::scan::{FoundMembers, MARKER};
 use super::watchdog::{Notice, Watchdog};
-use super::{Exit, Mode, Pipes, Processes, Spec, Tree, TreeId, launch};
+use super::{Exit, Mode, Pipes, Processes, Spec, Tree, TreeId, launch, oom};
 use crate::model::Moment;
-use crate::sys::clock;
+use crate::sys::{clock, shortage};
 
 const MAX_WARNINGS: usize = 64;
 /// A watchdog that keeps dying is not restarted faster than this.
@@ -49,13 +51,21 @@ pub struct TreeTable {
     /// The supervisor is stopping, so no server may start.
     closed: bool,
     warnings: Vec<String>,
+    changes: Arc<Notify>,
 }
 
 impl TreeTable {
     pub fn new(mode: Mode, trees: Vec<TreeRecord>, inherited: Option<Watchdog>) -> Self {
         let trees = trees.into_iter().map(|record| (record.id, record.into())).collect();
-        let mut table =
-            Self { mode, trees, watchdog: None, next_watchdog: Moment::ZERO, closed: false, warnings: Vec::new() };
+        let mut table = Self {
+            mode,
+            trees,
+            watchdog: None,
+            next_watchdog: Moment::ZERO,
+            closed: false,
+            warnings: Vec::new(),
+            changes: Arc::default(),
+        };
         // The previous binary's watchdog covers the gap, and then goes: it would keep that whole binary in memory.
         table.replace_dead_watchdog();
         if let Some(inherited) = inherited {
@@ -84,10 +94,7 @@ impl TreeTable {
     pub fn launch(&mut self, spec: &Spec, record: TreeRecord) -> io::Result<Pipes> {
         let id = record.id;
         self.trees.insert(id, record.into());
-        self.start_leader(spec, id).map_err(|error| {
-            self.remove(id);
-            launch::explain(error, spec)
-        })
+        self.start_leader(spec, id).inspect_err(|_| self.remove(id))
     }
 
     fn start_leader(&mut self, spec: &Spec, id: TreeId) -> io::Result<Pipes> {
@@ -102,7 +109,14 @@ impl TreeTable {
             Some(_) => command.env_remove(MARKER),
             None => command.env(MARKER, id.0.to_string()),
         };
-        self.publish(id);
+        oom::offer_child(&mut command);
+        // For the same reason it gets no cgroup, and the runtime gives the container one anyway.
+        let needs_cgroup = record.role == Role::Server && record.container.is_none();
+        let cgroup = if needs_cgroup { self.create_cgroup(id) } else { None };
+        self.update(id, |record| record.cgroup.clone_from(&cgroup));
+        if let Some(cgroup) = cgroup {
+            cgroup.admit(&mut command)?;
+        }
         if let Some(watchdog) = self.ensure_watchdog()? {
             watchdog.announce_spawn(&mut command, id)?;
         }
@@ -111,6 +125,11 @@ impl TreeTable {
         log::debug!("spawned {} as pid {}", spec.program.display(), child.id());
         self.update(id, |record| record.set_leader(child.id().cast_signed()));
         Pipes::of(child)
+    }
+
+    fn create_cgroup(&mut self, id: TreeId) -> Option<Cgroup> {
+        let created = self.delegation()?.create(id);
+        created.inspect_err(|error| self.warn(format!("a server runs without a cgroup of its own: {error}"))).ok()
     }
 
     pub fn update(&mut self, id: TreeId, change: impl FnOnce(&mut TreeRecord)) {
@@ -148,11 +167,16 @@ impl TreeTable {
         }
     }
 
+    pub fn cgroup(&self, id: TreeId) -> Option<Cgroup> {
+        self.record(id)?.cgroup.clone()
+    }
+
     /// Forgets a tree, which tells those who wait that it is gone.
     pub fn remove(&mut self, id: TreeId) {
         if let Some(Entry { record, .. }) = self.trees.remove(&id) {
             log::debug!("the tree of pid {} is gone", record.pid);
             record.container.iter().for_each(|container| container.discard_files());
+            record.cgroup.iter().for_each(Cgroup::remove);
         }
         self.publish(id);
     }
@@ -197,9 +221,21 @@ impl TreeTable {
 
     pub fn trees_lock(&self) -> Option<&File> {
         match &self.mode {
-            Mode::AllChildren { trees_lock } => trees_lock.as_ref(),
+            Mode::AllChildren { trees_lock, .. } => trees_lock.as_ref(),
             Mode::SpawnedOnly => None,
         }
+    }
+
+    pub fn delegation(&self) -> Option<&Delegation> {
+        match &self.mode {
+            Mode::AllChildren { delegation, .. } => delegation.as_ref(),
+            Mode::SpawnedOnly => None,
+        }
+    }
+
+    /// This is notified whenever a tree or its members change.
+    pub fn changes(&self) -> Arc<Notify> {
+        self.changes.clone()
     }
 
     pub fn watchdog(&self) -> Option<&Watchdog> {
@@ -217,8 +253,11 @@ impl TreeTable {
         if matches!(self.mode, Mode::SpawnedOnly) || self.trees.is_empty() || self.watchdog.is_some() {
             return None;
         }
-        let replaced = clock::now() >= self.next_watchdog && self.ensure_watchdog().is_ok();
-        (!replaced).then_some(self.next_watchdog)
+        if clock::now() >= self.next_watchdog {
+            let error = self.ensure_watchdog().err()?;
+            shortage::note("replace its watchdog", &error);
+        }
+        Some(self.next_watchdog)
     }
 
     fn ensure_watchdog(&mut self) -> io::Result<Option<&Watchdog>> {
@@ -231,6 +270,7 @@ impl TreeTable {
 
     /// Tells the watchdog of a tree's present state. One that cannot be told is ended, and the reaper replaces it.
     fn publish(&mut self, id: TreeId) {
+        self.changes.notify_one();
         let Some(watchdog) = &self.watchdog else { return };
         let notice = self.record(id).map_or(Notice::Gone(id.into()), Notice::of);
         if let Err(error) = watchdog.tell(&notice) {

@@ -53,7 +53,7 @@ async fn until(holds: impl Fn() -> bool) {
 #[tokio::test]
 async fn a_server_that_exits_on_eof_gets_no_signal_and_no_wait() {
     let processes = Processes::without_watchdog().unwrap();
-    let (tree, pipes) = processes.spawn(&shell("cat; exit 3")).unwrap();
+    let (tree, pipes) = processes.spawn(&shell("cat; exit 3")).await.unwrap();
     drop(pipes.stdin);
     soon(tree.end(FOR_EVER)).await;
     assert_eq!(tree.exited().await.to_string(), "exited with status 3");
@@ -63,7 +63,7 @@ async fn a_server_that_exits_on_eof_gets_no_signal_and_no_wait() {
 #[tokio::test]
 async fn a_stopped_server_is_woken_to_hear_sigterm() {
     let processes = Processes::without_watchdog().unwrap();
-    let (tree, _pipes) = processes.spawn(&shell("trap 'exit 7' TERM; kill -STOP $$; sleep 60")).unwrap();
+    let (tree, _pipes) = processes.spawn(&shell("trap 'exit 7' TERM; kill -STOP $$; sleep 60")).await.unwrap();
     until(|| state(tree.pid().cast_signed()) == Some('T')).await;
     soon(tree.terminate(FOR_EVER)).await;
     assert_eq!(tree.exit(), Some(Exit::Status(7)));
@@ -76,10 +76,12 @@ async fn each_kind_of_member_is_ended_though_it_ignores_sigterm_and_a_neighbour_
     let by_marker = r#"(setsid sh -c 'echo $$; exec sleep 60' &)"#;
     let script = format!("trap '' TERM\n{by_descent}\n{by_session}\n{by_marker}\necho $$; exec sleep 60");
     let processes = Processes::without_watchdog().unwrap();
-    let [(tree, members), (_, neighbours)] = [(); 2].map(|()| {
-        let (tree, pipes) = processes.spawn(&shell(&script)).unwrap();
+    let start = async || {
+        let (tree, pipes) = processes.spawn(&shell(&script)).await.unwrap();
         (tree, pids(&pipes, 4))
-    });
+    };
+    let (tree, members) = start().await;
+    let (_, neighbours) = start().await;
 
     soon(tree.terminate(Duration::from_millis(20))).await;
     assert_eq!(members.into_iter().map(alive).collect::<Vec<_>>(), [false; 4]);
@@ -88,14 +90,14 @@ async fn each_kind_of_member_is_ended_though_it_ignores_sigterm_and_a_neighbour_
 
     soon(processes.shutdown()).await;
     assert!(!neighbours.into_iter().any(alive));
-    assert!(processes.spawn(&shell("true")).unwrap_err().to_string().contains("stopping"));
+    assert!(processes.spawn(&shell("true")).await.unwrap_err().to_string().contains("stopping"));
 }
 
 #[tokio::test]
 async fn a_member_once_seen_cannot_leave() {
     let script = r#"env -i "$(command -v setsid)" /bin/sh -c 'echo $$; exec sleep 60' & read _"#;
     let processes = Processes::without_watchdog().unwrap();
-    let (tree, pipes) = processes.spawn(&shell(script)).unwrap();
+    let (tree, pipes) = processes.spawn(&shell(script)).await.unwrap();
     let runaway = pids(&pipes, 1)[0];
     assert!(
         matches!(processes.measure()[..], [(id, crate::model::TreeSample { memory_bytes: 1.., .. })] if id == tree.id())
@@ -113,7 +115,13 @@ fn a_pid_that_has_changed_hands_is_neither_a_member_nor_signalled() {
     let holder = scan::identify(child.id().cast_signed()).unwrap();
     let earlier = Identity { started: holder.started - 1, ..holder };
     let members = |leader| {
-        let known = KnownMembers { id: TreeId(1), session: Some(leader), members: vec![leader], container_init: None };
+        let known = KnownMembers {
+            id: TreeId(1),
+            session: Some(leader),
+            members: vec![leader],
+            cgroup: None,
+            container_init: None,
+        };
         Scanner::new(None).scan(&[known]).unwrap().remove(0).1.members.len()
     };
     assert_eq!((members(holder), members(earlier)), (1, 0));
@@ -135,7 +143,7 @@ async fn a_child_has_only_the_environment_it_was_given_and_its_marker() {
     let processes = Processes::without_watchdog().unwrap();
     let spec =
         Spec { program: locate("env", None, None).unwrap(), env: [("A".into(), "b".into())].into(), ..Spec::default() };
-    let (tree, pipes) = processes.spawn(&spec).unwrap();
+    let (tree, pipes) = processes.spawn(&spec).await.unwrap();
     let mut printed = String::new();
     File::from(pipes.stdout).read_to_string(&mut printed).unwrap();
     assert_eq!(printed, format!("A=b\nMCPWARDEN_TREE={}\n", tree.id().0));

@@ -8,6 +8,7 @@ use rustix::process::WaitStatus;
 use tokio::sync::watch;
 
 use super::Processes;
+use crate::sys::clock;
 
 /// Identifies a tree. It is random, since it is also the marker that tells the tree's orphans from any other
 /// supervisor's.
@@ -48,6 +49,26 @@ impl Tree {
     /// Waits for the leader to end. Other members may still run.
     pub async fn exited(&self) -> Exit {
         self.exit.clone().wait_for(Option::is_some).await.ok().and_then(|exit| *exit).unwrap_or(Exit::Unknown)
+    }
+
+    /// Words the leader's exit as the rest of a sentence, and says if memory ran out. Ask as soon as it has ended.
+    pub fn describe(&self, exit: Exit) -> String {
+        let cgroup = self.processes.0.table.lock().cgroup(self.id);
+        let mut kills = self.processes.0.oom_kills.lock();
+        kills.poll(clock::now());
+        match cgroup.and_then(|cgroup| cgroup.was_out_of_memory()) {
+            Some(true) => format!("{exit}: it ran out of memory, and the kernel ended it"),
+            None if kills.coincides_with(clock::now(), exit) => {
+                format!("{exit} just as memory ran out, and the kernel killed a process to free some")
+            }
+            _ => exit.to_string(),
+        }
+    }
+
+    /// Has the kernel end the tree if it passes this many bytes. This does nothing for a tree without a cgroup.
+    pub fn set_memory_cap(&self, bytes: Option<u64>) {
+        let cgroup = self.processes.0.table.lock().cgroup(self.id);
+        cgroup.iter().for_each(|cgroup| cgroup.set_memory_cap(bytes));
     }
 
     /// Ends a tree whose stdin has been closed. It waits for `grace`, sends SIGTERM, waits again and sends SIGKILL. It

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::net::{SendFlags, send};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, kill_process, waitpid};
@@ -25,6 +25,9 @@ use super::{Exit, Mode, Processes, Spec, TreeId, launch};
 const NAME: &CStr = c"warden-watchdog";
 /// A watchdog that leaves its socket full for this long is replaced.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(1);
+/// One that is still ending trees after this long is left to it.
+const END_TIMEOUT: Duration = Duration::from_secs(10);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(Serialize, Deserialize)]
 pub enum Notice {
@@ -92,6 +95,19 @@ impl Watchdog {
         };
         // SAFETY: `announce` fills a buffer on its stack and makes two system calls. It neither allocates nor locks.
         unsafe { command.pre_exec(announce) };
+        Ok(())
+    }
+
+    /// Has the watchdog end its trees now, and blocks until it has.
+    pub fn end_trees(self) -> io::Result<()> {
+        drop(self.socket);
+        let began = Instant::now();
+        while waitpid(Some(self.pid), WaitOptions::NOHANG)?.is_none() {
+            if began.elapsed() >= END_TIMEOUT {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            std::thread::sleep(POLL_INTERVAL);
+        }
         Ok(())
     }
 

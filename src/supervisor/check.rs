@@ -45,7 +45,7 @@ pub async fn check_copy(
     // A missing program or variable states its own remedy.
     let prepared = prepare(name, settings.clone(), place, state_dir).await;
     let _secrets = prepared.as_ref().map(|prepared| prepared.secrets.clone()).ok();
-    let launched = prepared.and_then(|prepared| prepared.launch(processes, Arc::default()));
+    let launched = async { prepared?.launch(processes, Arc::default()).await }.await;
     let (child, endpoint) = launched.map_err(|cause| failure(&cause, None))?;
     let options = Options {
         transport: settings.launch.transport,

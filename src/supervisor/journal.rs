@@ -9,7 +9,7 @@ use chrono::Utc;
 use super::Handle;
 use crate::snapshot::{Event, EventKind, Hold, RECENT_EVENTS};
 use crate::store::Store;
-use crate::sys::shortage;
+use crate::sys::{shortage, task};
 
 /// Lists come in bursts, after a handshake or a change.
 const CATALOG_BATCH: Duration = Duration::from_millis(200);
@@ -73,7 +73,12 @@ impl Handle {
     }
 
     pub(super) fn record_own_warnings(&self) {
-        let warnings = [self.0.store.take_warnings(), self.0.processes.take_warnings(), shortage::take_warnings()];
+        let warnings = [
+            self.0.store.take_warnings(),
+            self.0.processes.take_warnings(),
+            shortage::take_warnings(),
+            task::take_warnings(),
+        ];
         for warning in warnings.into_iter().flatten() {
             self.record(Event::new(EventKind::Warning, warning));
         }

@@ -87,9 +87,9 @@ pub async fn prepare(
 }
 
 impl Prepared {
-    pub fn launch(self, processes: &Processes, log: Arc<Log>) -> Result<(Option<Child>, Endpoint), String> {
+    pub async fn launch(self, processes: &Processes, log: Arc<Log>) -> Result<(Option<Child>, Endpoint), String> {
         let Some(spec) = &self.spec else { return Ok((None, self.into_endpoint(Duration::MAX)?)) };
-        let (tree, pipes) = processes.spawn(spec).map_err(|error| error.to_string())?;
+        let (tree, pipes) = processes.spawn(spec).await.map_err(|error| error.to_string())?;
         let (child, endpoint) = if self.remote.is_some() {
             let child = Child::new(tree, Some(pipes.stdin), vec![pipes.stdout, pipes.stderr], log);
             (child, self.into_endpoint(Duration::MAX)?)
@@ -147,7 +147,7 @@ impl Child {
     }
 
     pub async fn exit_or(&self, otherwise: &str) -> String {
-        self.exit_within_a_moment().await.map_or_else(|| otherwise.to_owned(), |exit| exit.to_string())
+        self.exit_within_a_moment().await.map_or_else(|| otherwise.to_owned(), |exit| self.tree.describe(exit))
     }
 
     pub async fn exit_within_a_moment(&self) -> Option<Exit> {

@@ -154,11 +154,16 @@ impl Handle {
         self.with(|state, now| state.policy.resume(now));
         self.announce_inherited_links();
         self.publish();
-        tokio::spawn(self.clone().drive());
-        tokio::spawn(self.clone().keep_publishing());
-        tokio::spawn(self.clone().keep_measuring());
-        tokio::spawn(self.clone().keep_storing_catalogs());
+        self.keep_running(Self::drive);
+        self.keep_running(Self::keep_publishing);
+        self.keep_running(Self::keep_measuring);
+        self.keep_running(Self::keep_storing_catalogs);
         tokio::spawn(self.clone().keep_storing_usual_times());
+    }
+
+    fn keep_running<F: Future<Output = ()> + Send + 'static>(&self, run: fn(Self) -> F) {
+        let handle = self.clone();
+        crate::sys::task::keep_running(move || run(handle.clone()));
     }
 
     /// All changes to the state go through this, which takes the lock and then carries out the policy's actions.
@@ -239,6 +244,7 @@ impl Handle {
             state.policy.configure(now, &config, caps);
             let links = state.resources.values().flat_map(|resources| &resources.link);
             links.for_each(|link| link.set_max_message(config.gateway.max_message));
+            state.resources.values().for_each(|resources| resources.cap_memory(&config));
         });
     }
 

@@ -49,6 +49,16 @@ pub struct Resources {
     pub link_tasks: JoinSet<()>,
 }
 
+impl Resources {
+    /// A tree that passes its `memory_limit` is drained, and so needs room to finish its calls. The kernel steps in only
+    /// at twice the limit, which a burst can reach between two measurements.
+    pub fn cap_memory(&self, config: &config::Config) {
+        let (Some(child), Some((_, key))) = (&self.child, &self.life) else { return };
+        let limit = config.servers.get(key.server.as_str()).and_then(|server| server.memory_limit);
+        child.tree.set_memory_cap(limit.map(|bytes| bytes.saturating_mul(2)));
+    }
+}
+
 /// Carries out orders for one life of an instance, from its start to its end, and reports to the policy.
 #[derive(Clone)]
 pub struct Runner {
@@ -111,12 +121,16 @@ impl Runner {
     }
 
     pub fn start(self) {
+        self.with_resources(|resources| resources.life_tasks.spawn(self.clone().launch()));
+    }
+
+    async fn launch(self) {
         let Some((Some(prepared), log)) =
             self.with_resources(|resources| (resources.prepared.take(), resources.log.clone()))
         else {
             return self.report(Report::StartFailed(InstanceError::unreachable("its settings changed as it started")));
         };
-        match prepared.launch(&self.handle.0.processes, log) {
+        match prepared.launch(&self.handle.0.processes, log).await {
             Ok((child, endpoint)) => {
                 if let Some(child) = child {
                     self.report(Report::Spawned { pid: child.tree.pid() });
@@ -130,8 +144,10 @@ impl Runner {
 
     pub fn adopt(&self, child: Arc<Child>) {
         let (runner, tree) = (self.clone(), child.tree.clone());
+        let config = self.handle.config();
         self.with_resources(|resources| {
             resources.child = Some(child);
+            resources.cap_memory(&config);
             resources.life_tasks.spawn(async move {
                 tree.exited().await;
                 runner.report_exit("it exited").await;

@@ -12,4 +12,5 @@ pub mod resolver;
 pub mod runtime;
 pub mod shortage;
 pub mod stderr;
+pub mod task;
 pub mod throttle;

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rustix::io::Errno;
+use tokio::time::{Instant, sleep};
 
 use super::clock;
 use super::throttle::Throttle;
@@ -13,6 +14,10 @@ use crate::model::Moment;
 
 /// A shortage that lasts is told of this often.
 const WARNING_GAP: Duration = Duration::from_secs(60);
+
+/// Work that somebody waits for is tried at this interval, for this long.
+const RETRY_INTERVAL: Duration = Duration::from_millis(250);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// These errors mean a shortage. Each has what is short, and the limits to look at.
 const SHORTAGES: &[(Errno, &str, &str)] = &[
@@ -39,6 +44,18 @@ struct Note {
 /// Says whether an error is a shortage, and if so has an event tell of it. `action` follows "could not".
 pub fn note(action: &str, error: &io::Error) -> bool {
     NOTES.lock().add(clock::now(), action, error)
+}
+
+/// Repeats work for as long as a shortage makes it fail. After a few seconds the caller gets the error.
+pub async fn retry<T>(action: &str, mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+    let deadline = Instant::now() + RETRY_TIMEOUT;
+    loop {
+        match work() {
+            Err(error) if note(action, &error) && Instant::now() < deadline => {}
+            outcome => return outcome,
+        }
+        sleep(RETRY_INTERVAL).await;
+    }
 }
 
 /// Takes the warnings since the last call.
@@ -74,6 +91,21 @@ impl Notes {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn work_is_repeated_only_through_a_shortage_and_not_for_ever() {
+        let attempts = async |errno: Errno, failures| {
+            let mut attempts = 0;
+            let outcome = retry("work", || {
+                attempts += 1;
+                if attempts > failures { Ok(()) } else { Err(errno.into()) }
+            });
+            (outcome.await.is_ok(), attempts)
+        };
+        assert_eq!(attempts(Errno::AGAIN, 3).await, (true, 4));
+        assert_eq!(attempts(Errno::NOENT, 3).await, (false, 1));
+        assert_eq!(attempts(Errno::MFILE, 1000).await, (false, 21));
+    }
 
     #[test]
     fn each_shortage_is_told_of_once_a_minute_and_other_errors_never() {

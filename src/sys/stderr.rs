@@ -22,7 +22,15 @@ static QUEUE: OnceLock<SyncSender<Entry>> = OnceLock::new();
 
 pub fn write_line(at: DateTime<Utc>, line: impl std::fmt::Display) {
     let line = format!("{} {line}\n", at.to_rfc3339_opts(SecondsFormat::Millis, true));
-    let _ = QUEUE.get_or_init(start_writer).try_send(Entry::Line(line));
+    // If the thread cannot be started, this line is dropped as it is when the queue is full, and the next tries again.
+    if QUEUE.get().is_none()
+        && let Ok(queue) = start_writer()
+    {
+        let _ = QUEUE.set(queue);
+    }
+    if let Some(queue) = QUEUE.get() {
+        let _ = queue.try_send(Entry::Line(line));
+    }
 }
 
 /// Blocks until the queued lines are written, or for a moment if stderr is not being read.
@@ -33,18 +41,17 @@ pub fn flush() {
     }
 }
 
-fn start_writer() -> SyncSender<Entry> {
+fn start_writer() -> io::Result<SyncSender<Entry>> {
     let (queue, entries) = sync_channel(MAX_QUEUED_LINES);
-    // If the thread cannot be started, lines are dropped as they are when the queue is full.
-    let _ = std::thread::Builder::new().name("stderr".into()).spawn(move || {
+    std::thread::Builder::new().name("stderr".into()).spawn(move || {
         for entry in entries {
             match entry {
                 Entry::Line(line) => drop(io::stderr().write_all(line.as_bytes())),
                 Entry::Flush(done) => drop(done.send(())),
             }
         }
-    });
-    queue
+    })?;
+    Ok(queue)
 }
 
 /// Turns `debug!` on if `MCPWARDEN_LOG` asks for it. While it is off, a `debug!` only loads one atomic.

@@ -45,7 +45,8 @@ fn a_frozen_server_is_diagnosed_before_it_is_replaced_and_the_event_is_stored() 
     warden.command(&["upgrade"]);
     assert_eq!(warden.server("db")["diagnosis"], diagnosis);
     assert!(warden.stop(Signal::TERM).success());
-    assert!(lab.run(&["events"]).ok().contains("is stopped by a signal"));
+    let next = Warden::start(&lab, lab.command(&["serve"]));
+    assert!(next.command(&["events"]).contains("is stopped by a signal"));
 }
 
 #[test]

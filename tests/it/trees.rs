@@ -98,6 +98,58 @@ fn after_sigkill_the_next_supervisor_starts_nothing_until_the_old_trees_are_gone
     assert_eq!(lab.read("overlap"), "");
 }
 
+/// Gives the supervisor of a stubborn tree, once its list of trees has all of that tree.
+fn listed_tree(lab: &Lab) -> (Warden, Vec<u32>) {
+    let (warden, tree) = stubborn_tree(lab);
+    let is_listed = |pid: &u32| lab.read("state/trees.json").contains(&format!(r#""pid":{pid},"#));
+    eventually("the tree is listed", || tree.iter().all(is_listed));
+    (warden, tree)
+}
+
+#[test]
+fn the_next_supervisor_ends_what_one_killed_with_its_watchdog_left() {
+    let lab = Lab::new();
+    let (mut warden, tree) = listed_tree(&lab);
+    let watchdog = watchdog(&warden, 0);
+    warden.process.signal(Signal::STOP);
+    kill(watchdog);
+    warden.stop(Signal::KILL);
+    assert_eq!(survivors(&tree), tree);
+
+    let next = lab.serve("");
+    assert_eq!(survivors(&tree), [0; 0]);
+    let warning = next.expect_event(json!({"kind": "warning"}));
+    assert!(warning["message"].as_str().unwrap().starts_with("ended 1 process tree"), "{warning}");
+}
+
+#[test]
+fn a_copied_list_ends_no_tree_of_a_running_supervisor_and_no_process_that_only_has_its_pid() {
+    let lab = Lab::new();
+    let (_warden, tree) = listed_tree(&lab);
+    let list: Value = serde_json::from_str(&lab.read("state/trees.json")).unwrap();
+    let mut earlier = list.clone();
+    earlier["supervisor"]["started"] = json!(1);
+    let namesakes: Vec<_> = tree.iter().map(|pid| json!({"pid": pid, "started": 2})).collect();
+    earlier["trees"][0]["id"] = json!(7);
+    earlier["trees"][0]["session"]["started"] = json!(2);
+    earlier["trees"][0]["members"] = json!(namesakes);
+
+    for list in [list.to_string(), earlier.to_string(), "{".into()] {
+        let other = Lab::new();
+        other.write("state/trees.json", list);
+        other.serve("");
+        assert_eq!(survivors(&tree), tree);
+    }
+}
+
+#[test]
+fn the_kernel_would_kill_any_process_of_a_server_for_memory_before_ours() {
+    let (warden, tree) = stubborn_tree(&Lab::new());
+    let score = |pid: u32| std::fs::read_to_string(format!("/proc/{pid}/oom_score_adj")).unwrap();
+    assert!(tree.iter().all(|pid| score(*pid) == "1000\n"));
+    assert_eq!([warden.process.pid(), watchdog(&warden, 0)].map(score), [std::process::id(); 2].map(score));
+}
+
 #[test]
 fn a_watchdog_that_dies_is_replaced_by_one_that_knows_every_tree() {
     let (mut warden, tree) = stubborn_tree(&Lab::new());
