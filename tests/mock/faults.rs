@@ -24,6 +24,8 @@ pub struct Faults {
     pub stop_reading: bool,
     /// It answers with this legacy revision, in place of the one asked for.
     pub version: Option<String>,
+    /// It sends `roots/list` as soon as its client is initialized.
+    pub asks_for_roots: bool,
     pub page_size: Option<usize>,
     pub extra_tools: Vec<Value>,
     /// Every page of tools has a new cursor.

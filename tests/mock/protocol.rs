@@ -77,6 +77,9 @@ impl Server {
         if includes_method(&faults.crash_on, &method) {
             tools::crash();
         }
+        if faults.asks_for_roots && method == "notifications/initialized" {
+            to_client.send(json!({"jsonrpc": "2.0", "id": "roots", "method": "roots/list"}).to_string()).ok();
+        }
         let (server, to_client) = (self.clone(), to_client.clone());
         if message.get("id").is_some() {
             tokio::spawn(async move {

@@ -172,7 +172,7 @@ fn a_size_once_grown_to_does_not_bar_a_server_for_good() {
 #[test]
 fn eight_start_at_once_and_a_hung_start_gives_up_its_place() {
     let names: Vec<_> = (0..10).map(|number| format!("s{number}")).collect();
-    let toml: String = names.iter().map(|name| format!("[servers.{name}]\ncommand = 'x'\n")).collect();
+    let toml: String = names.iter().map(|name| format!("[servers.{name}]\ncommand = '{name}'\n")).collect();
     let behaviours: Vec<_> = names.iter().map(|name| (name.as_str(), Behaviour::SlowToStart)).collect();
     let mut harness = Harness::with_behaviours(&toml, &behaviours);
     assert_eq!(harness.policy.fleet().running, 8);
