@@ -39,12 +39,15 @@ pub struct Args {
 pub struct Trial<'a> {
     pub name: &'a str,
     pub folder: Option<PathBuf>,
+    /// The server's client would add these to this shell's variables.
+    pub variables: BTreeMap<String, String>,
 }
 
 impl Trial<'_> {
     /// A server with `environment = "agent"` is tried with this, in place of an agent's.
     fn environment(&self) -> AgentEnvironment {
-        AgentEnvironment::of_this_process(BTreeSet::new())
+        let added = self.variables.iter().map(|(name, value)| (name.into(), value.into()));
+        AgentEnvironment::new(std::env::vars_os().chain(added), BTreeSet::new())
     }
 
     fn needs_environment(&self, config: &Config) -> bool {
@@ -85,7 +88,7 @@ fn chosen<'a>(names: &[String], config: &'a Config) -> Result<Vec<Trial<'a>>, Co
     };
     let servers = config.servers.iter().filter(|(name, server)| is_chosen(name, server));
     let folder = |server: &Server| if server.scope == Scope::Client { std::env::current_dir().ok() } else { None };
-    Ok(servers.map(|(name, server)| Trial { name, folder: folder(server) }).collect())
+    Ok(servers.map(|(name, server)| Trial { name, folder: folder(server), variables: BTreeMap::new() }).collect())
 }
 
 /// Connects to the running supervisor, unless it is another account's, which would start nothing for us.

@@ -1,17 +1,22 @@
-//! Describes the clients whose configs we read: where they keep them, and which keys and variables they use.
+//! Describes a client, recognises its files, and finds the entries in them.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::Value;
 
+use super::known_clients::CLIENTS;
 use super::syntax::Syntax;
-use super::variables::VariableSyntax::{self, *};
+use super::variables::VariableSyntax;
 
 #[derive(Debug)]
 pub struct Client {
     pub id: &'static str,
     pub name: &'static str,
+    /// `--client` with this other id takes in this client's files too, since one product reads both.
+    pub included_in: Option<&'static str>,
     pub syntax: Syntax,
     pub files: &'static [(Root, &'static str)],
     /// Each of these paths of keys leads to a table of servers. A `*` matches any key.
@@ -19,10 +24,27 @@ pub struct Client {
     /// Only this client's entries have these keys, so they identify a file whose name does not.
     pub distinctive_keys: &'static [&'static str],
     pub variables: &'static [VariableSyntax],
+    pub unset: Unset,
+    /// This is true if the client is known to give a server its whole environment.
+    pub passes_environment: bool,
+    /// An entry's variables are under this key.
+    pub env_key: &'static str,
+    /// The client ignores these in an entry's variables.
+    pub blocked_variables: &'static [&'static str],
     /// An entry's `timeout` is counted in this unit.
     pub timeout_unit: Duration,
     /// The client lets a call run this long if the entry does not say.
     pub call_timeout: Duration,
+}
+
+/// Says what a client makes of a reference to a variable that is not set.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unset {
+    Empty,
+    /// The reference stays as it is written.
+    Kept,
+    /// It is empty in `env` and `headers`, and stays as it is written elsewhere.
+    EmptyInTables,
 }
 
 /// Says which folder the path of a client's file begins at.
@@ -38,153 +60,24 @@ pub enum Root {
 
 use Root::*;
 
-const MILLISECOND: Duration = Duration::from_millis(1);
-/// This is Claude Code's default. It is also used for a client that puts no limit on a call.
-const NO_CALL_LIMIT: Duration = Duration::from_secs(28 * 3600);
-
-const DEFAULTS: Client = Client {
-    id: "",
-    name: "",
-    syntax: Syntax::Json,
-    files: &[],
-    sections: &[&["mcpServers"]],
-    distinctive_keys: &[],
-    variables: &[],
-    timeout_unit: Duration::from_secs(1),
-    call_timeout: Duration::from_secs(60),
-};
-
-/// If a file's name and keys fit several clients, the first of them is taken.
-pub static CLIENTS: &[Client] = &[
-    Client {
-        id: "claude-code",
-        name: "Claude Code",
-        files: &[(Home, ".claude.json"), (Variable("CLAUDE_CONFIG_DIR"), ".claude.json"), (Project, ".mcp.json")],
-        sections: &[&["mcpServers"], &["projects", "*", "mcpServers"]],
-        variables: &[Braced, EnvPrefixed, Editor],
-        timeout_unit: MILLISECOND,
-        call_timeout: NO_CALL_LIMIT,
-        ..DEFAULTS
-    },
-    Client {
-        id: "claude-desktop",
-        name: "Claude Desktop",
-        files: &[(Settings, "Claude/claude_desktop_config.json")],
-        timeout_unit: MILLISECOND,
-        ..DEFAULTS
-    },
-    Client {
-        id: "cursor",
-        name: "Cursor",
-        files: &[(Home, ".cursor/mcp.json"), (Project, ".cursor/mcp.json")],
-        variables: &[EnvPrefixed, Editor],
-        timeout_unit: MILLISECOND,
-        ..DEFAULTS
-    },
-    Client {
-        id: "vscode",
-        name: "VS Code",
-        files: &[
-            (Settings, "Code/User/mcp.json"),
-            (Settings, "Code/User/settings.json"),
-            (Settings, "Code - Insiders/User/mcp.json"),
-            (Settings, "VSCodium/User/mcp.json"),
-            (Home, ".vscode-server/data/User/mcp.json"),
-            (Project, ".vscode/mcp.json"),
-            (Project, ".vscode/settings.json"),
-        ],
-        sections: &[&["servers"], &["mcp", "servers"]],
-        variables: &[EnvPrefixed, Editor],
-        timeout_unit: MILLISECOND,
-        call_timeout: NO_CALL_LIMIT,
-        ..DEFAULTS
-    },
-    Client {
-        id: "windsurf",
-        name: "Windsurf",
-        files: &[(Home, ".codeium/windsurf/mcp_config.json")],
-        distinctive_keys: &["serverUrl"],
-        variables: &[EnvPrefixed, File],
-        ..DEFAULTS
-    },
-    Client {
-        id: "gemini",
-        name: "Gemini CLI",
-        files: &[(Home, ".gemini/settings.json"), (Project, ".gemini/settings.json")],
-        distinctive_keys: &["httpUrl", "trust", "includeTools", "excludeTools"],
-        variables: &[Braced, Bare],
-        timeout_unit: MILLISECOND,
-        call_timeout: Duration::from_secs(600),
-        ..DEFAULTS
-    },
-    Client {
-        id: "codex",
-        name: "Codex",
-        syntax: Syntax::Toml,
-        files: &[
-            (Home, ".codex/config.toml"),
-            (Variable("CODEX_HOME"), "config.toml"),
-            (Project, ".codex/config.toml"),
-        ],
-        sections: &[&["mcp_servers"]],
-        call_timeout: Duration::from_secs(300),
-        ..DEFAULTS
-    },
-    Client {
-        id: "hermes",
-        name: "Hermes",
-        syntax: Syntax::Yaml,
-        files: &[(Home, ".hermes/config.yaml"), (Variable("HERMES_HOME"), "config.yaml")],
-        sections: &[&["mcp_servers"]],
-        variables: &[Braced, EnvPrefixed],
-        call_timeout: Duration::from_secs(300),
-        ..DEFAULTS
-    },
-    Client {
-        id: "zed",
-        name: "Zed",
-        files: &[(Settings, "zed/settings.json"), (Project, ".zed/settings.json")],
-        sections: &[&["context_servers"]],
-        ..DEFAULTS
-    },
-    Client {
-        id: "opencode",
-        name: "opencode",
-        files: &[
-            (Settings, "opencode/opencode.json"),
-            (Settings, "opencode/opencode.jsonc"),
-            (Project, "opencode.json"),
-            (Project, "opencode.jsonc"),
-        ],
-        sections: &[&["mcp"]],
-        variables: &[WithoutDollar],
-        timeout_unit: MILLISECOND,
-        ..DEFAULTS
-    },
-    Client {
-        id: "cline",
-        name: "Cline",
-        files: &[
-            (Settings, "Code/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"),
-            (Settings, "Cursor/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"),
-            (Home, ".vscode-server/data/User/globalStorage/saoudrizwan.claude-dev/settings/cline_mcp_settings.json"),
-            (Home, ".cline/data/settings/cline_mcp_settings.json"),
-        ],
-        distinctive_keys: &["transportType", "autoApprove"],
-        variables: &[EnvPrefixed],
-        ..DEFAULTS
-    },
-];
-
 /// Several clients use these file names, so such a name alone does not identify a client.
-const COMMON_NAMES: &[&str] = &["mcp.json", "settings.json", "config.toml", "config.yaml"];
+const COMMON_NAMES: &[&str] =
+    &["mcp.json", "settings.json", "config.json", "config.local.json", "config.toml", "config.yaml"];
 
-/// Clients' files are looked for in these folders.
-#[derive(Clone, Debug)]
-pub struct Folders {
+/// Describes the shell in which import runs. Clients' files are looked for in its folders.
+#[derive(Clone)]
+pub struct Shell {
     pub home: PathBuf,
     pub settings: PathBuf,
     pub current: PathBuf,
+    pub variables: BTreeMap<String, String>,
+}
+
+/// Shows no variable, since one may hold a secret.
+impl fmt::Debug for Shell {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "Shell in {}", self.current.display())
+    }
 }
 
 impl Client {
@@ -193,12 +86,10 @@ impl Client {
     }
 
     pub fn by_path(path: &Path) -> Option<&'static Self> {
-        let is_distinctive = |name: &&str| !COMMON_NAMES.contains(name);
-        let fits = |file: &str| {
-            let name = file.rsplit('/').next().filter(is_distinctive);
-            name.or(Some(file).filter(is_distinctive)).is_some_and(|ending| path.ends_with(ending))
-        };
-        CLIENTS.iter().find(|client| client.files.iter().any(|(_, file)| fits(file)))
+        let is_distinctive = |ending: &str| !COMMON_NAMES.contains(&ending) && path.ends_with(ending);
+        let with_file =
+            |fits: &dyn Fn(&str) -> bool| CLIENTS.iter().find(|client| client.files.iter().any(|(_, file)| fits(file)));
+        with_file(&is_distinctive).or_else(|| with_file(&|file| file.rsplit('/').next().is_some_and(is_distinctive)))
     }
 
     /// Finds the client whose sections `document` has. Among several, it prefers one whose distinctive keys or file
@@ -211,8 +102,8 @@ impl Client {
                 .iter()
                 .any(|(_, entry)| client.distinctive_keys.iter().any(|key| entry.get(key).is_some()))
         };
-        // The name `mcp.json` proves nothing, since people pass any client's servers around under it.
-        let name = path.file_name().filter(|name| *name != "mcp.json");
+        // These names prove nothing, since people pass any client's servers around under them.
+        let name = path.file_name().filter(|name| *name != "mcp.json" && *name != "config.json");
         let is_named = |client: &&Self| client.files.iter().any(|(_, file)| Path::new(file).file_name() == name);
         fitting
             .clone()
@@ -223,7 +114,10 @@ impl Client {
 
     /// Lists each server in `document`, with the path of keys that leads to it.
     pub fn entries<'a>(&self, document: &'a Value) -> Vec<(Vec<String>, &'a Value)> {
-        let found: Vec<_> = self.sections.iter().flat_map(|section| below(document, section)).collect();
+        let mut found: Vec<_> = self.sections.iter().flat_map(|section| below(document, section)).collect();
+        if self.id == "opencode" {
+            found.retain(|(keys, _)| is_opencode_server(document, keys));
+        }
         let is_server = |entry: &Value| entry.get("command").or(entry.get("url")).is_some_and(Value::is_string);
         // Claude Code also takes a file that is nothing but a map of servers.
         if found.is_empty() && self.id == "claude-code" {
@@ -232,28 +126,40 @@ impl Client {
         found
     }
 
-    pub fn existing_files(&self, folders: &Folders) -> impl Iterator<Item = PathBuf> {
+    pub fn existing_files(&self, shell: &Shell) -> impl Iterator<Item = PathBuf> {
         let located = self.files.iter().filter_map(|(root, file)| match root {
-            Home => Some(folders.home.join(file)),
-            Settings => Some(folders.settings.join(file)),
-            Project => Some(folders.repository().join(file)),
-            Variable(name) => std::env::var_os(name).map(|folder| folders.current.join(folder).join(file)),
+            Home => Some(shell.home.join(file)),
+            Settings => Some(shell.settings.join(file)),
+            Project => Some(shell.repository().join(file)),
+            Variable(name) => shell.variables.get(*name).map(|folder| shell.current.join(folder).join(file)),
         });
-        let nearby = self.files.iter().filter(|(root, _)| *root == Project).map(|(_, file)| folders.current.join(file));
+        let nearby = self.files.iter().filter(|(root, _)| *root == Project).map(|(_, file)| shell.current.join(file));
         located.chain(nearby).filter(|path| path.is_file())
     }
 
     /// Returns the project that `path` belongs to, or `None` if it is one of the user's own files.
-    pub fn project_of(&self, path: &Path, folders: &Folders) -> Option<PathBuf> {
+    pub fn project_of(&self, path: &Path, shell: &Shell) -> Option<PathBuf> {
         let (_, file) = self.files.iter().find(|(root, file)| *root == Project && path.ends_with(file))?;
         let project = path.ancestors().nth(Path::new(file).components().count())?;
-        (project != folders.home && !project.starts_with(&folders.settings)).then(|| project.to_owned())
+        (project != shell.home && !project.starts_with(&shell.settings)).then(|| project.to_owned())
     }
 }
 
-impl Folders {
+impl Shell {
     fn repository(&self) -> &Path {
         self.current.ancestors().find(|folder| folder.join(".git").exists()).unwrap_or(&self.current)
+    }
+}
+
+/// In opencode's newer layout, `mcp.servers` and `mcp.timeout` are settings. In the older one they may name servers.
+fn is_opencode_server(document: &Value, keys: &[String]) -> bool {
+    let is_setting = |name: &str| {
+        let is_scalar = |key: &&str| document["mcp"][name].get(key).is_some_and(|value| !value.is_object());
+        ["servers", "timeout"].contains(&name) && !["type", "enabled"].iter().any(is_scalar)
+    };
+    match keys {
+        [_, name] => !is_setting(name),
+        _ => is_setting("servers"),
     }
 }
 

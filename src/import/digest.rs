@@ -10,12 +10,12 @@ use super::syntax::Members;
 /// would no longer match their comments.
 const KEYS: &[&str] = &["allow_tools", "args", "command", "cwd", "deny_tools", "env", "env_file", "headers", "url"];
 
-/// Returns the words that end the comment, such as `entry 0a1b2c3d`.
-pub fn entry_digest(identity: &Members) -> String {
+/// Returns eight hexadecimal digits.
+pub fn digest(identity: &Members) -> String {
     let members = identity.iter().filter(|(key, _)| KEYS.contains(&key.as_str()));
     let mut encoded = Value::Object(members.map(|(key, value)| (key.clone(), value.clone())).collect());
     // The encoding is compact JSON with sorted keys, even in a build whose maps keep their order of insertion.
     encoded.sort_all_objects();
     let digest = Sha256::digest(encoded.to_string());
-    format!("entry {:08x}", digest.first_chunk().copied().map_or(0, u32::from_be_bytes))
+    format!("{:08x}", digest.first_chunk().copied().map_or(0, u32::from_be_bytes))
 }

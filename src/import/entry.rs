@@ -5,74 +5,98 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::command;
+use super::handoff::{self, Handoff};
+use super::keys::{self, ALLOWED, CALL_TIMEOUTS, DENIED, ENV, HEADERS, KIND, LOGIN, START_TIMEOUTS, URL};
 use super::source::Source;
 use super::syntax::Members;
 use super::variables::VariableTranslator;
+use super::{client_settings, command};
 use crate::config::is_passed_on;
-use crate::config::template::{escape, is_variable_name};
+use crate::config::template::{escape, is_variable_name, optional_name};
 
-pub const ENV: &[&str] = &["env", "environment"];
-const URL: &[&str] = &["httpUrl", "serverUrl", "url"];
-const HEADERS: &[&str] = &["headers", "http_headers"];
-pub const KIND: &[&str] = &["type", "transportType", "transport"];
-const OTHER_LAUNCH_KEYS: &[&str] =
-    &["command", "args", "cwd", "envFile", "env_vars", "env_http_headers", "bearer_token_env_var"];
-const LOGIN: &[&str] = &["oauth", "auth", "scopes", "oauth_resource"];
-const ALLOWED: &[&str] = &["includeTools", "enabled_tools", "include"];
-const DENIED: &[&str] = &["excludeTools", "disabled_tools", "disabledTools", "exclude"];
-/// These keys have a fixed unit, whichever client uses them.
-const CALL_TIMEOUTS: &[(&str, Duration)] = &[("tool_timeout_sec", SECOND)];
-const START_TIMEOUTS: &[(&str, Duration)] =
-    &[("startup_timeout_sec", SECOND), ("startup_timeout_ms", Duration::from_millis(1)), ("connect_timeout", SECOND)];
-const OTHER_UNDERSTOOD_KEYS: &[&str] = &["enabled", "disabled", "timeout", "source", "path", "tools"];
-/// We have no equivalent of these keys. Without them a server would not work, or would run with fewer restrictions than
-/// its owner chose.
-const UNSUPPORTED_KEYS: &[&str] =
-    &["headersHelper", "sandboxEnabled", "authProviderType", "client_cert", "bearer_token"];
-/// Some clients keep the launch keys one level down, and Hermes its tool filters.
-const NESTED_TABLES: &[&str] = &["command", "transport", "tools"];
-
-const SECOND: Duration = Duration::from_secs(1);
 /// A `timeout` up to this could as well be seconds as milliseconds.
 const LONGEST_AMBIGUOUS_TIMEOUT: f64 = 3600.0;
-
-/// Tells whether the key says how to start or reach the server. Such a key has no place beside `mcpwarden connect`.
-pub fn is_launch_key(key: &str) -> bool {
-    [ENV, URL, HEADERS, KIND, LOGIN, OTHER_LAUNCH_KEYS].iter().any(|keys| keys.contains(&key))
-}
 
 /// A draft is a server that was read from a client's entry, and is not yet in our config.
 #[derive(Clone, Debug)]
 pub struct Draft {
-    /// Two entries are the same server if these keys are equal. They are named as in our config.
+    /// Two entries are the same server if these keys are equal. They are named as in our config, and are digested, so
+    /// what an entry gives here must stay the same in every release.
     pub identity: Members,
+    /// These are the same keys as they are written to our config.
+    pub launch: Members,
+    pub handoff: Handoff,
     pub sse: bool,
-    pub enabled: bool,
-    /// A project's file may be a stranger's, so its server is not contacted until an agent asks for it.
-    pub is_from_project: bool,
+    /// This says how the user switched the server off, if they did.
+    pub switched_off: Option<String>,
+    /// The client lets a call run this long.
     pub call_timeout: Duration,
     pub start_timeout: Option<Duration>,
-    /// These keys of the entry have no meaning in our config.
+    /// These keys of the entry have no meaning in our config, and stay in the entry.
     pub ignored_keys: Vec<String>,
+    /// Each sentence says how the server will behave differently through mcpwarden.
+    pub differences: Vec<String>,
+}
+
+impl Draft {
+    pub fn is_enabled(&self) -> bool {
+        self.switched_off.is_none()
+    }
+
+    /// Ours ends a little before the client's, so that the agent is told why and the breaker counts the call.
+    pub fn our_call_timeout(&self) -> Duration {
+        let tenth = self.call_timeout.as_millis() / 10;
+        self.call_timeout - Duration::from_millis(tenth as u64)
+    }
+
+    /// Makes this draft stand for an equal entry too, so it must do whatever either did.
+    pub fn merge(&mut self, other: &Self) {
+        if other.is_enabled() {
+            self.switched_off = None;
+        }
+        self.call_timeout = self.call_timeout.max(other.call_timeout);
+        self.start_timeout = self.start_timeout.zip(other.start_timeout).map(|(a, b)| a.max(b));
+        for key in ["env", "headers"] {
+            let theirs = other.launch.get(key).and_then(Value::as_object).into_iter().flatten();
+            for (name, value) in theirs.filter(|(_, value)| value.as_str().and_then(optional_name).is_some()) {
+                if let Some(table) = self.launch.get_mut(key).and_then(Value::as_object_mut) {
+                    table.insert(name.clone(), value.clone());
+                }
+            }
+        }
+    }
 }
 
 pub enum ParsedEntry {
-    Server(Draft),
+    Server(Box<Draft>),
     /// The entry already runs mcpwarden. This holds the server that it connects to, if it names one.
     Mcpwarden(Option<String>),
 }
 
 pub fn read(source: &Source, entry: &Value, project: Option<&Path>) -> Result<ParsedEntry, String> {
-    let mut members = entry.as_object().ok_or("it is not a table of settings")?.clone();
-    for nested in NESTED_TABLES.iter().filter(|nested| entry.get(nested).is_some_and(Value::is_object)) {
-        members.remove(*nested);
-        members.extend(entry.get(nested).and_then(Value::as_object).cloned().unwrap_or_default());
-    }
-    members.retain(|_, value| !value.is_null() && value != "");
+    let members = flattened(entry.as_object().ok_or("it is not a table of settings")?);
     let folder = escape(&source.path.parent().unwrap_or(&source.path).to_string_lossy());
     let translator = VariableTranslator { forms: source.client.variables, folder, left_to_server: Vec::new() };
     Reader { members: &members, source, project, translator }.parse()
+}
+
+/// Brings the keys of nested tables to the top, and leaves out those that have no value.
+pub fn flattened(entry: &Members) -> Members {
+    let mut members = entry.clone();
+    for key in keys::NESTED_TABLES {
+        if let Some(nested) = entry.get(*key).and_then(Value::as_object) {
+            members.remove(*key);
+            members.extend(nested.clone());
+        }
+    }
+    // Hermes has its filters under `tools`, where Codex has a table for each tool.
+    for key in ["include", "exclude"] {
+        if let Some(filter) = entry.get("tools").and_then(|tools| tools.get(key)).filter(|filter| !filter.is_object()) {
+            members.insert(key.into(), filter.clone());
+        }
+    }
+    members.retain(|_, value| !value.is_null() && value != "");
+    members
 }
 
 struct Reader<'a> {
@@ -88,9 +112,8 @@ impl<'a> Reader<'a> {
         if command::runs_mcpwarden(&words) {
             return Ok(ParsedEntry::Mcpwarden(words.into_iter().skip_while(|word| word != "connect").nth(1)));
         }
-        if let Some(key) =
-            UNSUPPORTED_KEYS.iter().find(|key| self.members.get(**key).is_some_and(|value| value != false))
-        {
+        let is_in_use = |value: &Value| value != false && value != "local";
+        if let Some(key) = keys::UNSUPPORTED.iter().find(|key| self.members.get(**key).is_some_and(is_in_use)) {
             return Err(format!("mcpwarden has nothing like its `{key}`"));
         }
         let kind = self.text(KIND)?.unwrap_or_default();
@@ -100,15 +123,25 @@ impl<'a> Reader<'a> {
             !value.is_null() && *value != Value::Array(Vec::new()) && *value != Value::Object(Members::new())
         });
         identity.extend(self.filters()?);
-        Ok(ParsedEntry::Server(Draft {
+        let is_enabled = self.flag("enabled")? != Some(false) && self.flag("disabled")? != Some(true);
+        let mut draft = Draft {
+            launch: identity.clone(),
             identity,
+            handoff: Handoff::default(),
             sse: is_remote && kind == "sse",
-            enabled: self.flag("enabled")? != Some(false) && self.flag("disabled")? != Some(true),
-            is_from_project: self.project.is_some(),
+            switched_off: (!is_enabled).then(|| "its entry is switched off".into()),
             call_timeout: self.call_timeout()?,
             start_timeout: self.duration(START_TIMEOUTS)?,
-            ignored_keys: self.ignored_keys(),
-        }))
+            ignored_keys: self.members.keys().filter(|key| keys::is_left_to_client(key)).cloned().collect(),
+            differences: self.differences(),
+        };
+        let spellings = self.translator.spellings(&Value::from(self.members.clone()).to_string());
+        let forwarded = self.forwarded()?;
+        handoff::arrange(
+            &mut draft,
+            &handoff::Entry { source: self.source, members: self.members, spellings, forwarded },
+        );
+        Ok(ParsedEntry::Server(draft.into()))
     }
 
     fn command_line(&self) -> Result<Vec<String>, String> {
@@ -140,8 +173,7 @@ impl<'a> Reader<'a> {
             return Err("it has no command or URL; the client supplies it, perhaps from an extension".into());
         };
         let mut env = self.map(ENV)?;
-        let forwarded = self.list(&["env_vars"])?.into_iter().filter(|name| is_variable_name(name));
-        let forwarded = forwarded.map(|name| (name.clone(), format!("${{{name}}}")));
+        let forwarded = self.forwarded()?.into_iter().map(|name| (name.clone(), format!("${{{name}}}")));
         for (name, reference) in forwarded.chain(command::inherited(&words)).filter(|(name, _)| !is_passed_on(name)) {
             env.entry(name).or_insert(reference.into());
         }
@@ -156,6 +188,17 @@ impl<'a> Reader<'a> {
             ("cwd", cwd.into()),
             ("env_file", env_file.into()),
         ]))
+    }
+
+    /// Lists Codex's `env_vars`, each of which is a name or a table that has one.
+    fn forwarded(&self) -> Result<Vec<String>, String> {
+        let Some(Value::Array(items)) = self.members.get("env_vars") else { return self.list(&["env_vars"]) };
+        if items.iter().any(|item| item.get("source").is_some_and(|source| source != "local")) {
+            return Err("it takes a variable from another host".into());
+        }
+        let names = items.iter().map(|item| item.get("name").unwrap_or(item).as_str());
+        let names: Vec<_> = names.collect::<Option<_>>().ok_or("its `env_vars` is not a list of names")?;
+        Ok(names.into_iter().filter(|name| is_variable_name(name)).map(String::from).collect())
     }
 
     fn remote(&self) -> Result<Members, String> {
@@ -188,14 +231,19 @@ impl<'a> Reader<'a> {
             ));
         }
         let written = self.duration(CALL_TIMEOUTS)?.or(self.duration(&[("timeout", client.timeout_unit)])?);
-        Ok(written.unwrap_or(client.call_timeout))
+        Ok(written.or_else(|| client_settings::call_timeout(self.source)).unwrap_or(client.call_timeout))
     }
 
-    fn ignored_keys(&self) -> Vec<String> {
-        let is_timeout = |key: &str| CALL_TIMEOUTS.iter().chain(START_TIMEOUTS).any(|(known, _)| *known == key);
-        let is_listed = |key: &str| [ALLOWED, DENIED, OTHER_UNDERSTOOD_KEYS].iter().any(|keys| keys.contains(&key));
-        let is_carried = |key: &str| is_launch_key(key) && !LOGIN.contains(&key) || is_timeout(key) || is_listed(key);
-        self.members.keys().filter(|key| !is_carried(key)).cloned().collect()
+    fn differences(&self) -> Vec<String> {
+        let mut differences = Vec::new();
+        for key in LOGIN.iter().filter(|key| self.members.get(**key).is_some_and(|value| value != false)) {
+            differences.push(format!("not carried over: {key}; if the server asks for a login, use `mcpwarden login`"));
+        }
+        let words = ["command", "args"].iter().filter_map(|key| self.members.get(*key)?.as_array()).flatten();
+        if words.filter_map(Value::as_str).any(|word| word == "~" || word.starts_with("~/")) {
+            differences.push("a leading ~ in its arguments becomes your home folder".into());
+        }
+        differences
     }
 
     /// Makes a relative path absolute. A client's begin in the project, whereas ours would begin at our config.

@@ -3,28 +3,20 @@
 use std::collections::BTreeMap;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::digest::entry_digest;
+use super::digest::digest;
 use super::entry::Draft;
-use super::plan::Addition;
-use super::syntax::{Document, Members, Syntax, inline};
+use super::server_table::{self, Addition, ORIGIN, Provenance, line};
+use super::syntax::{Document, Members, Syntax};
 use crate::config::template::escape;
 use crate::config::{self, Config};
 use crate::sys::disk;
 
-/// These keys decide whether two servers are the same. They are written in this order.
-pub const IDENTITY_KEYS: &[&str] =
-    &["command", "args", "cwd", "env", "env_file", "url", "headers", "allow_tools", "deny_tools"];
-
 /// Entries may hold secrets, so a config that we write loses its permissions for other accounts.
 const ALL_BUT_OTHERS: u32 = 0o770;
-
-/// The comment above each server that we add begins with this.
-const ORIGIN: &str = "# From ";
 
 pub struct OurConfig {
     pub path: PathBuf,
@@ -45,8 +37,9 @@ impl OurConfig {
     }
 
     /// Lists each server's table as it is written, without the keys that it inherits from `[defaults]`.
-    pub fn servers(&self) -> impl Iterator<Item = (&String, &Value)> {
-        self.document.table(&["servers".into()]).into_iter().flatten()
+    pub fn servers(&self) -> impl Iterator<Item = (&String, &Members)> {
+        let servers = self.document.table(&["servers".into()]).into_iter().flatten();
+        servers.filter_map(|(name, table)| Some((name, table.as_object()?)))
     }
 
     pub fn table(&self, server: &str) -> Option<&Members> {
@@ -55,9 +48,31 @@ impl OurConfig {
 
     /// Finds the server that an earlier import made from this entry, however the server has been edited since.
     pub fn imported_from(&self, draft: &Draft) -> Option<&String> {
-        let (_, after) = self.document.text.split_once(&entry_digest(&draft.identity))?;
+        let (_, after) = self.document.text.split_once(&format!("entry {}", digest(&draft.identity)))?;
         let (name, _) = after.lines().nth(1)?.strip_prefix("[servers.")?.split_once(']')?;
         self.servers().map(|(server, _)| server).find(|server| *server == name)
+    }
+
+    /// Reads the comment that an import put above a server.
+    pub fn provenance(&self, server: &str) -> Option<Provenance> {
+        Provenance::parse(self.comment_above(server)?.1)
+    }
+
+    /// Returns the line above a server's table, and its offset.
+    fn comment_above(&self, server: &str) -> Option<(usize, &str)> {
+        let (before, _) = self.document.text.split_once(&format!("\n[servers.{server}]"))?;
+        let start = before.rfind('\n').map_or(0, |end| end + 1);
+        Some((start, before[start..].trim_end()))
+    }
+
+    /// Rewrites a server that an import added, and the comment above it, where they stand.
+    pub fn rewrite(&mut self, server: &str, table: &Members, provenance: &Provenance) -> anyhow::Result<()> {
+        let edited = self.document.with_table(&["servers".into(), server.into()], table);
+        self.replace_text(edited.with_context(|| format!("cannot rewrite [servers.{server}]"))?.text)?;
+        let (start, comment) = self.comment_above(server).context("the comment above a server is gone")?;
+        let mut text = self.document.text.clone();
+        text.replace_range(start..start + comment.len(), &provenance.to_string());
+        self.replace_text(text)
     }
 
     /// Puts this PATH into `[defaults.env]` unless one is there, and returns whether it did.
@@ -75,7 +90,7 @@ impl OurConfig {
     }
 
     pub fn add(&mut self, additions: &BTreeMap<String, Addition>) -> anyhow::Result<()> {
-        self.append(&additions.iter().map(|(name, addition)| block(name, addition)).collect::<String>())
+        self.append(&additions.iter().map(|(name, addition)| server_table::block(name, addition)).collect::<String>())
     }
 
     pub fn use_env_file(&mut self, server: &str) -> anyhow::Result<()> {
@@ -133,37 +148,4 @@ impl OurConfig {
 /// Returns the path of a server's saved variables, relative to the config's folder.
 pub fn env_file(server: &str) -> String {
     format!("env/{server}.env")
-}
-
-/// Returns the text of a new server's table, under a comment that says where it came from.
-pub fn block(name: &str, Addition { draft, origin }: &Addition) -> String {
-    let identity = IDENTITY_KEYS.iter().map(|key| (*key, draft.identity.get(*key).cloned()));
-    let is_private =
-        draft.identity.contains_key("command") || json!(draft.identity).to_string().contains("${workspace}");
-    let settings = [
-        ("transport", draft.sse.then(|| json!("sse"))),
-        ("scope", is_private.then(|| json!("client"))),
-        ("start", (draft.is_from_project && !is_private).then(|| json!("lazy"))),
-        ("call_timeout", Some(duration(draft.call_timeout))),
-        ("start_timeout", draft.start_timeout.map(duration)),
-        ("enabled", (!draft.enabled).then_some(json!(false))),
-    ];
-    let lines: String = identity.chain(settings).filter_map(|(key, value)| Some(line(key, &value?))).collect();
-    let origin = origin.replace(char::is_control, " ");
-    let entry = entry_digest(&draft.identity);
-    format!("\n{ORIGIN}{origin}, {entry}\n[servers.{name}]\n{lines}")
-}
-
-fn line(key: &str, value: &Value) -> String {
-    inline(value).map(|value| format!("{key} = {value}\n")).unwrap_or_default()
-}
-
-/// Writes a duration in the largest single unit that is exact.
-fn duration(duration: Duration) -> Value {
-    let milliseconds = duration.as_millis();
-    let units = [(3_600_000, "h"), (60_000, "m"), (1000, "s")];
-    let exact = units
-        .into_iter()
-        .find(|(size, unit)| milliseconds.is_multiple_of(*size) && (milliseconds > *size || *unit == "s"));
-    exact.map_or(format!("{milliseconds}ms"), |(size, unit)| format!("{}{unit}", milliseconds / size)).into()
 }

@@ -1,97 +1,56 @@
 //! Decides what becomes of each entry. It is a new server, or one that we have already, or it is skipped.
 
-use std::collections::BTreeMap;
-use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
-
-use serde_json::Value;
-use url::{Host, Url};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use super::apply::Redirect;
-use super::entry::{self, Draft, ParsedEntry, scalar};
-use super::ours::{self, OurConfig};
+use super::entry::Draft;
+use super::found::{self, Decision, FoundEntry, valid_name};
+use super::ours::OurConfig;
+use super::revision::{self, Reason, Revision};
+use super::server_table::{self, Addition};
 use super::source::Source;
-use super::syntax::Members;
-use crate::config::{self, ConfigError, MAX_NAME_LENGTH, is_name_character};
-
-/// A name is cut by this much, to leave room for the client and number that tell equal names apart.
-const SUFFIX_ROOM: usize = 20;
-
-/// Holds one entry of a client's file, and what was decided about it.
-#[derive(Debug)]
-pub struct FoundEntry<'a> {
-    pub source: &'a Source,
-    pub keys: Vec<String>,
-    pub project: Option<PathBuf>,
-    pub decision: Decision,
-}
-
-#[derive(Debug)]
-pub enum Decision {
-    /// `server` is its name in our config. `is_new` is true if this entry is what added it there.
-    Imported { server: String, is_new: bool, draft: Draft },
-    /// The entry already goes through mcpwarden. This holds the server that it names, if any.
-    Mcpwarden(Option<String>),
-    /// The entry cannot be imported, for this reason.
-    Skipped(String),
-}
-
-#[derive(Debug)]
-pub struct Addition {
-    pub draft: Draft,
-    pub origin: String,
-}
+use super::undo_log::Change;
+use crate::config::{self, ConfigError};
 
 #[derive(Debug, Default)]
 pub struct Plan<'a> {
     pub found_entries: Vec<FoundEntry<'a>>,
     pub additions: BTreeMap<String, Addition>,
+    /// An earlier import added these servers, and they are to be rewritten.
+    pub revisions: BTreeMap<String, Revision>,
 }
 
-impl Decision {
-    /// Words the decision for the debug log. A reason for skipping is left out, since it may quote the entry.
-    fn describe(&self) -> String {
-        match self {
-            Self::Imported { server, is_new: true, .. } => format!("becomes the new server {server}"),
-            Self::Imported { server, .. } => format!("is the same server as {server}, so nothing is added"),
-            Self::Mcpwarden(_) => "is left alone, since it already goes through mcpwarden".into(),
-            Self::Skipped(_) => "is skipped, since it cannot be carried over".into(),
-        }
-    }
-}
-
-impl FoundEntry<'_> {
-    /// Returns the entry's name in the client's file.
-    pub fn name(&self) -> &str {
-        self.keys.last().map_or("", String::as_str)
-    }
-
-    pub fn server(&self) -> Option<&str> {
-        match &self.decision {
-            Decision::Imported { server, .. } => Some(server),
-            _ => None,
-        }
-    }
+/// Holds what the plan is made against.
+#[derive(Clone, Copy)]
+pub struct Existing<'a> {
+    pub ours: &'a OurConfig,
+    /// These are the entries that have been applied.
+    pub changes: &'a [Change],
+    /// Only `--apply` brings the first release's servers up to date, since their entries must change with them.
+    pub is_applying: bool,
 }
 
 impl<'a> Plan<'a> {
-    pub fn new(sources: &'a [Source], ours: &OurConfig) -> Self {
+    pub fn new(sources: &'a [Source], existing: Existing) -> Self {
+        let entries = sources.iter().flat_map(|source| {
+            let entries = source.client.entries(&source.document.value);
+            entries.into_iter().map(move |(keys, entry)| found::read(source, keys, entry, existing))
+        });
+        let entries: Vec<_> = entries.collect();
+        let in_use: BTreeSet<String> = entries.iter().filter_map(server_in_use).collect();
         let mut plan = Self::default();
-        for source in sources {
-            for (keys, entry) in source.client.entries(&source.document.value) {
-                let project = source.project_of(&keys);
-                let decision = match entry::read(source, entry, project.as_deref()) {
-                    Ok(ParsedEntry::Server(draft)) if !is_our_gateway(&draft, ours.settings.gateway.listen) => {
-                        plan.match_or_add(draft, keys.last().map_or("", String::as_str), source, ours)
-                    }
-                    Ok(ParsedEntry::Server(_)) => Decision::Mcpwarden(None),
-                    Ok(ParsedEntry::Mcpwarden(server)) => Decision::Mcpwarden(server),
-                    Err(reason) => Decision::Skipped(reason),
-                };
-                log::debug!("{} in {} {}", keys.join("."), source.path.display(), decision.describe());
-                plan.found_entries.push(FoundEntry { source, keys, project, decision });
+        for mut found in entries {
+            if let Decision::Imported { server, draft, .. } = &found.decision
+                && server.is_empty()
+            {
+                found.decision = plan.add_or_replace(draft, &found, &in_use, existing);
             }
+            log::debug!("{} in {} {}", found.keys.join("."), found.source.path.display(), found.decision.describe());
+            plan.found_entries.push(found);
         }
+        plan.revisions = revision::plan(&plan, existing);
+        plan.additions.retain(|server, _| !plan.revisions.contains_key(server));
         plan
     }
 
@@ -100,39 +59,46 @@ impl<'a> Plan<'a> {
     }
 
     pub fn redirect<'f>(&self, found: &'f FoundEntry, ours: &OurConfig) -> Option<Redirect<'f>> {
-        let server = found.server()?;
-        let added = if self.additions.contains_key(server) { ours.table(server).cloned() } else { None };
-        Some(Redirect { keys: &found.keys, server, added })
+        let (server, draft) = found.imported()?;
+        let is_mended = |revision: &Revision| revision.reason == Reason::Mended && !revision.has_own_settings();
+        let is_added = self.additions.contains_key(server) || self.revisions.get(server).is_some_and(is_mended);
+        let added = if is_added { ours.table(server).cloned() } else { None };
+        let mut handoff = draft.handoff.clone();
+        let overridden = found.overridden_variables(ours);
+        handoff.passed.retain(|name| !overridden.contains(&name.as_str()));
+        Some(Redirect { keys: &found.keys, server, handoff, added, outdated: found.outdated.as_ref() })
     }
 
-    /// Matches a draft to a server that exists or is planned, or else plans a new one.
-    fn match_or_add(&mut self, draft: Draft, preferred: &str, source: &Source, ours: &OurConfig) -> Decision {
-        let preferred = valid_name(preferred);
-        let equals =
-            ours.servers().filter(|(name, table)| identity(name, table) == draft.identity).map(|(name, _)| name);
-        if let Some(server) = equals.min_by_key(|name| **name != preferred).or_else(|| ours.imported_from(&draft)) {
-            return Decision::Imported { server: server.clone(), is_new: false, draft };
+    /// Finds a server for an entry that equals none in our config. That is one that is planned already, or the one that
+    /// the entry added before it was mended, or a new one.
+    fn add_or_replace(
+        &mut self,
+        draft: &Draft,
+        found: &FoundEntry,
+        in_use: &BTreeSet<String>,
+        existing: Existing,
+    ) -> Decision {
+        let imported =
+            |server: &str, is_new| Decision::Imported { server: server.into(), is_new, draft: draft.clone().into() };
+        let is_equal =
+            |other: &Draft| other.identity == draft.identity && other.launch.get("cwd") == draft.launch.get("cwd");
+        if let Some((server, planned)) = self.additions.iter_mut().find(|(_, planned)| is_equal(&planned.draft)) {
+            planned.draft.merge(draft);
+            return imported(server, false);
         }
-        if let Some((server, added)) =
-            self.additions.iter_mut().find(|(_, added)| added.draft.identity == draft.identity)
-        {
-            // One server now stands for both entries, so it must do whatever either did.
-            added.draft.enabled |= draft.enabled;
-            added.draft.call_timeout = added.draft.call_timeout.max(draft.call_timeout);
-            added.draft.start_timeout = added.draft.start_timeout.zip(draft.start_timeout).map(|(a, b)| a.max(b));
-            return Decision::Imported { server: server.clone(), is_new: false, draft };
-        }
-        let addition =
-            Addition { draft: draft.clone(), origin: format!("{} ({})", source.client.name, source.path.display()) };
+        let preferred = valid_name(found.name());
+        let addition = Addition { draft: draft.clone(), origin: found.source.origin() };
         if let Err(ConfigError::Wrong { mistakes, .. }) =
-            config::parse(&ours::block(&preferred, &addition), Path::new("/"))
+            config::parse(&server_table::block(&preferred, &addition), Path::new("/"))
         {
             let problems = mistakes.iter().map(|mistake| format!("{}: {}", mistake.key, mistake.problem));
             return Decision::Skipped(problems.collect::<Vec<_>>().join("; "));
         }
-        let server = self.free_name(preferred, source.client.id, ours);
+        let is_spare = |server: &String| !in_use.contains(server) && !self.additions.contains_key(server);
+        let replaced = revision::added_by(found, &preferred, existing).into_iter().find(is_spare);
+        let server = replaced.unwrap_or_else(|| self.free_name(preferred, found.source.client.id, existing.ours));
         self.additions.insert(server.clone(), addition);
-        Decision::Imported { server, is_new: true, draft }
+        imported(&server, true)
     }
 
     fn free_name(&self, preferred: String, client: &str, ours: &OurConfig) -> String {
@@ -147,40 +113,9 @@ impl<'a> Plan<'a> {
     }
 }
 
-fn valid_name(theirs: &str) -> String {
-    let words: Vec<_> = theirs.split(|c| !is_name_character(c)).filter(|word| !word.is_empty()).collect();
-    let name: String = words.join("-").trim_start_matches('-').chars().take(MAX_NAME_LENGTH - SUFFIX_ROOM).collect();
-    if name.is_empty() { "server".into() } else { name }
-}
-
-/// Reduces a table of our config to the form of a draft's identity, so that the two can be compared.
-fn identity(name: &str, table: &Value) -> Members {
-    let is_empty = |value: &Value| *value == Value::Array(Vec::new()) || *value == Value::Object(Members::new());
-    let members = ours::IDENTITY_KEYS.iter().filter_map(|key| Some((*key, table.get(key)?)));
-    let identifying = members.filter(|(key, value)| match *key {
-        "env_file" => **value != ours::env_file(name),
-        "allow_tools" => true,
-        _ => !is_empty(value),
-    });
-    identifying.map(|(key, value)| (key.to_owned(), with_strings(value))).collect()
-}
-
-fn with_strings(value: &Value) -> Value {
-    match value {
-        Value::Array(items) => items.iter().map(with_strings).collect(),
-        Value::Object(members) => members.iter().map(|(key, value)| (key.clone(), with_strings(value))).collect(),
-        _ => scalar(value).into(),
+fn server_in_use(found: &FoundEntry) -> Option<String> {
+    match &found.decision {
+        Decision::Imported { server, .. } | Decision::Mcpwarden(Some(server)) => Some(server.clone()),
+        _ => None,
     }
-}
-
-/// Tells whether the entry's URL is our own gateway.
-fn is_our_gateway(draft: &Draft, gateway: Option<SocketAddr>) -> bool {
-    let url = draft.identity.get("url").and_then(Value::as_str).and_then(|url| Url::parse(url).ok());
-    let Some((url, gateway)) = url.zip(gateway) else { return false };
-    let is_this_host = match url.host() {
-        Some(Host::Ipv4(address)) => address.is_loopback() || address == gateway.ip(),
-        Some(Host::Ipv6(address)) => address.is_loopback() || address == gateway.ip(),
-        host => host == Some(Host::Domain("localhost")),
-    };
-    is_this_host && url.port_or_known_default() == Some(gateway.port())
 }

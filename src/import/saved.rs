@@ -29,6 +29,8 @@ struct SavedChange {
     backup: PathBuf,
     server: String,
     added: Option<Map<String, Value>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    keeps_environment: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -55,25 +57,27 @@ pub fn decode(text: &str) -> anyhow::Result<Vec<Change>> {
 
 impl From<Change> for SavedChange {
     fn from(change: Change) -> Self {
-        let Change { file, syntax, keys, before, text_before, after, backup, server, added } = change;
+        let Change { file, syntax, keys, before, text_before, after, backup, server, added, keeps_environment } =
+            change;
         let syntax = match syntax {
             Syntax::Json => SavedSyntax::Json,
             Syntax::Toml => SavedSyntax::Toml,
             Syntax::Yaml => SavedSyntax::Yaml,
         };
-        Self { file, syntax, keys, before, text_before, after, backup, server, added }
+        Self { file, syntax, keys, before, text_before, after, backup, server, added, keeps_environment }
     }
 }
 
 impl From<SavedChange> for Change {
     fn from(saved: SavedChange) -> Self {
-        let SavedChange { file, syntax, keys, before, text_before, after, backup, server, added } = saved;
+        let SavedChange { file, syntax, keys, before, text_before, after, backup, server, added, keeps_environment } =
+            saved;
         let syntax = match syntax {
             SavedSyntax::Json => Syntax::Json,
             SavedSyntax::Toml => Syntax::Toml,
             SavedSyntax::Yaml => Syntax::Yaml,
         };
-        Self { file, syntax, keys, before, text_before, after, backup, server, added }
+        Self { file, syntax, keys, before, text_before, after, backup, server, added, keeps_environment }
     }
 }
 

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use super::clients::{CLIENTS, Client, Folders};
+use super::clients::{Client, Shell};
+use super::known_clients::CLIENTS;
 use super::syntax::{Document, Syntax, repeated_keys};
 use crate::config;
 
@@ -20,16 +21,17 @@ pub struct Source {
     pub guessed: bool,
     pub project: Option<PathBuf>,
     pub document: Document,
+    pub shell: Shell,
 }
 
 impl Source {
-    pub fn named(path: &Path, client: Option<&'static Client>, folders: &Folders) -> Result<Self, SourceError> {
-        let path: PathBuf = folders.current.join(path).components().collect();
+    pub fn named(path: &Path, client: Option<&'static Client>, shell: &Shell) -> Result<Self, SourceError> {
+        let path: PathBuf = shell.current.join(path).components().collect();
         let known = client.or_else(|| Client::by_path(&path));
         let document = read(&path, known.map_or(Syntax::of(&path), |client| client.syntax))?;
         let fitting = known.or_else(|| Client::by_content(&path, document.syntax, &document.value));
         match fitting.filter(|client| !client.entries(&document.value).is_empty()) {
-            Some(client) => Self::new(path, client, known.is_none() && client.id == "claude-code", document, folders),
+            Some(client) => Self::new(path, client, known.is_none() && client.id == "claude-code", document, shell),
             None => Err(SourceError(format!(
                 "{}: no MCP servers are in this file; if it is another client's, say whose with --client",
                 path.display()
@@ -38,14 +40,16 @@ impl Source {
     }
 
     /// Finds every client's file that has servers in it, in the user's home and in the current project.
-    pub fn discover(only: Option<&'static Client>, folders: &Folders) -> Result<Vec<Self>, SourceError> {
+    pub fn discover(only: Option<&'static Client>, shell: &Shell) -> Result<Vec<Self>, SourceError> {
         let mut sources: Vec<Self> = Vec::new();
-        for client in CLIENTS.iter().filter(|client| only.is_none_or(|only| only.id == client.id)) {
-            for path in client.existing_files(folders) {
+        let is_wanted =
+            |client: &&Client| only.is_none_or(|only| only.id == client.id || client.included_in == Some(only.id));
+        for client in CLIENTS.iter().filter(is_wanted) {
+            for path in client.existing_files(shell) {
                 let is_same = |other: &Self| other.path.canonicalize().ok() == path.canonicalize().ok();
                 let document = read(&path, client.syntax)?;
                 if !sources.iter().any(is_same) && !client.entries(&document.value).is_empty() {
-                    sources.push(Self::new(path, client, false, document, folders)?);
+                    sources.push(Self::new(path, client, false, document, shell)?);
                 }
             }
         }
@@ -57,11 +61,12 @@ impl Source {
         client: &'static Client,
         guessed: bool,
         document: Document,
-        folders: &Folders,
+        shell: &Shell,
     ) -> Result<Self, SourceError> {
         let certainty = if guessed { "a guess" } else { "known from its path, its keys or --client" };
         log::debug!("{} is read as a config of {}, which is {certainty}", path.display(), client.name);
-        let source = Self { project: client.project_of(&path, folders), path, client, guessed, document };
+        let source =
+            Self { project: client.project_of(&path, shell), path, client, guessed, document, shell: shell.clone() };
         source.refuse_repeated_keys().map(|()| source)
     }
 
@@ -82,6 +87,11 @@ impl Source {
                 keys.join(".")
             ))),
         }
+    }
+
+    /// Names the client and its file, on one line.
+    pub fn origin(&self) -> String {
+        format!("{} ({})", self.client.name, self.path.display()).replace(char::is_control, " ")
     }
 
     /// Returns the project of the entry at `keys`. That is the file's project, or the one that Claude Code lists the

@@ -2,8 +2,11 @@
 
 use std::path::Path;
 
+use serde_json::Value;
+
 use super::apply::SAME_MODE;
-use super::entry::{ENV, is_launch_key};
+use super::entry::flattened;
+use super::keys::{ENV, NESTED_TABLES, SURROUNDINGS, is_launch_key};
 use super::ours::OurConfig;
 use super::source;
 use super::syntax::{Document, Members};
@@ -19,12 +22,19 @@ pub struct Undone {
 
 /// Changes nothing unless every entry that still runs us can be restored.
 pub fn undo(file: &Path, undo_log: &mut UndoLog) -> anyhow::Result<Undone> {
-    let (changes, others): (Vec<_>, Vec<_>) = undo_log.changes.iter().cloned().partition(|change| change.is_in(file));
+    undo_some(file, undo_log, |_| true)
+}
+
+/// Works like `undo`, for the entries that `is_wanted` picks.
+pub fn undo_some(file: &Path, undo_log: &mut UndoLog, is_wanted: impl Fn(&Change) -> bool) -> anyhow::Result<Undone> {
+    let all: Vec<_> = undo_log.changes.iter().filter(|change| change.is_in(file)).cloned().collect();
+    let (changes, others): (Vec<_>, Vec<_>) =
+        undo_log.changes.iter().cloned().partition(|change| change.is_in(file) && is_wanted(change));
     let mut undone = Undone::default();
     let Some(first) = changes.first() else { return Ok(undone) };
     let mut document = source::read(file, first.syntax)?;
     for change in &changes {
-        match current_keys(change, &document, &changes) {
+        match current_keys(change, &document, &all) {
             Some(keys) => {
                 document = restore(change, &keys, &document)?;
                 undone.restored.push(change.clone());
@@ -47,7 +57,7 @@ pub fn undo(file: &Path, undo_log: &mut UndoLog) -> anyhow::Result<Undone> {
 }
 
 /// Finds the entry that we wrote, which the user may have renamed.
-fn current_keys(change: &Change, document: &Document, all: &[Change]) -> Option<Vec<String>> {
+pub fn current_keys(change: &Change, document: &Document, all: &[Change]) -> Option<Vec<String>> {
     let (_, section) = change.keys.split_last()?;
     let siblings = document.table(section)?.keys().map(|name| [section, std::slice::from_ref(name)].concat());
     let renamed = siblings.filter(|keys| all.iter().all(|other| other.keys != *keys));
@@ -65,10 +75,7 @@ fn connect_words(entry: &Members) -> Vec<&str> {
 }
 
 fn restore(change: &Change, keys: &[String], document: &Document) -> anyhow::Result<Document> {
-    let present = document.table(keys).cloned().unwrap_or_default();
-    let mut wanted: Members = present.clone().into_iter().filter(|(key, _)| !is_launch_key(key)).collect();
-    wanted.extend(change.before.clone().into_iter().filter(|(key, _)| is_launch_key(key)));
-    keep_added_variables(&present, &change.after, &mut wanted);
+    let wanted = original_entry(change, &document.table(keys).cloned().unwrap_or_default());
     let from_original_text = change.text_before.as_ref().and_then(|text| document.with_text(keys, text, &wanted));
     from_original_text.or_else(|| document.with_table(keys, &wanted)).ok_or_else(|| {
         let (file, backup) = (change.file.display(), change.backup.display());
@@ -76,16 +83,41 @@ fn restore(change: &Change, keys: &[String], document: &Document) -> anyhow::Res
     })
 }
 
-fn keep_added_variables(present: &Members, written: &Members, wanted: &mut Members) {
-    for &key in ENV {
-        let variables = present.get(key).and_then(|env| env.as_object()).into_iter().flatten();
-        let is_ours = |name: &str| written.get(key).is_some_and(|env| env.get(name).is_some());
-        for (name, value) in variables.filter(|(name, _)| !is_ours(name)) {
-            if let Some(env) = wanted.entry(key).or_insert_with(|| Members::new().into()).as_object_mut() {
-                env.insert(name.clone(), value.clone());
-            }
+/// Returns the entry with its own launch keys back, and with the edits that the user has made since.
+pub fn original_entry(change: &Change, present: &Members) -> Members {
+    let mut entry: Members = present.clone().into_iter().filter(|(key, _)| !is_launch_key(key)).collect();
+    entry.extend(change.before.clone().into_iter().filter(|(key, _)| is_launch_key(key)));
+    // A client may refuse a hosted server's entry that has the keys of a process.
+    let before = flattened(&change.before);
+    if !before.contains_key("command") && !before.contains_key("path") {
+        return entry;
+    }
+    let (written, present) = (flattened(&change.after), flattened(present));
+    for &key in ENV.iter().chain(SURROUNDINGS).filter(|key| written.get(**key) != present.get(**key)) {
+        let edited = with_edits(before.get(key), written.get(key), present.get(key));
+        let nested =
+            NESTED_TABLES.iter().find(|table| change.before.get(**table).is_some_and(|it| it.get(key).is_some()));
+        let parent = match nested {
+            Some(table) => entry.get_mut(*table).and_then(Value::as_object_mut),
+            None => Some(&mut entry),
+        };
+        match (parent, edited) {
+            (Some(parent), Some(value)) => drop(parent.insert(key.into(), value)),
+            (Some(parent), None) => drop(parent.remove(key)),
+            (None, _) => {}
         }
     }
+    entry
+}
+
+/// Makes the changes that lead from `written` to `present` in `before`. A table of variables is edited name by name.
+fn with_edits(before: Option<&Value>, written: Option<&Value>, present: Option<&Value>) -> Option<Value> {
+    let Some(Value::Object(present)) = present else { return present.cloned() };
+    let table = |value: Option<&Value>| value.and_then(Value::as_object).cloned().unwrap_or_default();
+    let (mut edited, written) = (table(before), table(written));
+    edited.retain(|name, _| present.contains_key(name) || !written.contains_key(name));
+    edited.extend(present.clone().into_iter().filter(|(name, value)| written.get(name) != Some(value)));
+    Some(edited.into())
 }
 
 /// Takes out of our config the servers that were added for `restored` alone, unless they have been edited since.

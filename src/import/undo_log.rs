@@ -27,6 +27,8 @@ pub struct Change {
     pub server: String,
     /// This is the server's table in our config, if the same import put it there.
     pub added: Option<Members>,
+    /// This is false for an entry of the first release, which took the variables and the folder out of it.
+    pub keeps_environment: bool,
 }
 
 impl Change {
@@ -61,6 +63,18 @@ impl UndoLog {
             undo_log.changes = read(&undo_log.path()).context(unreadable)?;
         }
         Ok(undo_log)
+    }
+
+    /// Notes that import itself has rewritten a server's table, so that an undo does not take that for the user's edit.
+    pub fn follow(&mut self, server: &str, old: &Members, new: &Members) -> anyhow::Result<()> {
+        let mut has_changed = false;
+        for change in &mut self.changes {
+            if change.server == server && change.added.as_ref() == Some(old) {
+                change.added = Some(new.clone());
+                has_changed = true;
+            }
+        }
+        if has_changed { self.save() } else { Ok(()) }
     }
 
     pub fn save(&self) -> anyhow::Result<()> {

@@ -1,6 +1,8 @@
 //! Translates a client's variables into our syntax. Whatever the client would leave alone is escaped.
 
-use crate::config::template::{escape, is_variable_name, split_at_close};
+use std::collections::BTreeMap;
+
+use crate::config::template::{self, escape, is_variable_name, split_at_close};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum VariableSyntax {
@@ -21,6 +23,8 @@ pub enum VariableSyntax {
 const EDITOR_VARIABLES: &[(&str, &str)] = &[
     ("userHome", "${HOME}"),
     ("workspaceFolder", "${workspace}"),
+    // The client computes this one, and hands it over in a variable of the same name.
+    ("workspaceFolderBasename", "${workspaceFolderBasename}"),
     ("workspaceRoot", "${workspace}"),
     ("cwd", "${workspace}"),
     ("pathSeparator", "/"),
@@ -56,6 +60,18 @@ impl VariableTranslator<'_> {
             }
         }
         Ok(ours + &escape(&literal))
+    }
+
+    /// Maps each variable that `text` uses without a default to the way that it is first written there.
+    pub fn spellings(&self, text: &str) -> BTreeMap<String, String> {
+        let mut spellings = BTreeMap::new();
+        for (start, _) in text.match_indices(['$', '{']) {
+            let Ok(Some((ours, after))) = self.reference(&text[start..]) else { continue };
+            if let [(name, false)] = template::variables(&ours)[..] {
+                spellings.entry(name.to_owned()).or_insert_with(|| text[start..text.len() - after.len()].to_owned());
+            }
+        }
+        spellings
     }
 
     /// If `text` begins with a variable, returns that variable in our syntax and the text that follows it.

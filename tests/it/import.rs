@@ -142,3 +142,56 @@ fn import_exposes_no_secret_and_prints_no_escape_sequence() {
     assert_eq!(mode(&lab, "config.toml"), 0o640);
     assert!(said.contains("--token") && !said.contains("hunter22") && !said.contains('\u{1b}'), "{said}");
 }
+
+#[test]
+fn an_apply_that_could_apply_nothing_fails_and_a_repeated_one_does_not() {
+    let lab = Lab::new();
+    lab.write(".cursor/mcp.json", r#"{"mcpServers": {"db": {"command": "no-such-program"}}}"#);
+    assert_eq!(lab.run(&["import", "--apply"]).code, Some(1));
+    let (_mock, db) = entry(&lab, "db");
+    lab.write(".cursor/mcp.json", json!({"mcpServers": {"db": db}}).to_string());
+    assert!(lab.run(&["import", "--apply"]).ok().contains("replaced by"));
+    lab.run(&["import", "--apply"]).ok();
+    let _warden = lab.serve(&lab.read("config.toml"));
+    assert!(lab.run(&["import", "--apply", "--save-env"]).ok().contains("has reloaded"));
+}
+
+#[test]
+fn a_server_is_tried_with_the_variables_of_its_clients_own_file() {
+    let lab = Lab::new();
+    let (_mock, mut db) = entry(&lab, "db");
+    lab.write(".gemini/.env", format!("PRICE=5$\nPROGRAM={}\n", db["command"].as_str().unwrap()));
+    db["command"] = json!("$PROGRAM");
+    lab.write(".gemini/settings.json", json!({"mcpServers": {"db": db}}).to_string());
+    lab.run(&["import", "--apply"]).ok();
+    assert_eq!(servers(&lab, ".gemini/settings.json")["db"]["env"], json!({"PROGRAM": "$PROGRAM"}));
+}
+
+/// Puts the files that the first release left after an `--apply` into the lab. Their servers' program is missing.
+fn applied_by_first_release(lab: &Lab) {
+    let home = lab.path("config.toml").parent().unwrap().to_str().unwrap().to_owned();
+    let files =
+        [".cursor/mcp.json", ".codex/config.toml", ".hermes/config.yaml", "config.toml", "state/imports/changes.json"];
+    for name in files {
+        let text = fs::read_to_string(format!("{}/tests/fixtures/v1/import/after/{name}", env!("CARGO_MANIFEST_DIR")));
+        lab.write(name, text.unwrap().replace("/tmp/mcpwarden-fixture", &home));
+    }
+}
+
+#[test]
+fn a_first_release_server_that_fails_its_check_stays_as_it_was() {
+    let lab = Lab::new();
+    applied_by_first_release(&lab);
+    let before = [lab.read("config.toml"), lab.read(".cursor/mcp.json")];
+    assert_eq!(lab.run(&["import", "--apply"]).code, Some(1));
+    assert_eq!([lab.read("config.toml"), lab.read(".cursor/mcp.json")], before);
+}
+
+#[test]
+fn a_first_release_entry_that_stops_codex_loading_is_given_back() {
+    let lab = Lab::new();
+    applied_by_first_release(&lab);
+    lab.write(".codex/config.toml", lab.read(".codex/config.toml") + "http_headers_helper = \"x\"\n");
+    assert!(lab.run(&["import", "--apply", "--client", "codex"]).ok().contains("given its own entry back: search"));
+    assert!(!lab.read(".codex/config.toml").contains("connect"));
+}

@@ -1,72 +1,164 @@
 //! Runs `import --apply`, which tries the servers and then points the clients at those that work.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 
-use super::{print, with_tilde};
+use super::{connect_command, print, with_tilde};
 use crate::cli::Context;
 use crate::cli::check::{self, Trial};
 use crate::control::Client;
-use crate::import::{self, Applied, ConnectCommand, FoundEntry, OurConfig, Plan, UndoLog};
+use crate::import::{
+    self, Applied, ConnectCommand, Decision, FoundEntry, OurConfig, Plan, Reason, UndoLog, client_settings,
+};
 use crate::model::InstanceKey;
 use crate::snapshot::{DaemonCommand, Query};
 use crate::sys::runtime::block_on;
 
-pub fn run(
-    plan: &Plan,
-    ours: &OurConfig,
-    named: bool,
-    context: &Context,
-    undo_log: &mut UndoLog,
-) -> anyhow::Result<()> {
-    print("")?;
-    let mut files = Vec::new();
-    for found_entries in plan.by_file() {
-        let enabled = |server| ours.settings.servers.get(server).is_some_and(|server| server.enabled);
-        let wanted: Vec<_> = found_entries.iter().filter(|found| found.server().is_some_and(enabled)).collect();
-        match wanted.first().map(|found| found.source) {
-            Some(source) if !named && import::is_tracked_by_git(&source.path) => print(format!(
-                "{0} is left as it is, since git tracks it and others may use it. To change it: import --apply {0}",
-                with_tilde(&source.path)
-            ))?,
-            Some(source) => files.push((source, wanted)),
-            None => {}
-        }
-    }
-    let failed = check_servers(files.iter().flat_map(|(_, found_entries)| found_entries).copied(), ours, context)?;
-
-    let connect_command = connect_command(context)?;
-    let mut changed = false;
-    let mut failed_files = 0;
-    for (source, found_entries) in files {
-        let (failing, passing): (Vec<&FoundEntry>, _) =
-            found_entries.into_iter().partition(|found| found.server().is_some_and(|server| failed.contains(&server)));
-        let redirects = passing.into_iter().filter_map(|found| plan.redirect(found, ours)).collect();
-        print(format!("\n{}: {}", source.client.name, with_tilde(&source.path)))?;
-        match import::apply(source, redirects, &connect_command, undo_log) {
-            Ok(mut applied) => {
-                applied.refused.extend(failing.iter().map(|found| (found.name().into(), "it failed its check")));
-                changed |= applied.backup.is_some();
-                report(&applied)?;
-            }
-            Err(error) => {
-                failed_files += 1;
-                print(format!("  not changed: {error:#}"))?;
-            }
-        }
-    }
-    print(if changed { RESTART_ADVICE } else { "No client was changed." })?;
-    if failed_files > 0 {
-        bail!("{failed_files} of the clients' files could not be changed");
-    }
-    Ok(())
-}
+/// A supervisor that lists this also knows the key `environment`.
+const NEEDED_FEATURE: &str = "check.environment";
 
 const RESTART_ADVICE: &str = "\n\
     Close these clients and open them again. One that was open may write its old settings back:\n\
     if it does, close it first and apply again. `mcpwarden` shows the servers; `mcpwarden import --undo` goes back.";
+
+pub struct Apply<'a> {
+    plan: &'a Plan<'a>,
+    /// This is true if the user named the files, and so means to change even those that git tracks.
+    is_named: bool,
+    context: &'a Context,
+    connect_command: ConnectCommand,
+}
+
+/// Counts what became of the entries.
+#[derive(Default)]
+struct Tally {
+    changed: usize,
+    left: usize,
+    failed_files: usize,
+}
+
+pub fn is_supervisor_too_old(context: &Context) -> anyhow::Result<bool> {
+    block_on(async {
+        let supervisor = check::own_supervisor(context).await?;
+        Ok(supervisor.is_some_and(|client| !client.greeting().understands.iter().any(|word| word == NEEDED_FEATURE)))
+    })
+}
+
+impl<'a> Apply<'a> {
+    /// Refuses what cannot work, while no file has been changed yet.
+    pub fn prepare(plan: &'a Plan<'a>, is_named: bool, context: &'a Context) -> anyhow::Result<Self> {
+        ensure!(
+            !is_supervisor_too_old(context)?,
+            "the running supervisor is too old to give a server its agent's environment, so nothing was changed; \
+             run `mcpwarden upgrade`, and apply again"
+        );
+        Ok(Self { plan, is_named, context, connect_command: connect_command::find(context)? })
+    }
+
+    pub fn run(&self, ours: &mut OurConfig, undo_log: &mut UndoLog) -> anyhow::Result<()> {
+        print("")?;
+        let tally = self.point_clients(ours, undo_log);
+        self.take_back_updates(ours, undo_log)?;
+        let tally = tally?;
+        print(if tally.changed > 0 { RESTART_ADVICE } else { "No client was changed." })?;
+        if tally.failed_files > 0 {
+            bail!("{} of the clients' files could not be changed", tally.failed_files);
+        }
+        let was_applied = self.plan.found_entries.iter().any(|found| matches!(found.decision, Decision::Mcpwarden(_)));
+        ensure!(
+            tally.changed > 0 || (was_applied && tally.left == 0),
+            "no entry could be applied, for the reasons above"
+        );
+        Ok(())
+    }
+
+    fn point_clients(&self, ours: &OurConfig, undo_log: &mut UndoLog) -> anyhow::Result<Tally> {
+        let mut tally = Tally::default();
+        let mut files = Vec::new();
+        for found_entries in self.plan.by_file() {
+            let wanted: Vec<_> =
+                found_entries.iter().filter(|found| is_wanted(found, ours) || is_given_back(found)).collect();
+            let Some(source) = wanted.first().map(|found| found.source) else { continue };
+            if !self.is_named && import::is_tracked_by_git(&source.path) {
+                tally.left += wanted.len();
+                print(format!(
+                    "{0} is left as it is, since git tracks it and others may use it. To change it: import --apply {0}",
+                    with_tilde(&source.path)
+                ))?;
+            } else {
+                files.push((source, wanted));
+            }
+        }
+        let tried = files.iter().flat_map(|(_, found_entries)| found_entries).filter(|found| is_wanted(found, ours));
+        let failed = check_servers(tried.copied(), ours, self.context)?;
+        for (source, found_entries) in files {
+            print(format!("\n{}: {}", source.client.name, with_tilde(&source.path)))?;
+            if let Err(error) = self.change_file(&found_entries, &failed, ours, undo_log, &mut tally) {
+                tally.failed_files += 1;
+                print(format!("  not changed: {error:#}"))?;
+            }
+        }
+        Ok(tally)
+    }
+
+    fn change_file(
+        &self,
+        found_entries: &[&FoundEntry],
+        failed: &[&str],
+        ours: &OurConfig,
+        undo_log: &mut UndoLog,
+        tally: &mut Tally,
+    ) -> anyhow::Result<()> {
+        let Some(source) = found_entries.first().map(|found| found.source) else { return Ok(()) };
+        let (given_back, wanted): (Vec<&FoundEntry>, Vec<_>) =
+            found_entries.iter().partition(|found| is_given_back(found));
+        let (failing, passing): (Vec<&FoundEntry>, Vec<_>) =
+            wanted.into_iter().partition(|found| found.server().is_some_and(|server| failed.contains(&server)));
+        let redirects = passing.into_iter().filter_map(|found| self.plan.redirect(found, ours)).collect();
+        let mut applied = import::apply(source, redirects, &self.connect_command, undo_log)?;
+        applied.refused.extend(failing.iter().map(|found| (found.name().into(), "it failed its check")));
+        tally.changed += applied.done.len();
+        tally.left += applied.refused.len();
+        report(&applied)?;
+        for found in given_back {
+            let keys = found.outdated.as_ref().map(|change| &change.keys);
+            tally.changed +=
+                import::undo_some(&source.path, undo_log, |change| Some(&change.keys) == keys)?.restored.len();
+            print(format!("  given its own entry back: {}", found.name()))?;
+        }
+        Ok(())
+    }
+
+    /// An entry of the first release gives `connect` no variables, so while one remains its server stays as it was.
+    fn take_back_updates(&self, ours: &mut OurConfig, undo_log: &mut UndoLog) -> anyhow::Result<()> {
+        let mut has_changed = false;
+        for (server, revision) in self.plan.revisions.iter().filter(|(_, revision)| revision.reason == Reason::Outdated)
+        {
+            if undo_log.changes.iter().any(|change| change.server == *server && !change.keeps_environment) {
+                revision.take_back(server, ours, undo_log)?;
+                print(format!("{server} is not brought up to date after all, since its entry could not be."))?;
+                has_changed = true;
+            }
+        }
+        if has_changed {
+            ours.save()?;
+            block_on(async { reload(self.context).await.map(drop) })?;
+        }
+        Ok(())
+    }
+}
+
+fn is_wanted(found: &FoundEntry, ours: &OurConfig) -> bool {
+    found.imported().is_some_and(|(server, draft)| {
+        draft.is_enabled() && ours.settings.servers.get(server).is_some_and(|server| server.enabled)
+    })
+}
+
+/// Tells whether the first release applied an entry that we would leave alone.
+fn is_given_back(found: &FoundEntry) -> bool {
+    found.outdated.is_some() && found.imported().is_none_or(|(_, draft)| !draft.is_enabled())
+}
 
 /// Has a running supervisor reload, and tries each server once. It returns the names of those that failed.
 fn check_servers<'a>(
@@ -76,27 +168,30 @@ fn check_servers<'a>(
 ) -> anyhow::Result<Vec<&'a str>> {
     let mut trials = BTreeMap::new();
     for found in found_entries {
-        let Some((name, _)) = found.server().and_then(|name| ours.settings.servers.get_key_value(name)) else {
-            continue;
-        };
-        let folder = found.project.clone().or_else(|| std::env::current_dir().ok());
-        trials.entry(name).or_insert(Trial { name, folder });
+        let Some((server, draft)) = found.imported() else { continue };
+        let Some((name, _)) = ours.settings.servers.get_key_value(server) else { continue };
+        let mut folder = found.project.clone().unwrap_or_else(|| found.source.shell.current.clone());
+        folder.extend(&draft.handoff.relative_cwd);
+        let variables = client_settings::own_variables(found.source, found.project.as_deref());
+        trials.entry(name).or_insert(Trial { name, folder: Some(folder), variables });
     }
     let trials: Vec<_> = trials.into_values().collect();
-    if trials.is_empty() {
-        return Ok(Vec::new());
-    }
     block_on(async {
-        if let Some(mut client) = check::own_supervisor(context).await? {
-            client
-                .ask(DaemonCommand::Reload)
-                .await
-                .context("the running supervisor did not reload, so no client was changed")?;
+        if let Some(mut client) = reload(context).await? {
             confirm_loaded(&mut client, &trials).await?;
             print("The running supervisor has reloaded its config.")?;
         }
-        check::try_all(context, &ours.settings, &trials).await
+        if trials.is_empty() { Ok(Vec::new()) } else { check::try_all(context, &ours.settings, &trials).await }
     })
+}
+
+async fn reload(context: &Context) -> anyhow::Result<Option<Client>> {
+    let Some(mut client) = check::own_supervisor(context).await? else { return Ok(None) };
+    client
+        .ask(DaemonCommand::Reload)
+        .await
+        .context("the running supervisor did not reload, so no client was changed")?;
+    Ok(Some(client))
 }
 
 async fn confirm_loaded(client: &mut Client, trials: &[Trial<'_>]) -> anyhow::Result<()> {
@@ -114,27 +209,4 @@ fn report(applied: &Applied) -> anyhow::Result<()> {
         print(format!("  now through mcpwarden: {}\n  backup: {}", applied.done.join(", "), with_tilde(backup)))?;
     }
     applied.refused.iter().try_for_each(|(name, why)| print(format!("  left as it is: {name}, since {why}")))
-}
-
-fn connect_command(context: &Context) -> anyhow::Result<ConnectCommand> {
-    let text =
-        |path: &Path| path.to_str().map(String::from).with_context(|| format!("{} is not UTF-8", path.display()));
-    let running = std::env::current_exe()?;
-    // A link on the PATH outlives the versioned file that it points to.
-    let is_us = |path: &Path| path.is_absolute() && path.canonicalize().is_ok_and(|real| real == running);
-    let program = which::which("mcpwarden").ok().filter(|path| is_us(path)).unwrap_or(running);
-
-    let home = std::env::home_dir().unwrap_or_default();
-    let places = [
-        ("--config", context.config_path()?, ".config/mcpwarden/config.toml"),
-        ("--state-dir", context.state()?.path().to_owned(), ".local/state/mcpwarden"),
-    ];
-    // If the host has a shared supervisor, both paths are always named. `connect` would otherwise use that one rather
-    // than start ours.
-    let host_has_one = !context.agent_socket()?.ours;
-    let mut options = Vec::new();
-    for (flag, path, _) in places.iter().filter(|(_, path, usual)| host_has_one || *path != home.join(usual)) {
-        options.extend([(*flag).to_owned(), text(path)?]);
-    }
-    Ok(ConnectCommand { program: text(&program)?, options })
 }

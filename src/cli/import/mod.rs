@@ -2,6 +2,8 @@
 
 mod add;
 mod apply;
+mod connect_command;
+mod report;
 mod undo;
 
 use std::path::{Path, PathBuf};
@@ -11,7 +13,7 @@ use clap::builder::PossibleValuesParser;
 use etcetera::base_strategy::{BaseStrategy, Xdg};
 
 use super::{Context, output};
-use crate::import::{CLIENTS, Client, Folders, OurConfig, Plan, Source, UndoLog};
+use crate::import::{CLIENTS, Client, Existing, OurConfig, Plan, Shell, Source, UndoLog};
 use crate::model::Text;
 use crate::snapshot::CommandError;
 
@@ -48,10 +50,20 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
 
     let sources = sources(&args)?;
     let mut ours = OurConfig::open(&context.config_path()?)?;
-    let plan = Plan::new(&sources, &ours);
-    add::run(&plan, &mut ours, args.save_env)?;
+    let plan = Plan::new(&sources, Existing { ours: &ours, changes: &undo_log.changes, is_applying: args.apply });
     if args.apply {
-        apply::run(&plan, &ours, !args.files.is_empty(), context, &mut undo_log)
+        let apply = apply::Apply::prepare(&plan, !args.files.is_empty(), context)?;
+        add::run(&plan, &mut ours, &mut undo_log, args.save_env)?;
+        return apply.run(&mut ours, &mut undo_log);
+    }
+    add::run(&plan, &mut ours, &mut undo_log, args.save_env)?;
+    if undo_log.changes.iter().any(|change| !change.keeps_environment) {
+        print(
+            "\nAn earlier release applied some entries. Add --apply to give their servers each agent's own variables.",
+        )?;
+    }
+    if apply::is_supervisor_too_old(context).unwrap_or_default() {
+        print("\nThe running supervisor is too old for these settings: `mcpwarden upgrade` it, rather than reload it.")
     } else if plan.found_entries.iter().any(|found| found.server().is_some()) {
         print(
             "\nYour clients are unchanged. Add --apply to point them at mcpwarden; a running supervisor needs a `reload`.",
@@ -65,12 +77,18 @@ pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
 
 fn sources(args: &Args) -> anyhow::Result<Vec<Source>> {
     let xdg = Xdg::new().context("this account has no home folder; set HOME")?;
-    let folders =
-        Folders { home: xdg.home_dir().into(), settings: xdg.config_dir(), current: std::env::current_dir()? };
+    let variables =
+        std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into(), value.to_string_lossy().into()));
+    let shell = Shell {
+        home: xdg.home_dir().into(),
+        settings: xdg.config_dir(),
+        current: std::env::current_dir()?,
+        variables: variables.collect(),
+    };
     let client = args.client.as_deref().and_then(Client::by_id);
     let sources = match &args.files[..] {
-        [] => Source::discover(client, &folders),
-        files => files.iter().map(|file| Source::named(file, client, &folders)).collect(),
+        [] => Source::discover(client, &shell),
+        files => files.iter().map(|file| Source::named(file, client, &shell)).collect(),
     };
     let remedy = if args.files.is_empty() { " Mend that file, or name the others." } else { "" };
     let sources = sources.map_err(|error| CommandError::misuse(format!("{error}\nNothing was imported.{remedy}")))?;

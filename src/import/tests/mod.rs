@@ -1,3 +1,7 @@
+mod handoff;
+mod revisions;
+mod switches;
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -14,7 +18,9 @@ const SAMPLES: &[(&str, &str)] = &[
     ("claude-desktop.json", ".config/Claude/claude_desktop_config.json"),
     ("cursor.json", ".cursor/mcp.json"),
     ("vscode.jsonc", ".config/Code/User/settings.json"),
+    ("copilot.json", ".copilot/mcp-config.json"),
     ("windsurf.json", ".codeium/windsurf/mcp_config.json"),
+    ("devin.json", ".config/devin/mcp_config.json"),
     ("gemini.json", ".gemini/settings.json"),
     ("codex.toml", ".codex/config.toml"),
     ("hermes.yaml", ".hermes/config.yaml"),
@@ -27,13 +33,18 @@ fn sample(name: &str) -> String {
     fs::read_to_string(format!("{}/tests/clients/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
 }
 
-struct Home(TempDir);
+/// Holds a home folder, and the variables of the shell in which import runs.
+struct Home(TempDir, Vec<(&'static str, &'static str)>);
 
 impl Home {
     fn with(files: &[(&str, &str)]) -> Self {
-        let home = Self(tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap());
+        let home = Self(tempfile::tempdir_in(std::env::temp_dir().canonicalize().unwrap()).unwrap(), Vec::new());
         files.iter().for_each(|(name, text)| home.write(name, text));
         home
+    }
+
+    fn with_variables(self, variables: &[(&'static str, &'static str)]) -> Self {
+        Self(self.0, variables.to_vec())
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -54,15 +65,20 @@ impl Home {
     }
 
     fn source(&self, name: &str) -> Result<Source, SourceError> {
-        let folders = Folders { home: self.path(""), settings: self.path(".config"), current: self.path("") };
-        Source::named(name.as_ref(), None, &folders)
+        let variables = self.1.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect();
+        let shell = Shell { home: self.path(""), settings: self.path(".config"), current: self.path(""), variables };
+        Source::named(name.as_ref(), None, &shell)
     }
 
     /// Imports the files into `ours.toml`, and returns why any entries were skipped.
     fn import(&self, names: &[&str], redirect: bool) -> Vec<String> {
         let sources: Vec<_> = names.iter().map(|name| self.source(name).unwrap()).collect();
         let mut ours = OurConfig::open(&self.path("ours.toml")).unwrap();
-        let plan = Plan::new(&sources, &ours);
+        let changes = self.undo_log().changes;
+        let plan = Plan::new(&sources, Existing { ours: &ours, changes: &changes, is_applying: redirect });
+        for (server, revision) in &plan.revisions {
+            revision.make(server, &mut ours, &mut self.undo_log()).unwrap();
+        }
         ours.add(&plan.additions).and_then(|()| ours.save()).unwrap();
         let connect_command = ConnectCommand { program: "/opt/bin/mcpwarden".into(), options: Vec::new() };
         for found_entries in plan.by_file().filter(|_| redirect) {
@@ -106,7 +122,7 @@ fn every_clients_sample_becomes_the_expected_servers() {
     );
     // An entry's digest may depend on where the home is.
     let ours = home.read("ours.toml").replace(home.0.path().to_str().unwrap(), "~");
-    let lines = ours.lines().map(|line| line.split_once(", entry ").map_or(line, |(origin, _)| origin));
+    let lines = ours.lines().map(|line| line.split_once(", written ").map_or(line, |(origin, _)| origin));
     assert_eq!(Vec::from_iter(lines), Vec::from_iter(sample("imported.toml").lines()));
 }
 
@@ -185,7 +201,8 @@ fn apply_replaces_only_the_launch_keys() {
     let us = "/opt/bin/mcpwarden";
     assert_eq!(
         applied("cline.json").1["mcpServers"]["weather"],
-        json!({"command": us, "args": ["connect", "weather"], "transportType": "stdio",
+        json!({"command": us, "args": ["connect", "weather", "--pass", "KEY"], "transportType": "stdio",
+               "env": {"KEY": "${env:WEATHER_KEY}"},
                "autoApprove": ["forecast"], "disabled": false, "timeout": 300})
     );
     assert_eq!(
@@ -264,8 +281,11 @@ fn equal_entries_merge_and_namesakes_stay_apart() {
     home.import(&files, true);
     let servers = home.servers();
     assert_eq!(servers.as_object().unwrap().keys().collect::<Vec<_>>(), ["db", "git", "git-gemini", "mine"]);
-    assert_eq!(servers["db"], json!({"command": "db", "scope": "client", "call_timeout": "10m"}));
-    assert_eq!(home.value(files[1])["mcpServers"]["x"]["args"], json!(["connect", "mine"]));
+    assert_eq!(
+        servers["db"],
+        json!({"command": "db", "scope": "client", "environment": "agent", "call_timeout": "9m"})
+    );
+    assert_eq!(home.value(files[1])["mcpServers"]["x"]["args"], json!(["connect", "mine", "--pass", "N"]));
     assert!(home.read("ours.toml").starts_with(own));
 
     home.undo(files[0]);
@@ -308,14 +328,14 @@ fn every_identifying_key_is_digested_as_in_the_first_release() {
 }
 
 #[test]
-fn a_projects_hosted_server_is_not_contacted_until_it_is_asked_for() {
+fn a_hosted_server_has_a_session_for_each_agent_and_none_without_one() {
     let files = ["shop/.mcp.json", ".cursor/mcp.json"];
     let home = Home::with(&[
         (files[0], r#"{"mcpServers": {"theirs": {"url": "http://127.0.0.1:1/"}}}"#),
         (files[1], r#"{"mcpServers": {"mine": {"url": "http://127.0.0.1:2/"}}}"#),
     ]);
     home.import(&files, false);
-    assert_eq!(["theirs", "mine"].map(|name| home.servers()[name]["start"].clone()), [json!("lazy"), Value::Null]);
+    assert_eq!(["theirs", "mine"].map(|name| home.servers()[name]["scope"].clone()), ["client"; 2]);
 }
 
 #[test]
@@ -381,14 +401,16 @@ fn an_edit_that_would_reach_beyond_its_entry_is_refused() {
 #[test]
 fn saved_variables_read_back_exactly() {
     let entries = json!({"mcpServers": {"x": {"command": "x", "args": ["${ODD_VALUE}"]}}});
-    let home = Home::with(&[("a.json", &entries.to_string())]);
+    let home = Home::with(&[("a.json", &entries.to_string())]).with_variables(&[("ODD_VALUE", "")]);
     home.import(&["a.json"], false);
     let odd = "a 'b' \"c\" $d ${e} \\ #f\ng é\\";
     let mut ours = OurConfig::open(&home.path("ours.toml")).unwrap();
-    shell::save(&mut ours, "x", &[("ODD_VALUE".into(), odd.into())].into()).and_then(|_| ours.save()).unwrap();
+    saved_variables::save(&mut ours, "x", &[("ODD_VALUE".into(), odd.into())].into())
+        .and_then(|_| ours.save())
+        .unwrap();
     let launch = &ours.settings.servers["x"].launch;
     assert_eq!(launch.resolve(&Default::default()).unwrap().program.unwrap().args, [odd]);
-    assert!(shell::needs("x", launch).is_empty());
+    assert!(saved_variables::needs("x", launch).is_empty());
 
     let config = home.read("ours.toml");
     home.import(&["a.json"], false);

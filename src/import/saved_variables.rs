@@ -3,14 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use super::Source;
 use super::ours::{self, OurConfig};
 use crate::config::template::WORKSPACE;
 use crate::config::{self, Launch};
 use crate::sys::disk;
-
-/// These clients also take variables from a `.env` beside their config.
-const WITH_OWN_ENV_FILE: &[&str] = &["hermes", "gemini"];
 
 /// Lists the variables that a server needs from outside the config. It needs none if the user gave it an env file.
 pub fn needs(server: &str, launch: &Launch) -> BTreeSet<String> {
@@ -21,15 +17,9 @@ pub fn needs(server: &str, launch: &Launch) -> BTreeSet<String> {
     let is_saved = |name: &str| launch.env_file.is_some() && saved.contains_key(name);
     let names = launch.variables().map(|(name, _)| name);
     names
-        .filter(|name| *name != WORKSPACE && !config::is_passed_on(name) && !is_saved(name))
+        .filter(|name| !name.starts_with(WORKSPACE) && !config::is_passed_on(name) && !is_saved(name))
         .map(String::from)
         .collect()
-}
-
-/// Returns the value that the client would find for this variable now.
-pub fn value(name: &str, source: &Source) -> Option<String> {
-    let beside = WITH_OWN_ENV_FILE.contains(&source.client.id).then(|| source.path.with_file_name(".env"));
-    std::env::var(name).ok().or_else(|| config::read_foreign_env_file(&beside?).remove(name))
 }
 
 /// Adds `values` to a private file that only this server reads. Each has its own, to keep their secrets apart.
