@@ -77,6 +77,13 @@ impl ItemJson {
     }
 }
 
+impl Item {
+    /// Gives its JSON as the server wrote it.
+    pub fn json(&self) -> &[u8] {
+        &self.native.json
+    }
+}
+
 impl List {
     /// Prepares a list, and gives a warning for each item that was left out.
     pub fn new(server: &str, listing: Listing) -> (Self, Vec<String>) {

@@ -3,6 +3,7 @@
 //! Each instance has a catalog of its own. What a new instance of a scoped server first lists is also kept under the
 //! server's name alone, and serves the agents whose instances have not started yet.
 
+mod changes;
 mod list;
 pub mod names;
 mod pages;
@@ -16,13 +17,17 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+pub use changes::Changes;
 pub use list::{Item, List, ListMetadata, Listing};
 pub use pages::{Next, Pages};
 pub use saved::SavedCatalog;
 
-use crate::model::{InstanceKey, Moment, ServerName, secrets};
+use crate::model::{InstanceKey, Moment, ServerName, Text, secrets};
 use crate::wire::Handshake;
 use crate::wire::era::ListKind;
+use crate::wire::object::text_at;
+
+const MAX_VERSION_CHARS: usize = 64;
 
 type Observer = Arc<dyn Fn(&InstanceKey, ListKind, Change) + Send + Sync>;
 
@@ -49,6 +54,10 @@ struct State {
 
 struct Entry {
     handshake: Arc<Handshake>,
+    /// This is read from the handshake once, since every snapshot shows it.
+    server_version: Option<Text>,
+    /// In the entry of a scoped server, these are digests of the sets of tools that its instances have begun with.
+    variants: Vec<u64>,
     /// Lists are accepted only from this link.
     link: Option<u64>,
     slots: [ListSlot; ListKind::ALL.len()],
@@ -68,8 +77,20 @@ struct ListSlot {
 
 impl Entry {
     fn new(handshake: Arc<Handshake>) -> Self {
-        Self { handshake, link: None, slots: Default::default() }
+        Self {
+            server_version: version_in(&handshake),
+            handshake,
+            variants: Vec::new(),
+            link: None,
+            slots: Default::default(),
+        }
     }
+}
+
+fn version_in(handshake: &Handshake) -> Option<Text> {
+    let version = Text::new(text_at(handshake.server_info()?, &["version"])?);
+    let version: String = version.trim().chars().take(MAX_VERSION_CHARS).collect();
+    (!version.is_empty()).then(|| version.into())
 }
 
 /// Gives the key under which a server's catalog stands for all its instances.
@@ -115,6 +136,10 @@ impl Catalogs {
         state.entries.get(key).or_else(|| state.entries.get(&server_key(key))).map(|entry| entry.handshake.clone())
     }
 
+    pub fn server_version(&self, key: &InstanceKey) -> Option<Text> {
+        self.state.lock().entries.get(key)?.server_version.clone()
+    }
+
     pub fn list(&self, key: &InstanceKey, kind: ListKind) -> Option<Arc<List>> {
         self.state.lock().list(key, kind).cloned()
     }
@@ -139,7 +164,9 @@ impl Catalogs {
         // A secret in one instance's handshake may be its own agent's.
         let is_for_all = !secrets::found_in(&String::from_utf8_lossy(&handshake.result));
         for key in is_for_all.then(|| server_key(key)).into_iter().chain([key.clone()]) {
-            state.entries.entry(key).or_insert_with(|| Entry::new(handshake.clone())).handshake = handshake.clone();
+            let entry = state.entries.entry(key).or_insert_with(|| Entry::new(handshake.clone()));
+            entry.handshake = handshake.clone();
+            entry.server_version = version_in(&handshake);
         }
         if let Some(entry) = state.entries.get_mut(key) {
             entry.link = Some(link);

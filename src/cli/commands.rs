@@ -8,7 +8,7 @@ use super::actions::{self, Drain, Reset, StopOptions, Trip};
 use super::name::Name;
 use super::output::{self, Format};
 use super::{Context, activity, attach, check, connect, detach, events};
-use super::{hosts, import, lifecycle, login, logs, manual, report, status};
+use super::{hosts, import, lifecycle, login, logs, manual, report, status, tools};
 use crate::daemon;
 use crate::model::units;
 use crate::snapshot::{self, CommandError};
@@ -96,6 +96,8 @@ enum Operator {
     Calls(Format),
     /// List the agents and how their calls went
     Agents(Format),
+    /// List a server's tools and how their calls went
+    Tools(tools::Tools),
     /// Print a redacted summary of state, events and logs, to paste into a ticket
     Report(Format),
     /// Probe a server now, starting it if need be
@@ -103,6 +105,8 @@ enum Operator {
         /// SERVER, or SERVER@INSTANCE
         name: Name,
     },
+    /// Call a tool as the operator, and print its result
+    Call(tools::Call),
     /// Hold a server's breaker open, so that its calls are refused
     Trip(Trip),
     /// Close a server's breaker, and end its hold
@@ -190,6 +194,8 @@ impl Operator {
             Self::Agents(format) => activity::agents(format, context).await,
             Self::Report(format) => report::run(format, context).await,
             Self::Probe { name } => actions::run(context, |fleet| actions::probe(&name, fleet)).await,
+            Self::Tools(args) => tools::list(args, context).await,
+            Self::Call(args) => tools::call(args, context).await,
             Self::Trip(args) => actions::run(context, |fleet| args.command(fleet)).await,
             Self::Reset(args) => actions::run(context, |fleet| args.command(fleet)).await,
             Self::Evict(args) => actions::run(context, |fleet| args.evict(fleet)).await,

@@ -21,6 +21,7 @@ mod report;
 mod schema;
 mod status;
 mod table;
+mod tools;
 
 use std::process::ExitCode;
 

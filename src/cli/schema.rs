@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::model::{InstanceKey, Moment};
 use crate::snapshot::{
-    AgentSymptom, AgentView, BreakerView, CallView, Health, Impact, LogLine, Row, Snapshot, Step, Symptom, explain,
+    AgentSymptom, AgentView, BreakerView, CallView, Health, Impact, ListedTool, LogLine, Row, Snapshot, Step, Symptom,
+    explain,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -60,6 +61,7 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
         "impact": row.impact.as_ref().map(|recent| impact(recent, now)),
         "transport": row.transport,
         "protocol": row.protocol,
+        "server_version": row.server_version,
         "pinned": row.pinned,
         "pid": row.pid,
         "uptime_ms": row.started.map(|started| whole_ms(now - started)),
@@ -148,6 +150,18 @@ pub fn agent(agent: &AgentView, now: Moment) -> Value {
         "last_seen_ago_ms": agent.last_seen.map(|at| whole_ms(now - at)),
         "servers": agent.servers,
         "symptoms": agent.symptoms.iter().map(|own| agent_symptom(own, now)).collect::<Value>(),
+    })
+}
+
+pub fn tool(ListedTool { view, input_schema }: &ListedTool, now: Moment) -> Value {
+    json!({
+        "name": view.name,
+        "calls": view.calls,
+        "errors": view.errors,
+        "p95_ms": view.p95.map(ms),
+        "last_ok_ago_ms": view.last_ok.map(|at| whole_ms(now - at)),
+        "last_error": view.last_error_shown(),
+        "input_schema": input_schema.as_deref().and_then(|schema| serde_json::from_str::<Value>(schema).ok()),
     })
 }
 

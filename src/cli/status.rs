@@ -13,6 +13,9 @@ use crate::snapshot::{BreakerState, Health, Row, Snapshot, Step, elapsed, explai
 pub struct Args {
     /// SERVER, or SERVER@INSTANCE
     name: Option<Name>,
+    /// Exit with status 1 if any server is blocked or at risk; a hold alone does not count
+    #[arg(long)]
+    check: bool,
     #[command(flatten)]
     format: Format,
 }
@@ -26,7 +29,7 @@ const COLUMNS: &[Column<Row, Moment>] = &[
     ("PROBE", |row, now| or_dash(row.when(Step::Probe).map(|at| remaining(at - *now)))),
     ("BUSY", |row, _| row.in_flight.to_string()),
     ("ERRORS", |row, _| or_dash(row.traffic.error_percent().map(|n| format!("{n}%")))),
-    ("P95", |row, _| or_dash(row.traffic.p95.map(units::duration))),
+    ("P95", |row, _| or_dash(row.traffic.agents_p95().map(units::duration))),
     ("MEMORY", |row, _| or_dash(row.memory_bytes.map(units::size))),
     ("RESTARTS", |row, _| row.restarts.to_string()),
     ("RECONNECTS", |row, _| row.reconnects.to_string()),
@@ -40,8 +43,9 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
         Some(name) => name.rows(snapshot)?,
         None => snapshot.servers.iter().map(AsRef::as_ref).collect(),
     };
+    let checked = if args.check { check(&rows) } else { Ok(()) };
     let rows = rows.into_iter();
-    if args.format.json {
+    let printed = if args.format.json {
         output::json(&schema::status(snapshot, rows))
     } else if args.name.is_some() {
         let sharing = rows.clone().next().and_then(|row| snapshot.sharing(&row.key.server));
@@ -49,7 +53,25 @@ pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
         output::line(instances.chain(sharing.map(|sharing| sharing.to_string())).collect::<Vec<_>>().join("\n\n"))
     } else {
         output::lines(overview(snapshot))
+    };
+    checked.and(printed)
+}
+
+fn check(rows: &[&Row]) -> anyhow::Result<()> {
+    let unwell = rows.iter().filter(|row| health_apart_from_holds(row) != Health::Healthy);
+    let names: Vec<_> = unwell.map(|row| row.key.to_string()).collect();
+    anyhow::ensure!(names.is_empty(), "blocked or at risk: {}", names.join(", "));
+    Ok(())
+}
+
+/// A hold hides the state of the breaker beneath it, but only one that is not closed has a cause.
+fn health_apart_from_holds(row: &Row) -> Health {
+    let mut row = row.clone();
+    if row.breaker.state == BreakerState::Held {
+        row.breaker.state = if row.breaker.cause.is_some() { BreakerState::Open } else { BreakerState::Closed };
     }
+    row.tool_breakers.retain(|(_, breaker)| breaker.state != BreakerState::Held);
+    row.health()
 }
 
 pub fn overview(snapshot: &Snapshot) -> Vec<String> {
@@ -106,6 +128,7 @@ pub fn describe_instance(row: &Row, snapshot: &Snapshot) -> Vec<String> {
     let facts = [
         Some(row.state.to_string()),
         Some(format!("breaker {}", breaker(row, &now))),
+        row.server_version.as_ref().map(|version| format!("version {version}")),
         row.transport.as_ref().map(ToString::to_string),
         row.protocol.as_ref().map(|revision| format!("MCP {revision}")),
         row.pid.map(|pid| format!("pid {pid}")),

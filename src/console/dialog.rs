@@ -190,8 +190,10 @@ impl Dialog {
             tool.map(|tool| format!(" to {tool}")).unwrap_or_default(),
             expiry.map_or("until a reset (R)".into(), |expiry| format!("for {expiry}"))
         );
-        let traffic =
-            format!("{} came in the last minute.", count(rows().map(|row| row.traffic.calls).sum::<u64>(), "call"));
+        let traffic = format!(
+            "{} came in the last minute.",
+            count(rows().map(|row| row.traffic.answered()).sum::<u64>(), "call")
+        );
         let lost = "Whatever it keeps in memory is lost.";
         match self.verb {
             Verb::Trip => vec![format!("{refused} {traffic}"), in_flight, "It keeps running.".into()],

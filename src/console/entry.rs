@@ -127,7 +127,8 @@ fn sum(worst: &Row, instances: &[&Arc<Row>]) -> Row {
         sum.reconnects += row.reconnects;
         sum.traffic.calls += row.traffic.calls;
         sum.traffic.errors += row.traffic.errors;
-        sum.traffic.p95 = sum.traffic.p95.max(row.traffic.p95);
+        sum.traffic.refused += row.traffic.refused;
+        sum.traffic.p95_with_wait = sum.traffic.p95_with_wait.max(row.traffic.agents_p95());
         sum.memory_bytes = [sum.memory_bytes, row.memory_bytes].into_iter().flatten().reduce(u64::saturating_add);
     }
     sum

@@ -25,9 +25,9 @@ pub struct Order {
 const ORDERS: &[Order] = &[
     Order { name: "name", weight: |_| 0 },
     Order { name: "health", weight: |row| urgency(row).into() },
-    Order { name: "calls", weight: |row| row.traffic.calls },
-    Order { name: "errors", weight: |row| (row.traffic.errors * 1000).checked_div(row.traffic.calls).unwrap_or(0) },
-    Order { name: "p95", weight: |row| row.traffic.p95.map_or(0, |p95| p95.as_micros() as u64) },
+    Order { name: "calls", weight: |row| row.traffic.answered() },
+    Order { name: "errors", weight: |row| row.traffic.error_percent().unwrap_or(0) },
+    Order { name: "p95", weight: |row| row.traffic.agents_p95().map_or(0, |p95| p95.as_micros() as u64) },
     Order { name: "memory", weight: |row| row.memory_bytes.unwrap_or(0) },
     Order { name: "restarts", weight: |row| row.restarts },
 ];

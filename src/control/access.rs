@@ -87,9 +87,9 @@ impl Peer {
 fn requirement(command: &Command) -> (Role, &'static str) {
     match command {
         Command::Query(Query::Logs { .. }) => (Role::Operator, "operators may read servers' logs"),
-        Command::Query(Query::Events(_) | Query::Detail { .. } | Query::Calls | Query::Agents) => {
-            (Role::Viewer, "viewers may look")
-        }
+        Command::Query(
+            Query::Events(_) | Query::Detail { .. } | Query::Tools { .. } | Query::Calls | Query::Agents,
+        ) => (Role::Viewer, "viewers may look"),
         Command::Server(_) => (Role::Operator, "operators may act on servers"),
         Command::Daemon(_) | Command::Check(_) => {
             (Role::Owner, "the supervisor's owner and root may stop, reload, upgrade or check it")

@@ -32,7 +32,11 @@ const FIRST_RELEASE: Table = &[
 ];
 
 /// Every command and field that is added after the first release goes here.
-const ADDED: Table = &[("check", &["fresh", "environment"])];
+const ADDED: Table = &[
+    ("tools", &["target"]),
+    ("call", &["target", "tool", "arguments", "force"]),
+    ("check", &["fresh", "environment"]),
+];
 
 fn words(table: Table) -> impl Iterator<Item = String> {
     table.iter().flat_map(|(command, fields)| command_words(command, fields.iter().copied()))

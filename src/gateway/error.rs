@@ -12,7 +12,7 @@ use crate::wire::{Payload, WireError, json};
 pub struct GatewayError {
     pub status: StatusCode,
     pub message: String,
-    code: i64,
+    pub code: i64,
     /// This is the raw JSON of the id of the refused request, if that is known.
     id: Option<String>,
 }

@@ -53,6 +53,16 @@ impl Submission {
         self.message().filter(|message| !message.is_reply()).and_then(Message::id)
     }
 
+    /// Counts the calls in this as refused, and gives the error that answers it.
+    pub fn reject(&self, peer: &Peer, headers: Option<&HeaderMap>, error: GatewayError) -> GatewayError {
+        let record = |message: &Message| peer.record_rejected(message, headers, error.code, &error.message);
+        match self {
+            Self::One(message) => record(message),
+            Self::Batch(elements) => elements.iter().cloned().flat_map(Message::parse).for_each(|one| record(&one)),
+        }
+        error.answering(self.request_id())
+    }
+
     /// Hands this to an agent's peer, which already has `in_flight` calls. Returns `None` if no reply is due.
     pub fn submit(
         self,
@@ -62,7 +72,7 @@ impl Submission {
     ) -> Result<Option<ReplyStream>, GatewayError> {
         let invalid = |message| Err(GatewayError::new(StatusCode::BAD_REQUEST, message));
         if self.calls() > limits::CALLS.saturating_sub(in_flight) {
-            return Err(GatewayError::too_many_calls().answering(self.request_id()));
+            return Err(self.reject(peer, headers, GatewayError::too_many_calls()));
         }
         match self {
             Self::One(message) => Ok(peer.receive(message, headers).map(ReplyStream::One)),

@@ -24,6 +24,6 @@ pub use name::{AgentName, InstanceKey, InstanceName, ServerName, ToolName, Works
 pub(crate) use named::named_enum;
 pub use refusal::{Outcome, Reason, Refusal};
 pub use secrets::Secrets;
-pub use text::Text;
+pub use text::{Text, clean_lines};
 pub use traceparent::TraceParent;
 pub use tree_sample::TreeSample;

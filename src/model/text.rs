@@ -46,6 +46,12 @@ impl Text {
     }
 }
 
+/// Cleans text of any length as `Text` does, but keeps its lines.
+pub fn clean_lines(raw: &str) -> String {
+    let lines: Vec<_> = redact(raw).split('\n').map(|line| printable(line.trim_end_matches('\r'))).collect();
+    redact(&lines.join("\n")).into_owned()
+}
+
 fn printable(raw: &str) -> String {
     let reorders_text = |c| matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     let characters = anstream::adapter::strip_str(raw).flat_map(str::chars);

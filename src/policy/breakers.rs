@@ -91,6 +91,20 @@ impl Instance {
         Ok(())
     }
 
+    /// Takes a canary through the first breaker that is half-open. Those that are closed never hear of it.
+    pub fn check_trial(&mut self, cx: &Context, call: &mut TrackedCall) -> Result<(), Refusal> {
+        let (breaker, admission, tool) = match call.request.tool.as_ref() {
+            _ if self.breakers.server.state() != BreakerState::Closed => {
+                (Some(&mut self.breakers.server), &mut call.admissions.server, None)
+            }
+            Some(tool) => (self.breakers.tools.get_mut(tool), &mut call.admissions.tool, Some(tool)),
+            None => return Ok(()),
+        };
+        let Some(breaker) = breaker.filter(|breaker| breaker.state() != BreakerState::Closed) else { return Ok(()) };
+        *admission = breaker.admit(None, &self.settings.breaker);
+        if admission.is_some() { Ok(()) } else { Err(self.refuse_open(cx, tool)) }
+    }
+
     /// Finds or makes a tool's breaker. Returns `None` if there are too many and none can be dropped.
     fn tool_breaker(&mut self, now: Moment, tool: &ToolName) -> Option<&mut Breaker> {
         let tools = &mut self.breakers.tools;

@@ -82,14 +82,17 @@ impl Instance {
         if let Some(until) = self.rate_limited_until {
             return Err(self.refuse_rate_limited(until - cx.now));
         }
+        let is_forced = call.request.purpose == Purpose::Call(CallKind::Forced);
         if self.continues_lease(call) {
             return Ok(());
         }
-        if let Some(held) = cx.holds.covering(&self.key.server, call.request.tool.as_ref()) {
+        if !is_forced && let Some(held) = cx.holds.covering(&self.key.server, call.request.tool.as_ref()) {
             return Err(self.refuse_held(cx, held));
         }
         match call.request.purpose {
             Purpose::Call(CallKind::Fresh | CallKind::FollowUp) => self.check_breakers(cx, call)?,
+            Purpose::Call(CallKind::Canary) => self.check_canary(cx, call)?,
+            Purpose::Call(CallKind::Forced) => {}
             _ if self.breakers.server.state() == BreakerState::Open => return Err(self.refuse_open(cx, None)),
             _ => {}
         }
@@ -134,7 +137,10 @@ impl Instance {
             call.began = cx.now;
             call.losses = self.work.losses;
             call.deadline = call.timeout_from(cx.now, &self.settings);
-            self.last_used = Some(cx.now);
+            self.note_use(cx.now, &call);
+            if call.is_canary() {
+                self.work.last_canary = Some(call.number);
+            }
             self.work.running.insert(call);
         }
     }

@@ -159,6 +159,8 @@ pub struct OpenWork {
     pub losses: u64,
     /// This is what `Context::events` was when the waiting calls were last looked at.
     pub events_seen: u64,
+    /// This is the number of the latest canary, which may still be among `running`.
+    pub last_canary: Option<u64>,
     pub serving: ServingTime,
 }
 
@@ -211,7 +213,7 @@ impl Instance {
     }
 
     pub fn in_flight(&self) -> usize {
-        self.work.running.len() + self.work.leases.len()
+        self.running_calls() + self.work.leases.len()
     }
 
     /// Returns true if it has a process or a link, or is making one.

@@ -83,6 +83,9 @@ pub enum AfterStop {
 impl Instance {
     /// Acts on whatever has just changed. It may admit waiting calls, carry out a pending stop, or queue a start.
     pub fn advance(&mut self, cx: &mut Context) {
+        if self.pending_stop.is_some() || self.making_room {
+            self.cancel_canary(cx);
+        }
         self.dispatch(cx);
         if !cx.awaiting_leases && self.can_stop_now() {
             self.carry_out_stop(cx);
@@ -90,7 +93,7 @@ impl Instance {
         if !self.work.waiting.is_empty() && self.inactive() {
             self.enqueue(cx);
         }
-        self.work.serving.note(cx.now, self.in_flight() > 0);
+        self.work.serving.note(cx.now, self.in_flight() > 0 || self.running_canary().is_some());
     }
 
     fn can_stop_now(&self) -> bool {

@@ -7,6 +7,7 @@ mod breaker;
 mod breakers;
 mod call_table;
 mod calls;
+mod canary;
 mod configure;
 mod deadlines;
 mod fleet;
@@ -33,6 +34,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::calls::TrackedCall;
+pub use self::canary::CanaryTarget;
 use self::holds::Holds;
 use self::instance::{Instance, Phase, Retirement};
 pub use self::load::{Activity, Awaited, QueueWait};
@@ -263,13 +265,17 @@ impl Policy {
         self.instances.get(&id).is_none_or(|instance| instance.phase == Phase::Stopped)
     }
 
+    pub fn is_on_its_way(&self, id: InstanceId) -> bool {
+        self.instances.get(&id).is_some_and(|instance| matches!(instance.phase, Phase::Queued { .. } | Phase::Starting))
+    }
+
     pub fn is_starting_any(&self) -> bool {
         self.instances.values().any(|instance| instance.phase == Phase::Starting && instance.tree.is_some())
     }
 
     /// Counts the calls that wait or are in flight, but not the tasks and questions that outlive their calls.
     pub fn open_calls(&self) -> usize {
-        self.instances.values().map(|instance| instance.work.running.len() + instance.work.waiting.len()).sum()
+        self.instances.values().map(|instance| instance.running_calls() + instance.work.waiting.len()).sum()
     }
 
     /// Returns true when no instance has a process or a link.

@@ -58,9 +58,14 @@ impl Instance {
             self.abandon(cx, number);
             return Settlement::Done;
         };
-        self.last_used = Some(cx.now);
+        self.note_use(cx.now, &call);
         match outcome {
             Completion::Cancelled => self.record_evidence(cx, &call, Evidence::Nothing),
+            Completion::AnsweredWithError if call.is_canary() => {
+                let detail = Cause::from(format!("the canary {} got a wrong answer", call.name()));
+                let failure = FailedCall { open_reason: OpenReason::Calls, timed_out: false, detail: &detail };
+                self.answered(cx, &call, Evidence::AgainstTool(failure));
+            }
             Completion::AnsweredWithError if self.settings.breaker.count_tool_errors => {
                 let detail = Cause::from(format!("{} returned an error", call.name()));
                 let failure = FailedCall { open_reason: OpenReason::Calls, timed_out: false, detail: &detail };
@@ -148,7 +153,7 @@ impl Instance {
         }
         let failure = FailedCall { open_reason: OpenReason::Calls, timed_out: true, detail: &detail };
         self.record_evidence(cx, &call, if call.asking { Evidence::Nothing } else { Evidence::AgainstTool(failure) });
-        self.last_used = Some(cx.now);
+        self.note_use(cx.now, &call);
         self.history.last_error = Some(detail);
         let refusal = self.refuse_delivered(Reason::Timeout, &format!("did not answer within {limit}"));
         cx.decide(self.call_id(number), Decision::Refuse(refusal));

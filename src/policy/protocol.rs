@@ -53,6 +53,10 @@ pub enum CallKind {
     FollowUp,
     /// The call is a follow-up that blocks by design, so it has no `call_timeout` and is never a trial.
     Blocking,
+    /// An operator's call passes holds and breakers, and moves none.
+    Forced,
+    /// The call is sent at once to a server that is ready, or not at all.
+    Canary,
 }
 
 /// Says what room in the fleet may be used to start a server.

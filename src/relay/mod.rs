@@ -74,6 +74,11 @@ impl Relay {
         }
     }
 
+    /// Gives a peer for an agent that was turned away, so that its call can be counted.
+    pub fn rejected_peer(&self, info: PeerInfo) -> Peer {
+        Peer::new(&self.0, info)
+    }
+
     pub fn restore_peer(&self, saved: SavedPeer) -> Peer {
         Peer::restore(&self.0, saved)
     }

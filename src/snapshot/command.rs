@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{AgentView, CallView, Detail, Event, EventKind, LogLine};
+use super::{AgentView, CallOutput, CallView, Detail, Event, EventKind, ListedTool, LogLine, ToolCall};
 use crate::model::{AgentEnvironment, InstanceKey, ServerName, Text, ToolName};
 
 /// Commands are grouped by who handles them. The grouping does not show on the control socket.
@@ -32,6 +32,7 @@ pub enum ServerCommand {
     Restart { target: InstanceKey, force: bool },
     Drain { server: ServerName, reason: Option<Text>, duration: Option<Duration> },
     Cancel { call: u64 },
+    Call(ToolCall),
 }
 
 /// A query changes nothing, so a client may safely ask it again.
@@ -41,6 +42,7 @@ pub enum Query {
     Logs { target: InstanceKey, after: Option<u64> },
     Events(EventQuery),
     Detail { target: InstanceKey },
+    Tools { target: InstanceKey },
     Calls,
     Agents,
 }
@@ -114,6 +116,8 @@ pub enum Reply {
     Detail(Box<Detail>),
     Calls(Vec<CallView>),
     Agents(Vec<AgentView>),
+    Tools(Vec<ListedTool>),
+    Called(CallOutput),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

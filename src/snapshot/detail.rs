@@ -55,6 +55,13 @@ pub struct ToolView {
     pub last_ok: Option<Moment>,
 }
 
+impl ToolView {
+    /// Gives the server's words for the last failure, or else how it ended. It is for operators' eyes alone.
+    pub fn last_error_shown(&self) -> Option<&Text> {
+        self.error_text.as_ref().map(ErrorText::for_operator).or(self.last_error.as_ref())
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallView {
     pub id: u64,

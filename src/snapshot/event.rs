@@ -97,6 +97,9 @@ named_enum! {
         /// An agent was not offered a private server.
         LeftOut = "left_out",
         CallCancelled = "call_cancelled",
+        /// An operator made a call.
+        Called = "called",
+        ToolsChanged = "tools_changed",
         /// A server broke the protocol.
         ProtocolError = "protocol_error",
         SupervisorStarted = "supervisor_started",

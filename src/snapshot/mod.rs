@@ -9,6 +9,7 @@ mod row;
 pub mod saved;
 mod sharing;
 mod symptom;
+mod tools;
 mod withhold;
 
 use std::sync::Arc;
@@ -23,6 +24,7 @@ pub use event::*;
 pub use explain::{Condition, Explanation, Health, elapsed, explain, remaining};
 pub use row::*;
 pub use symptom::*;
+pub use tools::*;
 
 use crate::model::{InstanceKey, Moment, Text};
 

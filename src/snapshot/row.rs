@@ -188,9 +188,20 @@ impl Traffic {
     /// In the first release, which knew no symptoms, so many errors in a row put a server at risk.
     pub const AT_RISK_ERRORS: u32 = 10;
 
-    /// This is rounded up, so that one error never reads as none. With no calls there is no rate.
+    /// Counts the calls that got any answer, from the server or from us.
+    pub fn answered(&self) -> u64 {
+        self.calls.saturating_add(self.refused)
+    }
+
+    /// This takes in refusals, and is rounded up so that one error never reads as none. With no calls there is no rate.
     pub fn error_percent(&self) -> Option<u64> {
-        (self.calls > 0).then(|| self.errors.saturating_mul(100).div_ceil(self.calls))
+        let bad = self.errors.saturating_add(self.refused);
+        (self.answered() > 0).then(|| bad.saturating_mul(100).div_ceil(self.answered()))
+    }
+
+    /// Gives the latency that agents saw. A supervisor of the first release does not time waits.
+    pub fn agents_p95(&self) -> Option<Duration> {
+        self.p95_with_wait.or(self.p95)
     }
 }
 

@@ -32,6 +32,8 @@ impl Reply {
             Self::Agents(agents) => {
                 agents.iter_mut().flat_map(|agent| &mut agent.symptoms).for_each(|own| own.symptom.error = None);
             }
+            Self::Tools(tools) => tools.iter_mut().for_each(|tool| tool.view.error_text = None),
+            Self::Called(output) => output.text.clear(),
             Self::Detail(detail) => detail.tools.iter_mut().for_each(|tool| tool.error_text = None),
             Self::Done(_) | Self::Logs(_) | Self::Calls(_) => {}
         }

@@ -1,6 +1,7 @@
 //! The recent calls of one instance.
 
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use foldhash::HashMap;
@@ -38,6 +39,7 @@ pub struct Tool {
     pub(super) last_code: Option<i64>,
     pub(super) last_error_text: Option<ErrorText>,
     pub(super) last_ok: Option<Moment>,
+    pub(super) last_bad: Moment,
 }
 
 /// A stretch of time in which calls failed or were refused.
@@ -87,13 +89,6 @@ impl Instance {
         Traffic { errors_in_a_row: self.errors_in_a_row, ..self.recent.traffic(now) }
     }
 
-    pub fn tools(&self) -> Vec<ToolView> {
-        let mut views: Vec<_> = self.tools.iter().map(|(name, tool)| tool.view(name.clone())).collect();
-        views.sort_by(|left, right| left.name.cmp(&right.name));
-        views.extend(Some(self.other_tools.view(OTHER_TOOLS.into())).filter(|others| others.calls > 0));
-        views
-    }
-
     pub fn impact(&self, now: Moment) -> Option<Impact> {
         let incident = self.incident.as_ref().filter(|incident| !incident.is_over(now))?;
         let mut agents: Vec<_> = incident.agents.iter().collect();
@@ -103,12 +98,35 @@ impl Instance {
     }
 }
 
+/// Sums up each tool's calls over these instances.
+pub fn tools<'a>(instances: impl IntoIterator<Item = &'a Instance>) -> Vec<ToolView> {
+    let mut sums = BTreeMap::<&ToolName, Tool>::new();
+    let mut others = Tool::default();
+    for instance in instances {
+        instance.tools.iter().for_each(|(name, tool)| sums.entry(name).or_default().add(tool));
+        others.add(&instance.other_tools);
+    }
+    let mut views: Vec<_> = sums.into_iter().map(|(name, tool)| tool.view(name.clone())).collect();
+    views.extend(Some(others.view(OTHER_TOOLS.into())).filter(|others| others.calls > 0));
+    views
+}
+
 impl Tool {
+    fn add(&mut self, other: &Self) {
+        if other.tally.errors > 0 && other.last_bad >= self.last_bad {
+            *self = Self { tally: std::mem::take(&mut self.tally), last_ok: self.last_ok, ..other.clone() };
+        }
+        self.tally.latencies.merge(&other.tally.latencies);
+        self.tally.errors += other.tally.errors;
+        self.last_ok = self.last_ok.max(other.last_ok);
+    }
+
     fn record(&mut self, call: &CallRecord) {
         self.tally.record(call);
         if call.end.outcome == Outcome::Ok {
             self.last_ok = Some(call.ended);
         } else {
+            self.last_bad = call.ended;
             self.last_failure = call.end.reason;
             self.last_code = call.end.code;
             self.last_error_text = call.end.error.clone();

@@ -69,9 +69,12 @@ impl Stats {
         self.instance(key).unwrap_or(&Instance::default()).recent.latency(now)
     }
 
-    /// Lists the tools that have been called, sorted by name.
+    /// Lists the tools that have been called, sorted by name. A key with no scope sums up all its server's instances.
     pub fn tools(&self, key: &InstanceKey) -> Vec<ToolView> {
-        self.instance(key).map(Instance::tools).unwrap_or_default()
+        match self.servers.get(&key.server) {
+            Some(server) if key.scope.is_none() => instance::tools(server.scoped.values().chain([&server.shared])),
+            _ => instance::tools(self.instance(key)),
+        }
     }
 
     pub fn agent_connected(&mut self, name: &AgentName, now: Moment) {

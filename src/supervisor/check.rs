@@ -5,7 +5,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Handle;
+use super::canary::unlisted_warning;
 use super::launch::{Child, prepare};
+use super::listing::fetch_tools;
 use super::state::State;
 use crate::config::{self, Config, Place};
 use crate::model::{InstanceKey, ServerName, Text, units};
@@ -62,11 +64,15 @@ pub async fn check_copy(
     };
     let outcome = tokio::select! {
         opened = endpoint.open(options, Arc::new(drop)) => match opened {
-            Ok(link) => Ok(describe_and_close(&link, began).await),
+            Ok(link) => Ok(link),
             Err(error) => Err(CheckError::of(error, child.as_ref()).await),
         },
         exit = exit => Err(CheckError::Exited(exit)),
         () = tokio::time::sleep(settings.start_timeout) => Err(CheckError::Silent(settings.start_timeout)),
+    };
+    let outcome = match outcome {
+        Ok(link) => Ok(describe_and_close(name, settings, &link, began).await),
+        Err(error) => Err(error),
     };
     let outcome = outcome.map_err(|error| {
         let cause = error.cause(name);
@@ -87,11 +93,19 @@ fn describe(link: &Link) -> String {
     format!("{}, protocol {}", link.transport(), link.handshake().version)
 }
 
-async fn describe_and_close(link: &Link, began: Instant) -> String {
+/// Gives a clause to add to the description if the server does not list the tool of its canary, and else nothing.
+async fn canary_warning(name: &str, settings: &config::Server, link: &Link) -> String {
+    let Some(canary) = &settings.canary else { return String::new() };
+    let warning = fetch_tools(name, link).await.and_then(|tools| unlisted_warning(canary, &tools));
+    warning.map(|warning| format!("; warning: {warning}")).unwrap_or_default()
+}
+
+async fn describe_and_close(name: &str, settings: &config::Server, link: &Link, began: Instant) -> String {
     let found = format!("{}, ready in {}", describe(link), units::duration(began.elapsed()));
+    let warning = canary_warning(name, settings, link).await;
     link.close();
     link.closed().await;
-    found
+    found + &warning
 }
 
 enum CheckError {
@@ -160,7 +174,8 @@ pub async fn check(supervisor: &Handle, asked: Check, config: &Config) -> Result
     {
         let probed = link.probe(settings.keepalive.method, settings.keepalive.timeout).await;
         probed.map_err(|error| failure(&error.detail, Some(NO_START)))?;
-        return Ok(format!("{}, already running. {NO_START}", describe(&link)));
+        let warning = canary_warning(asked.server.as_str(), settings, &link).await;
+        return Ok(format!("{}, already running{warning}. {NO_START}", describe(&link)));
     }
     check_copy(asked, config, &supervisor.0.state_dir, &supervisor.0.processes).await
 }

@@ -6,11 +6,11 @@ use chrono::Utc;
 use futures_util::future::join_all;
 
 use super::check::stand_in_place;
-use super::{Handle, names};
+use super::{CallKind, Handle, names, tools};
 use crate::config::{Place, Scope};
 use crate::model::{InstanceKey, Refusal, ServerName, Text, ToolName, units};
 use crate::policy::{CallId, Decision, InstanceId, Removal};
-use crate::snapshot::{Answer, CommandError, Hold, ServerCommand};
+use crate::snapshot::{Answer, CommandError, Hold, Reply, ServerCommand};
 
 /// The scope of the instance that a probe starts for a scoped server that has none.
 const PROBE_SCOPE: &str = "(probe)";
@@ -42,6 +42,12 @@ impl<'a> Operator<'a> {
                 self.drain(self.hold(server, None, reason, duration)).await
             }
             ServerCommand::Cancel { call } => self.cancel(call),
+            ServerCommand::Call(call) => {
+                let output = tools::call(self.supervisor, call, self.by.clone()).await;
+                // What the server answered matters more than a warning about the disk.
+                let _ = self.supervisor.conclude(Ok(Vec::new())).await;
+                return output.map(Reply::Called);
+            }
         };
         self.supervisor.conclude(lines).await
     }
@@ -155,8 +161,20 @@ impl<'a> Operator<'a> {
 
     async fn probe_one(&self, key: &InstanceKey, place: &Place) -> Result<Text, Text> {
         self.supervisor.force_start(key, place).await.map_err(start_failure)?;
-        self.await_result(self.supervisor.with(|state, now| state.policy.probe(now, state.policy.id(key)?, &self.by)))
-            .await
+        let probing = self.supervisor.with(|state, now| state.policy.probe(now, state.policy.id(key)?, &self.by));
+        let probed = self.await_result(probing).await?;
+        let config = self.supervisor.config();
+        let canary = config.servers.get(key.server.as_str()).and_then(|server| server.canary.as_ref());
+        let Some(canary) = canary else { return Ok(probed) };
+        let tool = ToolName::new(&canary.tool);
+        match self.supervisor.send_canary(key, canary, CallKind::Forced).await {
+            Ok(Ok(took)) => Ok(format!("{probed}; its canary {tool} passed in {}", units::duration(took)).into()),
+            Ok(Err(error)) => {
+                let words = error.text.map(|text| format!(": {}", text.for_operator())).unwrap_or_default();
+                Err(format!("{probed}, but its canary {tool} failed: {}{words}", error.summary).into())
+            }
+            Err(refusal) => Err(format!("{probed}, but its canary {tool} has no result: {}", refusal.sentence).into()),
+        }
     }
 
     /// The policy numbers an operator's request like a call, and decides it when the work is done.

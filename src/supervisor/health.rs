@@ -39,7 +39,6 @@ impl State {
         }
     }
 
-    #[allow(dead_code)]
     pub(super) fn canary_finished(&mut self, now: Moment, key: &InstanceKey, result: CanaryResult) {
         self.health.canary_finished(now, key, result);
     }

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use http::HeaderMap;
 
 use super::Handle;
-use crate::catalog::{List, Next, Pages};
+use crate::catalog::{Changes, List, Next, Pages};
 use crate::config::{Config, Scope};
 use crate::model::{InstanceKey, Moment, units};
 use crate::snapshot::{Event, EventKind};
@@ -91,8 +91,13 @@ impl<'a> ListFetcher<'a> {
     async fn remember(&self, pages: Pages, end: Next) {
         let server = self.key.server.clone();
         let is_large = pages.bytes() > INLINE_BYTES;
-        let prepare = move || List::new(server.as_str(), pages.finish());
-        let (list, mut problems) = if is_large { blocking::run(prepare).await } else { prepare() };
+        let old_tools = self.supervisor.catalogs().list(self.key, ListKind::Tools);
+        let prepare = move || {
+            let (list, problems) = List::new(server.as_str(), pages.finish());
+            let changes = old_tools.filter(|old| old.kind == list.kind).and_then(|old| Changes::between(&old, &list));
+            (list, problems, changes)
+        };
+        let (list, mut problems, changes) = if is_large { blocking::run(prepare).await } else { prepare() };
         if problems.len() > MAX_PROBLEM_EVENTS {
             let more = problems.drain(MAX_PROBLEM_EVENTS - 1..).count();
             problems.push(format!("{more} more items are left out"));
@@ -102,8 +107,19 @@ impl<'a> ListFetcher<'a> {
         }
         let kind = list.kind;
         let is_first = !self.supervisor.catalogs().has_own_list(self.key, kind);
-        if self.supervisor.catalogs().put(self.key, self.link.id(), list) || is_first {
+        let has_changed = self.supervisor.catalogs().put(self.key, self.link.id(), list);
+        if has_changed && let Some(changes) = changes {
+            self.record_changes(&changes, is_first);
+        }
+        if has_changed || is_first {
             problems.iter().for_each(|problem| self.record_problem(kind, problem));
+        }
+    }
+
+    /// The first list of a scoped instance has been compared with another instance's.
+    fn record_changes(&self, changes: &Changes, is_first: bool) {
+        if !(is_first && self.supervisor.catalogs().note_variant(self.key, changes)) {
+            self.supervisor.record(Event::about(self.key, EventKind::ToolsChanged, changes.to_string()));
         }
     }
 
@@ -118,6 +134,13 @@ impl<'a> ListFetcher<'a> {
 
 pub(super) fn launch_digest(config: &Config, server: &str) -> Option<u32> {
     Some(config.servers.get(server)?.launch.digest())
+}
+
+/// Fetches the tools of a server that is not in the fleet.
+pub(super) async fn fetch_tools(server: &str, link: &Link) -> Option<List> {
+    let (pages, _) = tokio::time::timeout(MIN_LISTING_TIME, fetch(link, ListKind::Tools, None)).await.ok()?.ok()?;
+    let server = server.to_owned();
+    Some(blocking::run(move || List::new(&server, pages.finish()).0).await)
 }
 
 async fn fetch(link: &Link, kind: ListKind, declared: Option<&str>) -> Result<(Pages, Next), ListError> {

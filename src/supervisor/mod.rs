@@ -1,5 +1,7 @@
 //! Starts, stops and probes servers as the policy says, and publishes what it sees. It never reads an agent's message.
 
+mod canary;
+mod canary_schedule;
 mod check;
 mod commands;
 mod connection;
@@ -16,6 +18,7 @@ mod look;
 mod measure;
 mod names;
 mod output;
+mod own_call;
 mod permit;
 mod private;
 mod publish;
@@ -23,6 +26,7 @@ mod queries;
 mod runner;
 mod saved;
 mod state;
+mod tools;
 
 use std::sync::{Arc, OnceLock};
 
@@ -157,6 +161,7 @@ impl Handle {
         self.keep_running(Self::drive);
         self.keep_running(Self::keep_publishing);
         self.keep_running(Self::keep_measuring);
+        self.keep_running(Self::keep_sending_canaries);
         self.keep_running(Self::keep_storing_catalogs);
         tokio::spawn(self.clone().keep_storing_usual_times());
     }

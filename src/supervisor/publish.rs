@@ -8,6 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::Handle;
 use super::state::State;
+use crate::catalog::Catalogs;
 use crate::model::Moment;
 use crate::policy::InstanceId;
 use crate::snapshot::{Fleet, Row, Snapshot};
@@ -45,7 +46,7 @@ impl Handle {
         let now = clock::now();
         let policy_rows = state.policy.rows();
         state.judge_health(now, &policy_rows);
-        let servers = rows(&state, now, policy_rows, &self.0.snapshots.borrow().servers);
+        let servers = rows(&state, self.catalogs(), now, policy_rows, &self.0.snapshots.borrow().servers);
         let snapshot = Snapshot {
             now,
             wall: Utc::now(),
@@ -67,9 +68,16 @@ fn fleet(state: &State) -> Fleet {
     fleet
 }
 
-fn rows(state: &State, now: Moment, policy_rows: Vec<(InstanceId, Row)>, previous: &[Arc<Row>]) -> Vec<Arc<Row>> {
+fn rows(
+    state: &State,
+    catalogs: &Catalogs,
+    now: Moment,
+    policy_rows: Vec<(InstanceId, Row)>,
+    previous: &[Arc<Row>],
+) -> Vec<Arc<Row>> {
     let complete = |(id, mut row): (_, Row)| {
         row.traffic = state.stats.traffic(&row.key, now);
+        row.server_version = catalogs.server_version(&row.key);
         row.impact = state.stats.impact(&row.key, now);
         row.log_tail =
             state.resources.get(&id).map(|resources| resources.log.tail(0, LOG_TAIL_LINES)).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Handle, names};
+use super::{Handle, names, tools};
 use crate::model::{InstanceKey, ToolName};
 use crate::snapshot::{AgentView, Answer, CommandError, Detail, LogLine, Query, Reply, ToolView};
 use crate::sys::clock;
@@ -14,6 +14,7 @@ pub async fn answer_query(supervisor: &Handle, query: Query) -> Answer {
         Query::Logs { target, after } => logs(supervisor, &target, after.unwrap_or(0)).map(Reply::Logs),
         Query::Events(query) => supervisor.0.store.events(query).await.map(Reply::Events).map_err(CommandError::failed),
         Query::Detail { target } => detail(supervisor, &target).map(|detail| Reply::Detail(Box::new(detail))),
+        Query::Tools { target } => tools::list(supervisor, &target).await.map(Reply::Tools),
         Query::Calls => Ok(Reply::Calls(supervisor.0.state.lock().policy.calls())),
         Query::Agents => Ok(Reply::Agents(agents(supervisor))),
     }

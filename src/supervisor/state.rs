@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
 
 use foldhash::HashMap;
+use tokio::sync::Notify;
 
 use super::diagnoses::Diagnoses;
 use super::finished::CallIds;
@@ -15,7 +16,7 @@ use super::runner::Resources;
 use crate::health::Monitor;
 use crate::model::{Moment, ServerName};
 use crate::policy::{Action, CallId, Decision, InstanceId, Policy};
-use crate::snapshot::Event;
+use crate::snapshot::{Event, EventKind};
 use crate::stats::Stats;
 use crate::sys::clock;
 use crate::upstream::Link;
@@ -34,6 +35,8 @@ pub struct State {
     pub last_logs: HashMap<ServerName, Arc<Log>>,
     /// Actions that need I/O, for the driver.
     pub pending_actions: VecDeque<Action>,
+    /// Wakes the sender of canaries, so that one is the trial before any agent's call is.
+    pub half_opened: Arc<Notify>,
     /// When the driver will wake by itself.
     pub next_wake: Option<Moment>,
     /// The state has changed since the last snapshot.
@@ -61,6 +64,7 @@ impl State {
             resources: HashMap::default(),
             last_logs: HashMap::default(),
             pending_actions: VecDeque::new(),
+            half_opened: Arc::default(),
             next_wake: None,
             unpublished: false,
             mailboxes: HashMap::default(),
@@ -90,6 +94,9 @@ impl State {
 
     pub fn record(&mut self, event: Event) {
         self.stats.note(&event);
+        if event.kind == EventKind::BreakerHalfOpen {
+            self.half_opened.notify_one();
+        }
         let now = clock::now();
         self.health.note(now, &event);
         if let Some(event) = self.diagnoses.pass(now, event) {

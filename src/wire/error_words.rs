@@ -76,7 +76,7 @@ impl Search<'_> {
 }
 
 /// Decodes the JSON string that `raw` begins with, or at least `wanted` bytes of it. A lone surrogate is replaced.
-pub(super) fn string_prefix(raw: &[u8], wanted: usize) -> Option<String> {
+pub fn string_prefix(raw: &[u8], wanted: usize) -> Option<String> {
     let body = raw.strip_prefix(b"\"")?;
     let quoted = [b"\"", body.get(..body_length(body, wanted))?, b"\""].concat();
     serde_json::Deserializer::from_slice(&quoted).deserialize_bytes(Lossy).ok()

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+pub use super::error_words::string_prefix;
 use super::scan::Scanner;
 
 /// Gives an object's decoded keys with their raw values, in order and with any duplicates.

@@ -4,10 +4,12 @@
 pub mod harness;
 
 mod alerts;
+mod canaries;
 mod check;
 mod commands;
 mod connect;
 mod console;
+mod counts;
 mod debug_log;
 mod detach;
 mod diagnosis;
@@ -30,5 +32,6 @@ mod released;
 mod reload;
 mod supervision;
 mod tasks;
+mod tools;
 mod trees;
 mod upgrade;

@@ -25,6 +25,7 @@ const COLUMN_GAP: usize = 4;
 const CHART_ROWS: usize = 6;
 const MAX_EXPLANATION_LINES: usize = 40;
 const MAX_TOOLS: usize = 200;
+const MAX_ERROR_LINES: usize = 4;
 const CHANGES_LISTED: usize = 3;
 
 const TOOLS: &[Column<ToolView>] = &[
@@ -130,8 +131,15 @@ pub fn tools(host: &Host, detail: &Detail, width: usize) -> Vec<StyledLine> {
     let table = Table::fit(TOOLS, width);
     let rest =
         tools.len().checked_sub(MAX_TOOLS + 1).map(|more| span(format!("and {} quieter", more + 1), FAINT).into());
-    let rows = tools.into_iter().take(MAX_TOOLS).map(|tool| table.row(tool, host));
+    let rows =
+        tools.into_iter().take(MAX_TOOLS).flat_map(|tool| [vec![table.row(tool, host)], words(tool, width)].concat());
     [table.heading()].into_iter().chain(rows).chain(rest).collect()
+}
+
+/// The words of an error go under their tool's row, since no column is wide enough for them.
+fn words(tool: &ToolView, width: usize) -> Vec<StyledLine> {
+    let Some(text) = &tool.error_text else { return Vec::new() };
+    wrap_beside(vec![span("  ", FAINT)], text.for_operator(), WARN, width, MAX_ERROR_LINES)
 }
 
 fn settings(detail: &Detail, width: usize) -> Vec<StyledLine> {

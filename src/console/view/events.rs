@@ -122,6 +122,7 @@ fn label(kind: EventKind) -> (&'static str, Style) {
         BreakerHeld => ("held", DELIBERATE),
         KeepaliveMissed => ("missed probe", WARN),
         CallCancelled => ("cancelled", DELIBERATE),
+        ToolsChanged => ("tools differ", ACCENT),
         ProtocolError => ("bad protocol", WARN),
         SupervisorStarted => ("booted", ACCENT),
         SupervisorStopped => ("shut down", ACCENT),
@@ -130,7 +131,7 @@ fn label(kind: EventKind) -> (&'static str, Style) {
         Restarting | LinkLost | AtRisk | RateLimited | Warning => (kind.as_str(), WARN),
         Ready | Reconnected => (kind.as_str(), GOOD),
         Evicted => (kind.as_str(), DELIBERATE),
-        Reloaded | Upgraded | Probed => (kind.as_str(), ACCENT),
+        Reloaded | Upgraded | Probed | Called => (kind.as_str(), ACCENT),
         _ => (kind.as_str(), FAINT),
     }
 }

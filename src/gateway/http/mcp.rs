@@ -42,7 +42,11 @@ pub async fn post(
             let guard = guard.resumable(peer.takes_priming_events());
             (peer, Some(guard))
         }
-        _ => (stateless_peer(context, server, uri).map_err(answering)?, None),
+        _ => {
+            let rejected = || context.shared.relay.rejected_peer(request::peer_info(server, uri, PeerKind::Stateless));
+            let peer = stateless_peer(context, server, uri);
+            (peer.map_err(|error| submission.reject(&rejected(), Some(&headers), error))?, None)
+        }
     };
     let call = submission.submit(&peer, session.as_ref().map_or(0, SessionGuard::other_calls), Some(&headers))?;
     // Only a stateless peer is kept alive here. A session's peer must go when the session ends, which cancels its

@@ -8,6 +8,7 @@ use http::HeaderMap;
 use super::dispatch::{self, Shared};
 use super::exchange::Exchange;
 use super::intake;
+use crate::model::{CallEnd, ErrorText, ErrorTextMode};
 use crate::relay::features::subscriptions;
 use crate::relay::saved::SavedPeer;
 use crate::relay::state::{Agent, Mailbox, PeerInfo};
@@ -70,6 +71,12 @@ impl Peer {
             Kind::Result | Kind::Error => shared.hub.questions.answer(agent, message),
         }
         None
+    }
+
+    /// Counts a call that the gateway answers with a JSON-RPC error of its own. Any other message is ignored.
+    pub fn record_rejected(&self, message: &Message, headers: Option<&HeaderMap>, code: i64, why: &str) {
+        let end = CallEnd::own_error(code, ErrorText::read(ErrorTextMode::Shown, || Some(why)), false);
+        intake::record_if_call(&self.0.shared.hub, &self.0.agent, message, headers, end);
     }
 
     /// Opens the stream of messages that belong to no request. It takes over from any earlier stream.

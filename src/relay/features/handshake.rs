@@ -116,9 +116,8 @@ async fn introduce(hub: &Hub, request: &Request) -> Result<Introduction> {
 
 fn from_handshake(target: &Target, handshake: &Handshake, agent: Era) -> Introduction {
     let result = &handshake.result;
-    let info = at(result, &["serverInfo"]).or_else(|| at(result, &["_meta", Field::ServerInfo.key()]));
     Introduction {
-        info: info.map_or_else(|| placeholder_info(target), Vec::from),
+        info: handshake.server_info().map_or_else(|| placeholder_info(target), Vec::from),
         capabilities: capabilities::of_server(handshake, agent),
         rest: Object::of(result).without(&KNOWN_MEMBERS).finish(),
         is_public: text_at(result, &[Field::CacheScope.key()]).as_deref() == Some("public"),

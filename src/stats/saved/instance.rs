@@ -129,6 +129,7 @@ impl From<SavedTool> for Tool {
             last_failure: saved.last_failure.as_deref().and_then(Reason::from_word),
             last_code: saved.last_code,
             last_error_text: None,
+            last_bad: Moment::ZERO,
             last_ok: saved.last_ok,
         }
     }
