@@ -16,6 +16,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::console::{self, ExitSignals};
 use crate::snapshot::{Commander, DaemonCommand, Event, Snapshot};
+use crate::sys::blocking;
 use crate::sys::runtime::block_on;
 use crate::{config, daemon};
 use folder::DemoFolder;
@@ -78,7 +79,7 @@ async fn run_console(
             left = console::run(snapshots, commander, options) => Ok(left?),
         }
     };
-    tokio::task::spawn_blocking(|| block_on(console)).await?
+    blocking::run(|| block_on(console)).await
 }
 
 async fn print_events(

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::model::{InstanceName, Text, Workspace};
 use crate::relay::saved::SavedWorkspace;
+use crate::sys::blocking;
 
 /// What an agent's workspace turned out to be. It holds for as long as the roots stay the same.
 #[derive(Debug)]
@@ -17,8 +18,7 @@ impl ResolvedWorkspace {
     pub async fn of(path: &Path, roots: &[PathBuf]) -> Self {
         let path = path.to_owned();
         let owned_roots = roots.to_vec();
-        let found = tokio::task::spawn_blocking(move || resolve(&path, &owned_roots)).await;
-        let found = found.unwrap_or_else(|error| Err(error.to_string()));
+        let found = blocking::run(move || resolve(&path, &owned_roots)).await;
         Self { roots: roots.to_vec(), found: found.map(|workspace| (workspace.clone(), workspace.instance_name())) }
     }
 
