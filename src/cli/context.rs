@@ -122,6 +122,8 @@ impl Context {
         }
         let hosts = config::inspect(&self.config_path()?)?.hosts;
         let patterns = self.hosts.as_deref().unwrap_or_default();
+        // Each host takes up to four descriptors.
+        crate::process::raise_descriptor_limit();
         let mut selected = Vec::new();
         for (name, host) in config::select_hosts(&hosts, patterns).map_err(CommandError::misuse)? {
             let context = self.leading_to(host).map_err(|why| CommandError::misuse(format!("hosts.{name}: {why}")))?;

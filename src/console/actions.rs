@@ -48,7 +48,11 @@ impl App {
             hosts.extend(self.hosts.iter());
         }
         let refusal = if hosts.iter().all(|host| host.snapshot.attachment.read_only) {
-            "This console is read-only."
+            if self.hosts.are_named() {
+                "This console is read-only on that host."
+            } else {
+                "This console is read-only."
+            }
         } else if hosts.iter().all(|host| host.is_lost()) {
             "Nothing can be done until the link is back."
         } else if self.pending_actions >= MAX_PENDING_ACTIONS {

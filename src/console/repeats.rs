@@ -27,12 +27,15 @@ pub fn fold<'a>(newest_first: impl Iterator<Item = (HostId, &'a Event)>, limit: 
             run.count += 1;
             continue;
         }
-        if lines.len() == limit {
+        open_runs.remove(&slot(true));
+        open_runs.remove(&slot(is_start));
+        if lines.len() < limit {
+            open_runs.insert(slot(is_start), lines.len());
+            lines.push(Folded { host, event, count: 1 });
+        } else if open_runs.is_empty() {
+            // Until then, an older event may still add to the count of a line that is shown.
             break;
         }
-        open_runs.remove(&slot(true));
-        open_runs.insert(slot(is_start), lines.len());
-        lines.push(Folded { host, event, count: 1 });
     }
     lines.reverse();
     lines

@@ -102,8 +102,9 @@ impl Client {
                 stream.set_nonblocking(true)?;
                 let (reader, writer) = tokio::net::UnixStream::from_std(stream)?.into_split();
                 let mut lines = Reader::new(Box::new(reader), MAX_FRAME_BYTES);
-                let greeting =
-                    timeout(SILENCE_TIMEOUT, await_greeting(&mut lines)).await.map_err(|_| Error::Silent)??;
+                let greeting = timeout(SILENCE_TIMEOUT, await_greeting(&mut lines, &mut Vec::new()))
+                    .await
+                    .map_err(|_| Error::Silent)??;
                 (lines, Box::new(writer), greeting, None)
             }
             Target::Remote(remote) => {
@@ -248,7 +249,8 @@ impl Client {
     }
 }
 
-pub(super) async fn await_greeting(lines: &mut Reader) -> Result<Greeting, Error> {
+/// Skips whatever comes before the greeting, and leaves the last line of that in `last_skipped`.
+pub(super) async fn await_greeting(lines: &mut Reader, last_skipped: &mut Vec<u8>) -> Result<Greeting, Error> {
     let mut room = MAX_PREAMBLE_BYTES;
     for _ in 0..MAX_PREAMBLE_LINES {
         tokio::task::coop::consume_budget().await;
@@ -262,6 +264,7 @@ pub(super) async fn await_greeting(lines: &mut Reader) -> Result<Greeting, Error
             return Ok(greeting);
         }
         room = room.saturating_sub(line.len());
+        *last_skipped = line;
     }
     Err(Error::Other("whatever answered is not an mcpwarden supervisor: it sent a flood of other text".into()))
 }

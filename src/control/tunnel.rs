@@ -76,10 +76,12 @@ impl Remote {
         }
     }
 
-    fn explain(&self, code: Option<i32>, last_words: Option<Text>) -> String {
+    fn explain(&self, code: Option<i32>, on_stderr: Option<Text>, on_stdout: Option<Text>) -> String {
         if let Self::Ssh(ssh) = self {
-            return ssh.explain(code, last_words);
+            return ssh.explain(code, on_stderr);
         }
+        // `docker exec` tells of a missing program on stdout.
+        let last_words = on_stderr.or(on_stdout);
         let status = code.map(|code| format!(" with status {code}")).unwrap_or_default();
         let words = last_words.map_or("; it must run mcpwarden and pass stdio on".into(), |words| format!(": {words}"));
         format!("`{}` ended{status} before a supervisor answered{words}", self.program())
@@ -102,18 +104,21 @@ impl Tunnel {
         let cannot_run = |error| Error::Other(format!("cannot run {}: {error}", remote.program()).into());
         let (mut tunnel, mut lines, writer) = Self::spawn(remote, prompts).map_err(cannot_run)?;
         let limit = if remote.is_configured() { SILENCE_TIMEOUT } else { UNATTENDED_LOGIN_TIMEOUT };
+        let mut last_skipped = Vec::new();
+        let greeting = await_greeting(&mut lines, &mut last_skipped);
         let outcome = match prompts {
             // A person may take any time to log in.
-            Prompts::Allowed => await_greeting(&mut lines).await,
-            Prompts::Never => timeout(limit, await_greeting(&mut lines)).await.unwrap_or(Err(Error::Silent)),
+            Prompts::Allowed => greeting.await,
+            Prompts::Never => timeout(limit, greeting).await.unwrap_or(Err(Error::Silent)),
         };
+        let on_stdout = words(lines.unfinished()).or_else(|| words(&last_skipped));
         match outcome {
             Ok(greeting) => {
                 tunnel.echo_stderr.store(false, Ordering::Relaxed);
                 Ok((tunnel, lines, writer, greeting))
             }
-            Err(Error::Closed) => Err(tunnel.explain_exit().await),
-            Err(Error::Silent) => Err(tunnel.explain_silence(limit, words(lines.unfinished())).await),
+            Err(Error::Closed) => Err(tunnel.explain_exit(on_stdout).await),
+            Err(Error::Silent) => Err(tunnel.explain_silence(limit, on_stdout).await),
             Err(error) => Err(error),
         }
     }
@@ -128,12 +133,12 @@ impl Tunnel {
         Ok((tunnel, Reader::new(Box::new(stdout), MAX_FRAME_BYTES), Box::new(stdin)))
     }
 
-    async fn explain_exit(&mut self) -> Error {
+    async fn explain_exit(&mut self, on_stdout: Option<Text>) -> Error {
         let status = timeout(EXIT_TIMEOUT, self.child.wait()).await.ok().and_then(Result::ok);
         let last_words = self.last_words(EXIT_TIMEOUT).await;
         // With prompts, the user has already seen that line.
         let unseen = if self.prompts == Prompts::Never { last_words } else { None };
-        Error::Other(self.remote.explain(status.and_then(|status| status.code()), unseen).into())
+        Error::Other(self.remote.explain(status.and_then(|status| status.code()), unseen, on_stdout).into())
     }
 
     /// A program that waits for a password has printed its prompt, on either stream, with no line break after it.

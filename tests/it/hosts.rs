@@ -79,6 +79,7 @@ fn each_broken_host_fails_alone_says_why_and_leaves_no_process() {
     let broken = [
         ("absent", "[hosts.absent]\nstate_dir = 'nowhere'\n".to_owned(), "no supervisor is running"),
         ("chatty", by_script("chatty", "yes"), "flood"),
+        ("docker", by_script("docker", "echo executable file not found; exit 126"), "answered: executable file"),
         ("endless", by_script("endless", "cat /dev/zero"), "flood"),
         ("escapes", by_script("escapes", r"printf '\033]0;title\007\033[31mno pod\n' >&2; exit 3"), "answered: no pod"),
         ("hung", by_script("hung", "sleep 100 & echo $! >sleeper; wait"), "for 10s"),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::fixture::*;
+use crate::console::{HostId, repeats};
 use crate::snapshot::{Command, EventKind, Row, ServerCommand, State};
 
 /// Of 150 servers, the first 140 are stopped, and one of the others has failed.
@@ -65,4 +66,12 @@ fn repeats_fold_with_a_count_until_something_else_happens_to_that_server() {
         assert_eq!((times("exited"), times("×4 status 1"), times("status 137")), (4, 2, 1), "{screen}");
     }
     assert_eq!(console.press("z").screen(160, 50).matches("exited").count(), 10);
+}
+
+#[test]
+fn a_count_is_whole_even_if_the_pane_has_no_room_for_what_came_between() {
+    let exit = |seq, name| event(seq, name, EventKind::Exited, "status 1");
+    let newest_first = [exit(3, "db"), exit(2, "web"), exit(1, "db")];
+    let lines = repeats::fold(newest_first.iter().map(|event| (HostId(0), event)), 1);
+    assert!(lines.iter().map(|line| (line.event.seq, line.count)).eq([(3, 2)]));
 }
