@@ -126,7 +126,8 @@ fn idle_cost() -> (f64, u64) {
     let mut command = CommandBuilder::new(env!("CARGO_BIN_EXE_mcpwarden"));
     command.args(["attach", "--hosts", "all", "--config", config.path().to_str().unwrap()]);
     let mut console = pty.slave.spawn_command(command).unwrap();
-    let terminal = Arc::new(Mutex::new(vt100::Parser::new(SCREEN.height, SCREEN.width, 0)));
+    let [rows, columns] = [SCREEN.height, SCREEN.width].map(|length| length.try_into().unwrap());
+    let terminal = Arc::new(Mutex::new(vt100::Parser::new(rows, columns, 0)));
     let (mut output, written) = (pty.master.try_clone_reader().unwrap(), terminal.clone());
     spawn(move || {
         let mut chunk = [0; 8192];
