@@ -1,5 +1,7 @@
 //! No process outlives its server or the supervisor, and a server inherits nothing of ours.
 
+mod shortages;
+
 use procfs::process::{LimitValue, Process as Proc};
 use rustix::process::{Pid, kill_process};
 

@@ -136,7 +136,9 @@ def connecting(port: int, path: str) -> None:
 def uninterruptible(port: int, path: str) -> None:
     """A parent sleeps uninterruptibly until its vforked child calls exec, and this child first opens a silent pipe."""
     os.mkfifo(pipe := f"{path}.pipe")
-    spawn = f"import os; os.posix_spawnp('true', ['true'], {{}}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, {pipe!r}, 0, 0)])"
+    spawn = (
+        f"import os; os.posix_spawnp('true', ['true'], {{}}, file_actions=[(os.POSIX_SPAWN_OPEN, 0, {pipe!r}, 0, 0)])"
+    )
     start(sys.executable, "-c", spawn)
 
 
