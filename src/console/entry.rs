@@ -130,6 +130,7 @@ fn sum(worst: &Row, instances: &[&Arc<Row>]) -> Row {
         sum.traffic.refused += row.traffic.refused;
         sum.traffic.p95_with_wait = sum.traffic.p95_with_wait.max(row.traffic.agents_p95());
         sum.memory_bytes = [sum.memory_bytes, row.memory_bytes].into_iter().flatten().reduce(u64::saturating_add);
+        sum.cpu_percent = [sum.cpu_percent, row.cpu_percent].into_iter().flatten().reduce(u32::saturating_add);
     }
     sum
 }

@@ -30,6 +30,7 @@ const ORDERS: &[Order] = &[
     Order { name: "p95", weight: |row| row.traffic.agents_p95().map_or(0, |p95| p95.as_micros() as u64) },
     Order { name: "memory", weight: |row| row.memory_bytes.unwrap_or(0) },
     Order { name: "restarts", weight: |row| row.restarts },
+    Order { name: "cpu", weight: |row| row.cpu_percent.unwrap_or(0).into() },
 ];
 
 #[derive(Default)]

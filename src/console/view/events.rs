@@ -110,6 +110,7 @@ fn message(event: &Event) -> String {
     message.extend(reason.map(|reason| format!(": {reason}")));
     let by = event.by.as_ref().filter(|by| !message.contains(by.as_str()));
     message.extend(by.map(|by| format!(" (by {by})")));
+    message.extend(event.diagnosis.as_ref().map(|diagnosis| format!(" (diagnosis: {})", diagnosis.message)));
     message
 }
 

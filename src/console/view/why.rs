@@ -84,6 +84,7 @@ pub fn facts(host: &Host, row: &Row) -> Vec<StyledSpan> {
         row.pid.map(|pid| format!("pid {pid}")),
         row.started.map(|started| format!("up {}", elapsed(host.now - started))),
         row.server_version.as_deref().map(|version| format!("version {version}")),
+        row.cpu_percent.map(|percent| format!("CPU {percent}%")),
         row.transport.as_deref().map(str::to_owned),
         row.protocol.as_deref().map(|revision| format!("MCP {revision}")),
         row.key.scope.as_ref().map(ToString::to_string),

@@ -78,6 +78,8 @@ def spin_holding_the_gil(port: int, path: str) -> None:
 @tool
 def stop(port: int, path: str) -> None:
     os.kill(os.getpid(), signal.SIGSTOP)
+    # Another thread may take the signal, and this one could reply before it is stopped too.
+    deadlock(port, path)
 
 
 @tool
