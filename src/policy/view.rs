@@ -166,6 +166,7 @@ impl Instance {
     fn keepalive_view(&self) -> KeepaliveView {
         KeepaliveView {
             last_ok: self.keepalive.last_ok.map(|(at, _)| at),
+            last_reply: (self.keepalive.last_heard > Moment::ZERO).then_some(self.keepalive.last_heard),
             last_rtt: self.keepalive.last_ok.map(|(_, round_trip)| round_trip),
             misses: self.keepalive.misses,
             max_misses: self.settings.keepalive.misses,

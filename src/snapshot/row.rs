@@ -162,6 +162,9 @@ pub struct Hold {
 pub struct KeepaliveView {
     /// When a probe was last answered.
     pub last_ok: Option<Moment>,
+    /// When it last answered anything, be it a probe, a call or the handshake.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_reply: Option<Moment>,
     pub last_rtt: Option<Duration>,
     pub misses: u32,
     pub max_misses: u32,

@@ -24,7 +24,7 @@ const ONE_AFTER_ANOTHER: &[&str] = &["restart", "reload", "upgrade", "rollback"]
 const ONE_HOST_ONLY: &[(&str, &str)] =
     &[("cancel", "each host numbers its own calls"), ("replay", "each host would write the same file")];
 /// With these commands and flags, `--json` prints an object a line. Any other prints one object for each host.
-const JSON_LINES: &[&str] = &["events", "logs", "incidents", "finished"];
+const JSON_LINES: &[&str] = &["events", "logs", "incidents", "finished", "id"];
 
 const FOLLOW_RETRY_DELAY: Duration = Duration::from_secs(5);
 
