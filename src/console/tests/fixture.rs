@@ -53,6 +53,7 @@ pub fn ready(name: &str, mebibytes: u64, calls: u64) -> Row {
         pid: Some(48_000 + mebibytes as u32),
         started: Some(at(-7860)),
         memory_bytes: Some(mebibytes << 20),
+        cpu_percent: Some((mebibytes % 13) as u32),
         keepalive: KeepaliveView { last_ok: Some(at(-9)), last_rtt: millis(2), max_misses: 3, trend, ..<_>::default() },
         next: vec![(at(21), Step::Probe)],
         traffic: Traffic { calls, p95: millis(calls * 9).filter(|_| calls > 0), ..Traffic::default() },

@@ -55,6 +55,11 @@ pub fn size(bytes: u64) -> String {
     }
 }
 
+/// One core is 100%. Ten cores and more are given as their number.
+pub fn cpu(percent: u32) -> String {
+    if percent < 1000 { format!("{percent}%") } else { format!("{}x", percent / 100) }
+}
+
 pub fn error_rate(traffic: &Traffic) -> StyledSpan {
     match traffic.error_percent() {
         None => or_dash(None),
