@@ -217,7 +217,7 @@ fn a_list_that_may_not_be_stored_still_crosses_an_upgrade() {
 fn what_one_agents_private_instance_comes_to_list_is_shown_to_no_other() {
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
-    let warden = lab.serve(&db.entry("scope = \"client\""));
+    let warden = lab.serve(&db.entry("scope = 'client'\nstart = 'lazy'"));
     let mut owner = warden.connect(&["db"], Legacy);
     db.set_faults(json!({"extra_tools": tools_named(&["own"])}));
     assert!(owner.call("announce", json!({"method": "notifications/tools/list_changed"})).ok());

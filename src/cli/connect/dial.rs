@@ -16,6 +16,8 @@ use crate::wire::{Field, Kind, Message, Payload};
 /// Each answer may take this long while a connection is being opened. An upgrade makes new connections wait, and a
 /// handshake may wait for a server to start.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(150);
+/// A supervisor of the first release refuses a longer hello.
+const FIRST_RELEASE_HELLO_BYTES: usize = 64 << 10;
 const READ_BYTES: usize = 64 << 10;
 const REPLAY_ID: &[u8] = br#""mcpwarden-replay""#;
 
@@ -45,8 +47,8 @@ impl Dialer {
         let is_ours = paths::is_own_account(&stream);
         let hello = if is_ours { &self.hello } else { &self.hello_without_environment };
         let (mut reader, mut welcome) = self.exchange(stream, hello)?;
-        if is_ours && welcome.refused.is_some() && !welcome.knows_environment {
-            log::debug!("an older supervisor refused the hello, perhaps for its length, so a shorter one is sent");
+        if is_ours && hello.len() >= FIRST_RELEASE_HELLO_BYTES && !welcome.knows_environment {
+            log::debug!("an older supervisor cannot take so long a hello, so a shorter one is sent");
             (reader, welcome) = self.exchange(paths::connect(&self.socket)?, &self.hello_without_environment)?;
         }
         if self.has_new_flags && !welcome.knows_environment {
