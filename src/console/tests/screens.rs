@@ -130,6 +130,14 @@ fn a_plain_terminal_gets_no_colour_and_only_ascii_and_still_shows_the_selection(
 }
 
 #[test]
+fn traffic_counts_as_proof_of_life() {
+    let mut row = ready("db", 1, 500);
+    row.keepalive.last_ok = Some(at(-720));
+    row.keepalive.last_reply = Some(at(-1));
+    Console::new().change(|snapshot| snapshot.servers = vec![Arc::new(row)]).shows(" 1s  21s ");
+}
+
+#[test]
 fn a_problem_that_is_off_screen_is_named() {
     let mut rows: Vec<_> = (0..100).map(|number| ready(&format!("server-{number:03}"), 10, 0)).collect();
     rows[77] = Row { state: State::Failed, ..rows[77].clone() };

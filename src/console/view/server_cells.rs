@@ -38,7 +38,7 @@ pub const COLUMNS: &[Column<Entry>] = &[
 
 /// Any reply proves that a server lives, so a busy one is seldom probed.
 fn last_alive(row: &Row, host: &Host) -> StyledSpan {
-    or_dash(row.keepalive.last_ok.map(|at| age(host.now - at)))
+    or_dash(row.keepalive.last_ok.max(row.keepalive.last_reply).map(|at| age(host.now - at)))
 }
 
 fn state(state: State) -> StyledSpan {

@@ -69,7 +69,7 @@ pub fn draw(app: &App, host: &Host, row: &Row, lines: Vec<StyledLine>, canvas: &
 }
 
 pub fn title(app: &App, host: &Host, row: &Row) -> StyledSpan {
-    let headline = row.condition().headline();
+    let headline = row.headline();
     let text = match app.server_list.problems.hosts_sharing(row, host.id).len() {
         ..=1 => format!("{}: {headline}", figures::name_on_host(&row.key, host)),
         sharing => format!("{} on {sharing} of {} hosts: {headline}", figures::short_name(&row.key), app.hosts.count()),

@@ -13,6 +13,16 @@ fn only_a_silent_server_is_probed() {
 }
 
 #[test]
+fn a_row_tells_of_the_last_reply_to_a_call_though_no_probe_was_sent() {
+    let mut harness = Harness::one("");
+    harness.pass(secs(20));
+    harness.succeed("db");
+    let now = harness.act(|_, now| now);
+    let keepalive = harness.row("db").keepalive;
+    assert_eq!((keepalive.last_ok, keepalive.last_reply), (None, Some(now)));
+}
+
+#[test]
 fn misses_in_a_row_restart_a_process() {
     let mut harness = ignoring_probes("command = 'db'");
     harness.happens_after(secs(40), |harness| harness.state("db") == State::Unresponsive);
