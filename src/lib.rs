@@ -13,6 +13,7 @@ mod demo;
 mod diagnosis;
 pub mod gateway;
 pub mod health;
+pub mod history;
 mod import;
 pub mod model;
 mod observe;

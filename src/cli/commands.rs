@@ -8,9 +8,9 @@ use super::actions::{self, Drain, Reset, StopOptions, Trip};
 use super::name::Name;
 use super::output::{self, Format};
 use super::{Context, activity, attach, check, connect, detach, events};
-use super::{hosts, import, lifecycle, login, logs, manual, report, status, tools};
+use super::{history, hosts, import, lifecycle, login, logs, manual, report, status, tools};
 use crate::daemon;
-use crate::model::units;
+use crate::model::{time, units};
 use crate::snapshot::{self, CommandError};
 use crate::sys::runtime::block_on;
 use crate::{console, demo};
@@ -26,6 +26,9 @@ pub struct Cli {
     command: Option<Command>,
     #[command(flatten)]
     context: Context,
+    /// Show and read times in this machine's zone, and not in UTC
+    #[arg(long, global = true, help_heading = "Global options")]
+    local: bool,
 }
 
 #[derive(Debug, Subcommand)]
@@ -92,14 +95,18 @@ enum Operator {
     Events(events::Args),
     /// Show a server's stderr
     Logs(logs::Args),
-    /// List the calls in flight
-    Calls(Format),
+    /// List the calls in flight or the finished ones, or explain one
+    Calls(history::calls::Args),
+    /// List the times when servers were blocked or at risk, or print one's timeline
+    Incidents(history::incidents::Args),
+    /// Show how well each server has served, by default over the last 7 days
+    Uptime(history::uptime::Args),
     /// List the agents and how their calls went
     Agents(Format),
     /// List a server's tools and how their calls went
     Tools(tools::Tools),
     /// Print a redacted summary of state, events and logs, to paste into a ticket
-    Report(Format),
+    Report(report::Args),
     /// Probe a server now, starting it if need be
     Probe {
         /// SERVER, or SERVER@INSTANCE
@@ -128,6 +135,9 @@ impl Cli {
     pub fn parse_and_run() -> anyhow::Result<()> {
         let matches = Self::command().get_matches();
         let cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        if cli.local {
+            time::use_local_zone();
+        }
         if cli.context.hosts.is_some() { cli.run_on_hosts(&matches) } else { cli.run() }
     }
 
@@ -190,9 +200,11 @@ impl Operator {
             Self::Status(args) => status::run(args, context).await,
             Self::Events(args) => events::run(args, context).await,
             Self::Logs(args) => logs::run(args, context).await,
-            Self::Calls(format) => activity::calls(format, context).await,
+            Self::Calls(args) => history::calls::run(args, context).await,
+            Self::Incidents(args) => history::incidents::run(args, context).await,
+            Self::Uptime(args) => history::uptime::run(args, context).await,
             Self::Agents(format) => activity::agents(format, context).await,
-            Self::Report(format) => report::run(format, context).await,
+            Self::Report(args) => report::run(args, context).await,
             Self::Probe { name } => actions::run(context, |fleet| actions::probe(&name, fleet)).await,
             Self::Tools(args) => tools::list(args, context).await,
             Self::Call(args) => tools::call(args, context).await,

@@ -1,34 +1,31 @@
 //! Runs `events`.
 
-use std::time::Duration;
-
-use chrono::{DateTime, SecondsFormat, TimeDelta, Utc};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
+use super::history::{PeriodArgs, Source};
 use super::name::Name;
 use super::output::{self, Format, LinkReporter};
 use super::{Context, wrong_reply};
-use crate::control::{self, Client, Purpose};
+use crate::control::{self, Client};
 use crate::model::Text;
-use crate::model::units::parse_duration;
-use crate::snapshot::{Answer, Command, CommandError, Event, EventKind, EventQuery, Query, Reply};
+use crate::model::time::stamp;
+use crate::snapshot::{Answer, Command, CommandError, Event, EventKind, EventQuery, Period, Query, Reply};
 
 const PAGE: usize = 1000;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// Keep printing events as they happen, across restarts of the supervisor
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with = "until")]
     follow: bool,
-    /// All that happened in this long, such as 2h
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
-    since: Option<Duration>,
+    #[command(flatten)]
+    period: PeriodArgs,
     /// Only those of SERVER, or of SERVER@INSTANCE
     #[arg(long, value_name = "NAME")]
     server: Option<Name>,
-    /// Only those of this kind, such as evicted
+    /// Only those of this kind, such as evicted; may be repeated
     #[arg(long, value_parser = kinds(), hide_possible_values = true)]
-    kind: Option<EventKind>,
+    kind: Vec<EventKind>,
     /// Only the newest N [default: 1000, or all with --since]
     #[arg(short = 'n', long, value_name = "N")]
     limit: Option<usize>,
@@ -42,34 +39,38 @@ fn kinds() -> impl TypedValueParser<Value = EventKind> {
 }
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
-    let mut client = context.client(Purpose::Watch).await?;
+    let mut source = Source::open_to_follow(context, args.follow).await?;
     if let Some(name) = &args.server {
-        ensure_known(name, &mut client).await?;
+        source.ensure_known(name).await?;
     }
-    let since = args.since.map(|span| before(client.snapshot().wall, span));
-    let server = args.server.as_ref().map(|name| name.server().clone());
-    let query = EventQuery { server, kind: args.kind, since, limit: PAGE, ..EventQuery::default() };
+    let query = args.query(args.period.resolve(source.now())?);
+    let limit = args.limit.or(query.since.is_none().then_some(PAGE));
+    let published = match &source {
+        Source::Supervisor(client) => client.snapshot().events.last().map_or(0, |event| event.seq),
+        Source::Stored(_) => 0,
+    };
     let mut printer = Printer { query, seen: 0, args };
-    let published = client.snapshot().events.last().map_or(0, |event| event.seq);
-    match printer.args.limit.or(since.is_none().then_some(PAGE)) {
-        Some(limit) => printer.newest(limit, &mut client).await?,
-        None => printer.catch_up(async |command| client.ask(command).await).await?,
+    match limit {
+        Some(limit) => printer.newest(limit, &mut source).await?,
+        None => printer.catch_up(async |command| source.ask(command).await).await?,
     }
     printer.seen = printer.seen.max(published);
-    if printer.args.follow { printer.follow(client).await } else { Ok(()) }
+    match source {
+        Source::Supervisor(client) if printer.args.follow => printer.follow(*client).await,
+        _ => Ok(()),
+    }
 }
 
-/// Refuses a name that is neither in the config nor in the history, which outlives a server's removal.
-async fn ensure_known(name: &Name, client: &mut Client) -> anyhow::Result<()> {
-    let Err(unknown) = name.known_server(client.snapshot()) else { return Ok(()) };
-    let any = EventQuery { server: Some(name.server().clone()), limit: 1, ..EventQuery::default() };
-    anyhow::ensure!(!page(client.ask(Query::Events(any)).await)?.is_empty(), unknown);
-    Ok(())
-}
-
-fn before(now: DateTime<Utc>, span: Duration) -> DateTime<Utc> {
-    let start = TimeDelta::from_std(span).ok().and_then(|span| now.checked_sub_signed(span));
-    start.unwrap_or_default().max(DateTime::UNIX_EPOCH)
+impl Args {
+    fn query(&self, Period { since, until }: Period) -> EventQuery {
+        let server = self.server.as_ref().map(|name| name.server().clone());
+        let query = EventQuery { server, since, until, limit: PAGE, ..EventQuery::default() };
+        match self.kind[..] {
+            // A supervisor of the first release understands one kind.
+            [kind] => EventQuery { kind: Some(kind), ..query },
+            _ => EventQuery { kinds: self.kind.clone(), ..query },
+        }
+    }
 }
 
 struct Printer {
@@ -80,11 +81,11 @@ struct Printer {
 }
 
 impl Printer {
-    async fn newest(&mut self, limit: usize, client: &mut Client) -> anyhow::Result<()> {
+    async fn newest(&mut self, limit: usize, source: &mut Source) -> anyhow::Result<()> {
         let mut newest_first = Vec::new();
         let mut before = None;
         while newest_first.len() < limit {
-            let page = page(client.ask(Query::Events(EventQuery { before, ..self.query.clone() })).await)?;
+            let page = page(source.ask(Query::Events(EventQuery { before, ..self.query.clone() })).await)?;
             let is_last = page.len() < PAGE;
             before = page.first().map(|event| event.seq);
             newest_first.extend(page.into_iter().rev().filter(|event| self.wants(event)));
@@ -159,7 +160,7 @@ pub fn describe(event: &Event) -> String {
     };
     let notes: String =
         [note_if_missing("reason", &event.reason), note_if_missing("by", &event.by)].into_iter().flatten().collect();
-    let at = event.at.to_rfc3339_opts(SecondsFormat::Secs, true);
+    let at = stamp(event.at);
     let about = super::table::or_dash(event.subject());
     let diagnosis = event.diagnosis.as_ref().map(|it| format!(" [diagnosis: {}]", it.message)).unwrap_or_default();
     format!("{at}  {about:<14}  {kind:<18}  {message}{notes}{diagnosis}")

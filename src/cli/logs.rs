@@ -8,7 +8,7 @@ use super::name::Name;
 use super::output::{self, Format, LinkReporter};
 use super::{Context, schema, wrong_reply};
 use crate::control::{self, Client, Purpose};
-use crate::model::InstanceKey;
+use crate::model::{InstanceKey, time};
 use crate::snapshot::{Answer, LogLine, Query, Reply};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(250);
@@ -81,5 +81,5 @@ fn print(log: &[LogLine], format: Format) -> anyhow::Result<()> {
 }
 
 pub fn describe(line: &LogLine) -> String {
-    format!("{}  {}", line.at.to_rfc3339_opts(SecondsFormat::Millis, true), line.text)
+    format!("{}  {}", time::shown(line.at).to_rfc3339_opts(SecondsFormat::Millis, true), line.text)
 }

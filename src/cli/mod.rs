@@ -9,6 +9,7 @@ mod connect;
 mod context;
 mod detach;
 mod events;
+mod history;
 mod hosts;
 mod import;
 mod lifecycle;

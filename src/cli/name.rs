@@ -29,6 +29,10 @@ impl Name {
         &self.0.server
     }
 
+    pub fn is_of_instance(&self) -> bool {
+        self.0.scope.is_some()
+    }
+
     /// Tells whether this is the whole name of the instance, given exactly or as it is shown.
     fn is_whole_name_of(&self, key: &InstanceKey) -> bool {
         match (&self.0.scope, &key.scope) {

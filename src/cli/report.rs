@@ -1,19 +1,33 @@
 //! Runs `report`, which gathers what a ticket needs. All of it was redacted before the supervisor kept it.
 
-use chrono::SecondsFormat;
+use std::path::PathBuf;
+
 use serde_json::{Value, json};
 
+use super::history::{PeriodArgs, replay};
 use super::output::{self, Format};
 use super::schema::{self, SCHEMA};
 use super::{Context, events, logs, status};
 use crate::control::{Client, Purpose};
-use crate::model::Text;
+use crate::model::{Text, time};
 use crate::snapshot::{Event, EventQuery, Health, LogLine, Query, Reply, Row, Snapshot};
 
 const EVENTS: usize = 100;
 const LOG_LINES: usize = 30;
 /// This many instances get a section of their own, unhealthy ones first. The table still lists them all.
 const SERVERS_IN_FULL: usize = 30;
+
+#[derive(Debug, clap::Args)]
+#[command(group(clap::ArgGroup::new("of_replay").args(["since", "until"]).multiple(true).requires("replay")))]
+pub struct Args {
+    /// Instead, write a period to this file for `mcpwarden replay`; by default the last hour
+    #[arg(long, value_name = "FILE")]
+    replay: Option<PathBuf>,
+    #[command(flatten)]
+    period: PeriodArgs,
+    #[command(flatten)]
+    format: Format,
+}
 
 struct Section<'a> {
     row: &'a Row,
@@ -22,7 +36,10 @@ struct Section<'a> {
     log: Vec<LogLine>,
 }
 
-pub async fn run(format: Format, context: &Context) -> anyhow::Result<()> {
+pub async fn run(Args { replay, period, format }: Args, context: &Context) -> anyhow::Result<()> {
+    if let Some(path) = replay {
+        return replay::write(&path, period, format, context).await;
+    }
     let mut client = context.client(Purpose::Watch).await?;
     let mut snapshot = client.snapshot().clone();
     let mut events = events::page(client.ask(Query::Events(EventQuery { limit: EVENTS, ..Default::default() })).await)?;
@@ -68,7 +85,7 @@ fn as_json(snapshot: &Snapshot, sections: &[Section], events: &[Event]) -> Value
 }
 
 fn as_markdown(snapshot: &Snapshot, sections: &[Section], events: &[Event]) -> Vec<String> {
-    let mut lines = vec![format!("# mcpwarden report, {}", snapshot.wall.to_rfc3339_opts(SecondsFormat::Secs, true))];
+    let mut lines = vec![format!("# mcpwarden report, {}", time::stamp(snapshot.wall))];
     // Each block is indented rather than fenced, so that no text from a server can end it and become markup.
     let mut block = |title: &str, body: Vec<String>| {
         lines.extend([String::new(), format!("## {title}"), String::new()]);

@@ -1,11 +1,13 @@
 //! Runs `status`, which shows the fleet as a table or one server in sentences.
 
+use super::history::Source;
 use super::name::Name;
 use super::output::{self, Format};
 use super::table::{self, Column, or_dash};
 use super::{Context, schema};
 use crate::control::Purpose;
 use crate::model::Moment;
+use crate::model::time::{TypedTime, stamp};
 use crate::model::units::{self, count};
 use crate::snapshot::{BreakerState, Health, Row, Snapshot, Step, elapsed, explain, remaining};
 
@@ -13,6 +15,9 @@ use crate::snapshot::{BreakerState, Health, Row, Snapshot, Step, elapsed, explai
 pub struct Args {
     /// SERVER, or SERVER@INSTANCE
     name: Option<Name>,
+    /// As it was at this time: 90m (ago), 14:02, 2026-03-01, "2026-03-01 14:02" or RFC 3339
+    #[arg(long, value_name = "TIME")]
+    at: Option<TypedTime>,
     /// Exit with status 1 if any server is blocked or at risk; a hold alone does not count
     #[arg(long)]
     check: bool,
@@ -37,8 +42,13 @@ const COLUMNS: &[Column<Row, Moment>] = &[
 ];
 
 pub async fn run(args: Args, context: &Context) -> anyhow::Result<()> {
-    let client = context.client(Purpose::Watch).await?;
-    let snapshot = client.snapshot();
+    let snapshot = &match args.at {
+        Some(at) => Source::open(context).await?.snapshot_at(at).await?,
+        None => context.client(Purpose::Watch).await?.snapshot().clone(),
+    };
+    if args.at.is_some() && !args.format.json {
+        output::line(format_args!("As it was at {}:\n", stamp(snapshot.wall)))?;
+    }
     let rows = match &args.name {
         Some(name) => name.rows(snapshot)?,
         None => snapshot.servers.iter().map(AsRef::as_ref).collect(),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::update::Update;
 use crate::config;
 use crate::model::Text;
-use crate::snapshot::{Command, CommandError, Event, Query, Reply, Row};
+use crate::snapshot::{Command, CommandError, Event, HistoryQuery, HistoryReply, Query, Reply, Row};
 use crate::sys::paths;
 
 /// The account and group that the kernel reports for the other end of a socket.
@@ -78,22 +78,53 @@ impl Peer {
             return;
         }
         reply.withhold_error_text();
-        if let Reply::Events(events) = reply {
-            events.iter_mut().for_each(censor_event);
+        match reply {
+            Reply::Events(events) => events.iter_mut().for_each(censor_event),
+            Reply::History(reply) => censor_past(reply),
+            _ => {}
         }
     }
 }
 
 fn requirement(command: &Command) -> (Role, &'static str) {
     match command {
+        Command::Query(Query::History(HistoryQuery::Export { .. })) => {
+            (Role::Operator, "operators may write a replay file, since it holds servers' logs")
+        }
         Command::Query(Query::Logs { .. }) => (Role::Operator, "operators may read servers' logs"),
         Command::Query(
-            Query::Events(_) | Query::Detail { .. } | Query::Tools { .. } | Query::Calls | Query::Agents,
+            Query::Events(_)
+            | Query::History(_)
+            | Query::Detail { .. }
+            | Query::Tools { .. }
+            | Query::Calls
+            | Query::Agents,
         ) => (Role::Viewer, "viewers may look"),
         Command::Server(_) => (Role::Operator, "operators may act on servers"),
         Command::Daemon(_) | Command::Check(_) => {
             (Role::Owner, "the supervisor's owner and root may stop, reload, upgrade or check it")
         }
+    }
+}
+
+/// A viewer sees no more of the past than of the present.
+fn censor_past(reply: &mut HistoryReply) {
+    match reply {
+        HistoryReply::Frame(None) => {}
+        HistoryReply::Frame(Some(frame)) => {
+            frame.snapshot.servers.iter_mut().map(Arc::make_mut).for_each(censor_row);
+            frame.snapshot.events.iter_mut().map(Arc::make_mut).for_each(censor_event);
+        }
+        HistoryReply::Calls(page) => page.calls.iter_mut().for_each(|call| call.sentence = None),
+        HistoryReply::Incidents(incidents) => incidents.iter_mut().for_each(|incident| incident.cause.stderr = None),
+        HistoryReply::Timeline(timeline) => {
+            timeline.incident.cause.stderr = None;
+            timeline.stderr.clear();
+            timeline.first_failure.iter_mut().for_each(|call| call.sentence = None);
+            timeline.changes.iter_mut().chain(&mut timeline.events).for_each(censor_event);
+        }
+        HistoryReply::Export(piece) => piece.lines.clear(),
+        HistoryReply::Totals(_) | HistoryReply::Uptime(_) | HistoryReply::Chart(_) => {}
     }
 }
 
@@ -109,4 +140,54 @@ fn censor_row(row: &mut Row) {
 fn censor_event(event: &mut Event) {
     event.withhold_error_text();
     event.message.stderr = None;
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::snapshot::Snapshot;
+
+    fn peer(role: Role) -> Peer {
+        Peer { name: "someone".into(), role, read_only: true }
+    }
+
+    #[test]
+    fn a_viewer_sees_no_stderr_and_no_errors_words_in_the_past() {
+        let (at, cause) = ("2026-03-01T12:00:00Z", "it exited; stderr: private");
+        let (line, took) = (json!({"seq": 1, "at": at, "text": "private"}), json!({"secs": 0, "nanos": 0}));
+        let event = json!({"seq": 1, "at": at, "kind": "exited", "message": cause, "error": "private"});
+        let call = json!({
+            "seq": 1, "id": 1, "at": at, "agent": "a", "method": "m", "outcome": "failed", "delivered": true,
+            "waited": took, "took": took, "sentence": "private", "error": "private",
+        });
+        let incident =
+            json!({"id": 1, "from": at, "servers": [], "cause": cause, "planned": false, "calls": 0, "agents": []});
+        let mut snapshot = json!(Snapshot { servers: vec![Arc::default()], ..Snapshot::default() });
+        snapshot["events"] = json!([event]);
+        for (field, value) in
+            [("log_tail", json!([line])), ("last_error", json!(cause)), ("error_text", json!("private"))]
+        {
+            snapshot["servers"][0][field] = value;
+        }
+        for reply in [
+            json!({"frame": {"snapshot": snapshot}}),
+            json!({"calls": {"calls": [call], "counted_only": 0, "last_seq": 1}}),
+            json!({"incidents": [incident]}),
+            json!({"timeline": {
+                "incident": incident, "changes": [event], "versions": [], "events": [event], "events_left_out": 0,
+                "first_failure": call, "stderr": [[{"server": "db"}, [line]]], "was_cut_short": false,
+            }}),
+        ] {
+            let is_private_seen_by = |role| {
+                let mut reply = Reply::History(serde_json::from_value(reply.clone()).unwrap());
+                peer(role).censor_reply(&mut reply);
+                json!(reply).to_string().contains("private")
+            };
+            assert_eq!([Role::Viewer, Role::Operator].map(is_private_seen_by), [false, true], "{reply}");
+        }
+        let export = HistoryQuery::Export { since: Default::default(), until: Default::default(), cursor: None }.into();
+        assert_eq!([Role::Viewer, Role::Operator].map(|role| peer(role).permit(&export).is_ok()), [false, true]);
+    }
 }

@@ -33,6 +33,8 @@ const FIRST_RELEASE: Table = &[
 
 /// Every command and field that is added after the first release goes here.
 const ADDED: Table = &[
+    ("events", &["kinds", "until"]),
+    ("history", &["frame", "calls", "call", "totals", "incidents", "incident", "uptime", "chart", "export"]),
     ("tools", &["target"]),
     ("call", &["target", "tool", "arguments", "force"]),
     ("check", &["fresh", "environment"]),

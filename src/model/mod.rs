@@ -11,6 +11,7 @@ mod refusal;
 pub mod saved;
 pub mod secrets;
 mod text;
+pub mod time;
 mod traceparent;
 mod tree_sample;
 pub mod units;

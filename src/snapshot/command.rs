@@ -6,7 +6,10 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use super::{AgentView, CallOutput, CallView, Detail, Event, EventKind, ListedTool, LogLine, ToolCall};
+use super::{
+    AgentView, CallOutput, CallView, Detail, Event, EventKind, HistoryQuery, HistoryReply, ListedTool, LogLine,
+    ToolCall,
+};
 use crate::model::{AgentEnvironment, InstanceKey, ServerName, Text, ToolName};
 
 /// Commands are grouped by who handles them. The grouping does not show on the control socket.
@@ -45,6 +48,7 @@ pub enum Query {
     Tools { target: InstanceKey },
     Calls,
     Agents,
+    History(HistoryQuery),
 }
 
 /// These concern the whole process, and the daemon takes them one at a time.
@@ -100,7 +104,12 @@ into_command!(Server(ServerCommand), Query(Query), Daemon(DaemonCommand), Check(
 pub struct EventQuery {
     pub server: Option<ServerName>,
     pub kind: Option<EventKind>,
+    /// Unless this is empty, an event must be of one of these kinds. The first release knows only `kind`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kinds: Vec<EventKind>,
     pub since: Option<DateTime<Utc>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub until: Option<DateTime<Utc>>,
     pub after: Option<u64>,
     pub before: Option<u64>,
     pub limit: usize,
@@ -116,6 +125,7 @@ pub enum Reply {
     Detail(Box<Detail>),
     Calls(Vec<CallView>),
     Agents(Vec<AgentView>),
+    History(HistoryReply),
     Tools(Vec<ListedTool>),
     Called(CallOutput),
 }

@@ -34,6 +34,7 @@ impl Reply {
             }
             Self::Tools(tools) => tools.iter_mut().for_each(|tool| tool.view.error_text = None),
             Self::Called(output) => output.text.clear(),
+            Self::History(reply) => reply.withhold_error_text(),
             Self::Detail(detail) => detail.tools.iter_mut().for_each(|tool| tool.error_text = None),
             Self::Done(_) | Self::Logs(_) | Self::Calls(_) => {}
         }

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use crate::history::Records;
 use crate::snapshot::{Event, EventQuery, Hold};
 
 /// Past this, the oldest are lost. Holds and catalogs replace their earlier selves, so none of them ever is.
@@ -15,11 +16,17 @@ pub struct Batch {
     pub holds: Option<Vec<Hold>>,
     /// A catalog of `None` is to be deleted.
     pub catalogs: BTreeMap<String, Option<Vec<u8>>>,
+    pub records: Records,
 }
 
 impl Batch {
     pub fn is_empty(&self) -> bool {
-        self.events.is_empty() && self.holds.is_none() && self.catalogs.is_empty()
+        !self.is_urgent() && self.records.is_empty()
+    }
+
+    /// Records come all the time, so they wait longer than the rest for others to share their transaction.
+    pub fn is_urgent(&self) -> bool {
+        !self.events.is_empty() || self.holds.is_some() || !self.catalogs.is_empty()
     }
 
     pub fn add_event(&mut self, event: Arc<Event>) {
@@ -35,6 +42,7 @@ impl Batch {
         self.lost_events += newer.lost_events;
         self.holds = newer.holds.or(self.holds.take());
         self.catalogs.extend(newer.catalogs);
+        self.records.absorb(newer.records);
     }
 
     /// Adds the unsaved events to the database's answer to a query.
@@ -52,6 +60,8 @@ fn matches(query: &EventQuery, event: &Event) -> bool {
     (query.server.is_none() || query.server == event.server)
         && query.kind.is_none_or(|kind| event.kind == kind)
         && query.since.is_none_or(|since| event.at >= since)
+        && (query.kinds.is_empty() || query.kinds.contains(&event.kind))
+        && query.until.is_none_or(|until| event.at <= until)
         && query.after.is_none_or(|after| event.seq > after)
         && query.before.is_none_or(|before| event.seq < before)
 }

@@ -5,23 +5,26 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::time::Duration;
 
-use chrono::{DateTime, TimeDelta, Utc};
+use chrono::{DateTime, Utc};
 use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, Params, params};
+use rusqlite::{Connection, ErrorCode, OpenFlags, Params, params};
 use serde::de::DeserializeOwned;
 
 use super::batch::Batch;
-use super::{Loaded, schema};
+use super::records::{self, LastFrame};
+use super::retention::CATALOG_RETENTION;
+use super::{Loaded, calls, schema};
+use crate::history::frame::FrameError;
 use crate::model::ServerName;
 use crate::snapshot::saved::{SavedEvent, SavedHold};
 use crate::snapshot::{Event, EventQuery, RECENT_EVENTS};
 
-const RETENTION: TimeDelta = TimeDelta::days(30);
-/// Past either of these, the oldest go.
-const MAX_EVENT_BYTES: i64 = 64 << 20;
+/// Past this, the oldest go.
 const MAX_CATALOG_BYTES: i64 = 64 << 20;
 /// How long a write waits for someone who is reading the file with another program.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long a reader waits for a write, which is slow when much is deleted at once.
+const READER_BUSY_TIMEOUT: Duration = Duration::from_secs(8);
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -43,16 +46,22 @@ impl From<rusqlite::Error> for StoreError {
     }
 }
 
-impl From<serde_json::Error> for StoreError {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Unusable(error.to_string())
-    }
+macro_rules! unusable {
+    ($($error:ty),+) => {
+        $(impl From<$error> for StoreError {
+            fn from(error: $error) -> Self {
+                Self::Unusable(error.to_string())
+            }
+        })+
+    };
 }
+
+unusable!(serde_json::Error, std::io::Error, FrameError);
 
 pub struct Database {
     pub(super) connection: Connection,
-    pub(super) max_event_bytes: i64,
     pub(super) max_catalog_bytes: i64,
+    pub(super) last_frame: Option<LastFrame>,
 }
 
 impl Database {
@@ -67,36 +76,58 @@ impl Database {
         // With a rollback journal, unlike a write-ahead log, the holds can still be read on a full disk.
         connection
             .execute_batch("PRAGMA journal_mode = TRUNCATE; PRAGMA synchronous = FULL; PRAGMA cache_size = -128")?;
-        Ok(Self { connection, max_event_bytes: MAX_EVENT_BYTES, max_catalog_bytes: MAX_CATALOG_BYTES })
+        Ok(Self::with(connection))
+    }
+
+    /// This is not read-only, because SQLite may have to roll back the write of a supervisor that was killed.
+    pub fn open_to_read(path: &Path) -> Result<Self, StoreError> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_WRITE | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let connection = Connection::open_with_flags(path, flags)?;
+        connection.busy_timeout(READER_BUSY_TIMEOUT)?;
+        connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+        // A full disk must not keep the past from being read.
+        connection.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -512")?;
+        schema::stand_in(&connection)?;
+        Ok(Self::with(connection))
+    }
+
+    /// SQLite keeps this in memory, and what does not fit there in a file that has no name.
+    pub fn temporary() -> Result<Self, StoreError> {
+        let mut connection = Connection::open("")?;
+        connection.execute_batch("PRAGMA cache_size = -32768")?;
+        schema::migrate(&mut connection, schema::MIGRATIONS)?;
+        Ok(Self::with(connection))
+    }
+
+    fn with(connection: Connection) -> Self {
+        Self { connection, max_catalog_bytes: MAX_CATALOG_BYTES, last_frame: None }
     }
 
     pub fn load(&self, now: DateTime<Utc>) -> Result<Loaded, StoreError> {
-        let since = now - RETENTION;
+        let since = now - CATALOG_RETENTION;
         let mut catalogs = self.connection.prepare("SELECT key, body FROM catalogs WHERE at_micros >= ?")?;
         let catalogs = catalogs.query_map([since.timestamp_micros()], |row| Ok((row.get(0)?, row.get(1)?)))?;
         Ok(Loaded {
-            next_seq: self.number("SELECT max(seq) FROM sqlite_sequence WHERE name = 'events'")?.unsigned_abs() + 1,
-            recent: self.events(&EventQuery { since: Some(since), limit: RECENT_EVENTS, ..EventQuery::default() })?,
+            next_seq: unsigned(number(&self.connection, "SELECT max(seq) FROM sqlite_sequence WHERE name = 'events'")?)
+                + 1,
+            recent: self.events(&EventQuery { limit: RECENT_EVENTS, ..EventQuery::default() })?,
             holds: self.documents::<SavedHold, _>("SELECT json FROM holds", [])?,
             catalogs: catalogs.collect::<Result<_, _>>()?,
+            earlier: records::load_earlier(&self.connection)?,
+            last_call_id: self.last_call_id()?,
             warnings: Vec::new(),
         })
     }
 
+    fn last_call_id(&self) -> rusqlite::Result<u64> {
+        let unzoned = format!("SELECT max(id) FROM calls WHERE seq >= {}", calls::first_unzoned(&self.connection)?);
+        let zoned = number(&self.connection, "SELECT max(highest_id) FROM call_zones")?;
+        Ok(unsigned(zoned.max(number(&self.connection, &unzoned)?)))
+    }
+
     pub fn write(&mut self, batch: &Batch, now: DateTime<Utc>) -> Result<(), StoreError> {
         let transaction = self.connection.transaction()?;
-        let mut insert = transaction.prepare("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?)")?;
-        for event in &batch.events {
-            let (at, json) = (event.at.timestamp_micros(), serde_json::to_string(&SavedEvent::from(&**event))?);
-            insert.execute(params![
-                signed(event.seq),
-                at,
-                event.server.as_ref().map(ServerName::as_str),
-                event.kind.as_str(),
-                json
-            ])?;
-        }
-        drop(insert);
+        batch.events.iter().try_for_each(|event| write_event(&transaction, event))?;
         if let Some(holds) = &batch.holds {
             transaction.execute("DELETE FROM holds", [])?;
             for hold in holds {
@@ -111,16 +142,21 @@ impl Database {
                     .execute("INSERT INTO catalogs VALUES (?, ?, ?)", params![key, now.timestamp_micros(), body])?;
             }
         }
-        Ok(transaction.commit()?)
+        let mut last_frame = self.last_frame.clone();
+        records::write(&transaction, &batch.records, &mut last_frame)?;
+        transaction.commit()?;
+        self.last_frame = last_frame;
+        Ok(())
     }
 
     pub fn events(&self, query: &EventQuery) -> Result<Vec<Event>, StoreError> {
         // SQLite uses the index only if the comparison stands alone.
         let server = if query.server.is_some() { "server = ?1" } else { "?1 IS NULL" };
+        // The plus keeps SQLite from using the index of times, after which it would have to sort all that matches.
         let order = if query.after.is_some() { "ASC" } else { "DESC" };
         let sql = format!(
-            "SELECT json FROM events WHERE {server} AND (?2 IS NULL OR kind = ?2) AND at_micros >= ?3
-             AND seq > ?4 AND seq < ?5 ORDER BY seq {order} LIMIT ?6"
+            "SELECT json FROM events WHERE {server} AND (?2 IS NULL OR kind = ?2) AND +at_micros BETWEEN ?3 AND ?7
+             AND (?8 = '[]' OR kind IN (SELECT value FROM json_each(?8))) AND seq > ?4 AND seq < ?5 ORDER BY seq {order} LIMIT ?6"
         );
         let mut events = self.documents::<SavedEvent, Event>(
             &sql,
@@ -131,41 +167,16 @@ impl Database {
                 query.after.map_or(-1, signed),
                 query.before.map_or(i64::MAX, signed),
                 signed(query.limit as u64),
+                query.until.map_or(i64::MAX, |until| until.timestamp_micros()),
+                serde_json::to_string(&query.kinds)?,
             ],
         )?;
         events.sort_by_key(|event| event.seq);
         Ok(events)
     }
 
-    /// Holds are never too old: only a reset or their own expiry ends them.
-    pub fn expire(&self, now: DateTime<Utc>) -> Result<(), StoreError> {
-        let cutoff = [(now - RETENTION).timestamp_micros()];
-        self.connection.execute("DELETE FROM events WHERE at_micros < ?", cutoff)?;
-        self.connection.execute("DELETE FROM catalogs WHERE at_micros < ?", cutoff)?;
-        Ok(())
-    }
-
-    /// Drops the oldest until the rest fit. Their pages are used again, so the file stops growing.
-    pub fn trim(&self) -> Result<(), StoreError> {
-        const USED: &str = "SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
-        const CATALOGS: &str = "SELECT sum(length(body)) FROM catalogs";
-        const DROP_CATALOG: &str = "DELETE FROM catalogs WHERE rowid = (SELECT min(rowid) FROM catalogs)";
-        const DROP_EVENTS: &str = "DELETE FROM events WHERE seq IN (SELECT seq FROM events ORDER BY seq LIMIT (SELECT count(*) / 10 + 1 FROM events))";
-
-        if self.number(USED)? > self.max_event_bytes.min(self.max_catalog_bytes) {
-            while self.number(CATALOGS)? > self.max_catalog_bytes && self.connection.execute(DROP_CATALOG, [])? > 0 {}
-            let allowed = self.max_event_bytes + self.number(CATALOGS)?;
-            while self.number(USED)? > allowed && self.connection.execute(DROP_EVENTS, [])? > 0 {}
-        }
-        Ok(())
-    }
-
-    fn number(&self, sql: &str) -> rusqlite::Result<i64> {
-        self.connection.query_row(sql, [], |row| row.get::<_, Option<i64>>(0)).map(Option::unwrap_or_default)
-    }
-
     /// One row that cannot be read does not cost the others.
-    fn documents<Saved: DeserializeOwned + Into<T>, T>(
+    pub(super) fn documents<Saved: DeserializeOwned + Into<T>, T>(
         &self,
         sql: &str,
         params: impl Params,
@@ -178,6 +189,23 @@ impl Database {
     }
 }
 
-fn signed(number: u64) -> i64 {
+pub fn write_event(connection: &Connection, event: &Event) -> Result<(), StoreError> {
+    let json = serde_json::to_string(&SavedEvent::from(event))?;
+    let server = event.server.as_ref().map(ServerName::as_str);
+    let values = params![signed(event.seq), event.at.timestamp_micros(), server, event.kind.as_str(), json];
+    connection.execute("INSERT OR REPLACE INTO events VALUES (?, ?, ?, ?, ?)", values)?;
+    Ok(())
+}
+
+/// Runs a query that gives one number. Null is taken as 0.
+pub fn number(connection: &Connection, sql: &str) -> rusqlite::Result<i64> {
+    connection.query_row(sql, [], |row| row.get::<_, Option<i64>>(0)).map(Option::unwrap_or_default)
+}
+
+pub fn unsigned(number: i64) -> u64 {
+    u64::try_from(number).unwrap_or(0)
+}
+
+pub fn signed(number: u64) -> i64 {
     i64::try_from(number).unwrap_or(i64::MAX)
 }

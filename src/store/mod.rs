@@ -1,23 +1,36 @@
-//! History on disk: events, holds and catalogs in SQLite.
+//! History on disk, in SQLite: events, holds, catalogs, and what the recorder keeps of the past.
 //!
-//! Callers only add to a batch in memory. One thread writes it, so a slow or full disk delays no call.
+//! Callers only add to a batch in memory. One thread writes it, so a slow or full disk delays no call. A
+//! [`Reader`] answers questions about the past on a connection of its own, so a long search delays no write.
+//!
+//! To add a table, add a migration in `schema`, a field in `Batch` that `Database::write` stores, and one in
+//! [`Loaded`]. If it holds history, it also needs a line in `retention`.
 
 mod batch;
+mod calls;
 mod database;
+mod reader;
+mod records;
+pub mod replay;
+mod retention;
 mod schema;
 #[cfg(test)]
 mod tests;
+mod totals;
 mod writer;
 
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
+use std::sync::mpsc::{self, Receiver, SyncSender};
 
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 
+use crate::config;
+use crate::history::{Earlier, Records};
 use crate::snapshot::{Event, EventQuery, Hold};
 use batch::Batch;
+pub use reader::{Live, Reader};
 use writer::{Request, Writer};
 
 /// No query returns more events than this.
@@ -28,12 +41,16 @@ const MAX_REQUESTS: usize = 256;
 pub struct Store {
     inbox: Arc<Mutex<Inbox>>,
     requests: SyncSender<Request>,
+    /// The writer waits here until its thread has started, which the host may refuse for a while.
+    unstarted: Arc<Mutex<Option<(Writer, Receiver<Request>)>>>,
 }
 
 /// What passes between the callers and the writer.
 #[derive(Default)]
 struct Inbox {
     batch: Batch,
+    /// Nothing is deleted until these are known.
+    limits: Option<config::History>,
     warnings: Vec<String>,
 }
 
@@ -45,12 +62,22 @@ pub struct Loaded {
     pub recent: Vec<Event>,
     pub holds: Vec<Hold>,
     pub catalogs: Vec<(String, Vec<u8>)>,
+    pub earlier: Earlier,
+    pub last_call_id: u64,
     pub warnings: Vec<String>,
 }
 
 impl Default for Loaded {
     fn default() -> Self {
-        Self { next_seq: 1, recent: Vec::new(), holds: Vec::new(), catalogs: Vec::new(), warnings: Vec::new() }
+        Self {
+            next_seq: 1,
+            recent: Vec::new(),
+            holds: Vec::new(),
+            catalogs: Vec::new(),
+            earlier: Earlier::default(),
+            last_call_id: 0,
+            warnings: Vec::new(),
+        }
     }
 }
 
@@ -60,16 +87,45 @@ impl Store {
         let inbox = Arc::<Mutex<Inbox>>::default();
         let (writer, mut loaded) = Writer::open(path, inbox.clone());
         let (requests, receiver) = mpsc::sync_channel(MAX_REQUESTS);
-        let store = Self { inbox, requests };
+        let store = Self { inbox, requests, unstarted: Arc::new(Mutex::new(Some((writer, receiver)))) };
         loaded.warnings = store.take_warnings();
-        if let Err(error) = std::thread::Builder::new().name("store".into()).spawn(move || writer.run(&receiver)) {
-            loaded.warnings.push(format!("history will not be saved: cannot start its thread: {error}"));
-        }
+        loaded.warnings.extend(store.start_writer().err());
         (store, loaded)
+    }
+
+    fn start_writer(&self) -> Result<(), String> {
+        if self.unstarted.lock().is_none() {
+            return Ok(());
+        }
+        let unstarted = self.unstarted.clone();
+        let started = std::thread::Builder::new().name("store".into()).spawn(move || {
+            let taken = unstarted.lock().take();
+            if let Some((writer, requests)) = taken {
+                writer.run(&requests);
+            }
+        });
+        started.map(drop).map_err(|error| format!("history stays in memory until its thread can be started: {error}"))
     }
 
     pub fn record(&self, event: Arc<Event>) {
         self.change(|batch| batch.add_event(event));
+    }
+
+    pub fn add_records(&self, records: Records) {
+        if records.is_empty() {
+            return;
+        }
+        let _ = self.start_writer();
+        let mut inbox = self.inbox.lock();
+        if inbox.batch.is_empty() {
+            let _ = self.requests.try_send(Request::WriteRecords);
+        }
+        inbox.batch.records.absorb(records);
+    }
+
+    /// The limits apply from the next write on.
+    pub fn set_limits(&self, limits: config::History) {
+        self.inbox.lock().limits = Some(limits);
     }
 
     /// Replaces all holds.
@@ -103,7 +159,7 @@ impl Store {
 
     fn change(&self, change: impl FnOnce(&mut Batch)) {
         let mut inbox = self.inbox.lock();
-        if inbox.batch.is_empty() {
+        if !inbox.batch.is_urgent() {
             // If the queue is full, the writer is about to look anyway.
             let _ = self.requests.try_send(Request::Write);
         }
@@ -111,6 +167,7 @@ impl Store {
     }
 
     async fn ask<T>(&self, request: impl FnOnce(writer::Reply<T>) -> Request) -> Result<T, String> {
+        self.start_writer()?;
         let (reply, answer) = oneshot::channel();
         let stalled = || "the history database is not keeping up; check its disk".to_owned();
         self.requests.try_send(request(reply)).map_err(|_| stalled())?;

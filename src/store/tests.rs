@@ -87,6 +87,10 @@ async fn a_query_gets_the_same_answer_from_disk_and_from_memory() {
             (EventQuery { limit: 2, after: Some(3), ..all() }, vec![4, 5]),
             (EventQuery { limit: 2, before: Some(7), server: Some("a".into()), ..all() }, vec![3, 5]),
             (EventQuery { kind: Some(EventKind::Started), since: Some(event(6).at), ..all() }, vec![6, 8]),
+            (
+                EventQuery { kinds: vec![EventKind::Evicted, EventKind::Ready], until: Some(event(4).at), ..all() },
+                vec![1, 3],
+            ),
             (EventQuery { server: Some("' OR ''='".into()), ..all() }, vec![]),
             (EventQuery { after: Some(u64::MAX), ..all() }, vec![]),
         ] {
@@ -185,8 +189,8 @@ fn after_thirty_days_only_holds_and_the_numbering_are_left() {
     let (mut database, written) = (Database::open(&path).unwrap(), event(1).at);
     let catalogs = [("a".to_owned(), Some(vec![1]))].into();
     database.write(&Batch { holds: Some(vec![hold()]), catalogs, ..batch(1..2) }, written).unwrap();
-    let left_after = |age| {
-        database.expire(written + age).unwrap();
+    let mut left_after = |age| {
+        database.expire(written + age, config::History::default()).unwrap();
         let loaded = database.load(written).unwrap();
         (loaded.recent.len(), loaded.catalogs.len(), loaded.holds.len(), loaded.next_seq)
     };
@@ -196,19 +200,19 @@ fn after_thirty_days_only_holds_and_the_numbering_are_left() {
 
 #[test]
 fn the_file_stops_growing_at_its_limits_and_keeps_the_newest() {
+    const EMPTY_TABLES: u64 = 24 * 4096;
     let size_with = |limit| {
         let (_folder, path) = place();
-        let mut database =
-            Database { max_event_bytes: limit, max_catalog_bytes: limit, ..Database::open(&path).unwrap() };
+        let mut database = Database { max_catalog_bytes: limit, ..Database::open(&path).unwrap() };
         for round in 0..20 {
             let catalogs = [(round.to_string(), Some(vec![0; 30_000]))].into();
             database.write(&Batch { catalogs, ..batch(round * 100..round * 100 + 100) }, Utc::now()).unwrap();
-            database.trim().unwrap();
+            database.trim(config::History { max_size: limit as u64 + EMPTY_TABLES, ..Default::default() }).unwrap();
         }
         let loaded = database.load(Utc::now()).unwrap();
         assert!(seqs(&loaded.recent).ends_with(&[1998, 1999]) && loaded.catalogs.iter().any(|(key, _)| key == "19"));
         fs::metadata(&path).unwrap().len()
     };
-    assert!(size_with(100_000) < 300_000);
+    assert!(size_with(100_000) < 300_000 + EMPTY_TABLES);
     assert!(size_with(10_000_000) > 900_000);
 }

@@ -13,19 +13,23 @@ use tokio::sync::oneshot;
 use super::batch::Batch;
 use super::database::{Database, StoreError};
 use super::{Inbox, Loaded};
+use crate::config;
 use crate::model::units::count;
 use crate::snapshot::{Event, EventQuery, Hold};
 
 /// Changes within this time share one transaction, unless someone waits for them.
 const BATCH_DELAY: Duration = Duration::from_millis(100);
+/// With the wait for the next snapshot, this has records on disk within two seconds.
+const RECORDS_DELAY: Duration = Duration::from_millis(800);
 const RETRY_DELAY: Duration = Duration::from_secs(5);
-const EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
+const LONGEST_EXPIRY_INTERVAL: Duration = Duration::from_secs(3600);
 const MAX_WARNINGS: usize = 16;
 
 pub type Reply<T> = oneshot::Sender<Result<T, String>>;
 
 pub enum Request {
     Write,
+    WriteRecords,
     Flush(Reply<()>),
     Events(EventQuery, Reply<Vec<Event>>),
 }
@@ -47,6 +51,8 @@ pub struct Writer {
     holds: Vec<Hold>,
     /// The operator has been told that writes fail, and not yet that they work again.
     failing: bool,
+    /// This is when old history was last deleted, and under which limits.
+    expired: Option<(Instant, config::History)>,
 }
 
 impl Writer {
@@ -58,6 +64,7 @@ impl Writer {
             unsaved: Batch::default(),
             holds: Vec::new(),
             failing: false,
+            expired: None,
         };
         match Database::open(path).and_then(|database| Ok((database.load(Utc::now())?, database))) {
             Ok((loaded, database)) => {
@@ -72,17 +79,19 @@ impl Writer {
     }
 
     pub fn run(mut self, requests: &Receiver<Request>) {
-        let mut expiry = Instant::now();
         let mut write: Option<Instant> = None;
         loop {
-            if Instant::now() >= expiry {
-                expiry = Instant::now() + EXPIRY_INTERVAL;
-                // Whatever stops this stops the next write too, and is reported then.
-                let _ = self.with_database(|database, _| database.expire(Utc::now()));
-            }
-            match requests.recv_timeout(write.unwrap_or(expiry).saturating_duration_since(Instant::now())) {
-                Ok(Request::Write) => {
-                    write.get_or_insert(Instant::now() + BATCH_DELAY);
+            let request = match write {
+                Some(due) => requests.recv_timeout(due.saturating_duration_since(Instant::now())),
+                None => requests.recv().map_err(RecvTimeoutError::from),
+            };
+            match request {
+                Ok(request @ (Request::Write | Request::WriteRecords)) => {
+                    let delay = if matches!(request, Request::Write) { BATCH_DELAY } else { RECORDS_DELAY };
+                    // While writes fail, news does not hasten the next try.
+                    if write.is_none() || !self.failing {
+                        write = write.into_iter().chain([Instant::now() + delay]).min();
+                    }
                     continue;
                 }
                 Ok(Request::Flush(reply)) => drop(reply.send(self.save())),
@@ -105,11 +114,25 @@ impl Writer {
         if let Some(holds) = saved.holds {
             self.holds = holds;
         }
-        if mem::take(&mut self.failing) || saved.lost_events > 0 {
-            self.warn(format!("history is being saved again, with {} lost", count(saved.lost_events, "event")));
+        let lost_calls = saved.records.lost_calls;
+        if mem::take(&mut self.failing) || saved.lost_events > 0 || lost_calls > 0 {
+            let calls = if lost_calls > 0 { format!(" and {}", count(lost_calls, "call")) } else { String::new() };
+            self.warn(format!("history is being saved again, with {}{calls} lost", count(saved.lost_events, "event")));
         }
-        let _ = self.with_database(|database, _| database.trim());
+        self.keep_within_limits();
         Ok(())
+    }
+
+    /// This follows a write, so that an idle supervisor does not touch the disk for it. Whatever stops this stops the
+    /// next write too, and is reported then.
+    fn keep_within_limits(&mut self) {
+        let Some(limits) = self.inbox.lock().limits else { return };
+        let interval = (limits.keep / 10).min(LONGEST_EXPIRY_INTERVAL);
+        if self.expired.is_none_or(|(at, under)| under != limits || at.elapsed() >= interval) {
+            self.expired = Some((Instant::now(), limits));
+            let _ = self.with_database(|database, _| database.expire(Utc::now(), limits));
+        }
+        let _ = self.with_database(|database, _| database.trim(limits));
     }
 
     fn events(&mut self, query: &EventQuery) -> Result<Vec<Event>, String> {

@@ -92,6 +92,7 @@ impl State {
         // A server that has left the config must not come back in the statistics.
         let instance = call.instance.as_ref().filter(|key| self.policy.is_configured(&key.server));
         self.stats.record(&call, instance);
+        self.recorder.called(&call);
         self.tell_health_of_call(&call);
     }
 }

@@ -88,6 +88,7 @@ impl Handle {
     pub async fn make_durable(&self) -> Result<(), String> {
         self.looks_finished().await;
         self.store_catalogs();
+        self.checkpoint();
         self.0.store.flush().await
     }
 }

@@ -19,6 +19,7 @@ mod measure;
 mod names;
 mod output;
 mod own_call;
+mod past;
 mod permit;
 mod private;
 mod publish;
@@ -46,6 +47,7 @@ use self::state::State;
 
 use crate::catalog::Catalogs;
 use crate::config::{Caps, Config};
+use crate::history::Recorder;
 use crate::model::{InstanceKey, Moment, Secrets, Text};
 pub use crate::policy::{CallKind, Room};
 use crate::process::{self, Processes};
@@ -56,6 +58,9 @@ use crate::sys::clock;
 use crate::sys::paths::StateDir;
 use crate::upstream::Link;
 use crate::wire::Message;
+
+/// No more ids than this were given out after the last that was stored, in a flood or just before a kill.
+const UNSTORED_CALL_IDS: u64 = 1_000_000;
 
 /// The relay hears of links through this. It is called with no lock held, in the order in which things happen.
 pub trait Listener: Send + Sync {
@@ -135,8 +140,13 @@ impl Handle {
         let catalogs = Catalogs::default();
         catalogs.load(loaded.catalogs, |server| listing::launch_digest(&config, server));
         let journal = journal::Journal::new(store.clone(), loaded.next_seq, loaded.recent, observer);
+        let mut state =
+            State::new(journal, Recorder::new(clock::now(), Utc::now(), loaded.earlier, identity.generation > 1));
+        state.recorder.configure(&config);
+        state.call_ids.skip_to(loaded.last_call_id.saturating_add(UNSTORED_CALL_IDS));
+        store.set_limits(config.history);
         Self(Arc::new(Shared {
-            state: Mutex::new(State::new(journal)),
+            state: Mutex::new(state),
             work: Notify::new(),
             changed: Notify::new(),
             measure_soon: Notify::new(),
@@ -235,6 +245,7 @@ impl Handle {
     /// Puts a new config in force.
     pub fn reconfigure(&self, config: Arc<Config>) {
         *self.0.config_secrets.lock() = config.hold_secrets();
+        self.0.store.set_limits(config.history);
         let (old, caps) = (self.0.config.send_replace(config.clone()), caps(&config));
         for (name, server) in &old.servers {
             if config.servers.get(name).is_none_or(|new| new.launch != server.launch) {
@@ -244,6 +255,7 @@ impl Handle {
         self.with(|state, now| {
             let removed = old.servers.keys().filter(|name| !config.servers.contains_key(*name));
             removed.for_each(|name| state.stats.forget_server(name));
+            state.recorder.configure(&config);
             state.last_logs.retain(|name, _| config.servers.contains_key(name.as_str()));
             state.health.configure(now, &config);
             state.policy.configure(now, &config, caps);
@@ -255,6 +267,8 @@ impl Handle {
 
     /// Ends the calls in flight, and returns when every server's tree is gone.
     pub async fn shut_down(&self) {
+        self.publish();
+        self.0.state.lock().recorder.begin_to_stop();
         self.with(|state, now| state.policy.shut_down(now));
         tokio::join!(self.until(|state| state.policy.is_at_rest()), self.store_usual_times());
     }

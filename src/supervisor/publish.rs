@@ -56,6 +56,7 @@ impl Handle {
             events: state.journal.recent.clone().into(),
             attachment: Default::default(),
         };
+        self.record_snapshot(&mut state, &snapshot);
         drop(state);
         self.0.snapshots.send_replace(snapshot);
     }

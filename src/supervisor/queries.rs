@@ -16,6 +16,7 @@ pub async fn answer_query(supervisor: &Handle, query: Query) -> Answer {
         Query::Detail { target } => detail(supervisor, &target).map(|detail| Reply::Detail(Box::new(detail))),
         Query::Tools { target } => tools::list(supervisor, &target).await.map(Reply::Tools),
         Query::Calls => Ok(Reply::Calls(supervisor.0.state.lock().policy.calls())),
+        Query::History(query) => supervisor.answer_history(query).await.map(Reply::History),
         Query::Agents => Ok(Reply::Agents(agents(supervisor))),
     }
 }

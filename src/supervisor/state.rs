@@ -14,6 +14,7 @@ use super::log::Log;
 use super::look::PendingLook;
 use super::runner::Resources;
 use crate::health::Monitor;
+use crate::history::Recorder;
 use crate::model::{Moment, ServerName};
 use crate::policy::{Action, CallId, Decision, InstanceId, Policy};
 use crate::snapshot::{Event, EventKind};
@@ -27,6 +28,7 @@ pub struct State {
     pub health: Monitor,
     pub call_ids: CallIds,
     pub journal: Journal,
+    pub recorder: Recorder,
     pub diagnoses: Diagnoses,
     /// Looks at hung servers that the driver is to start.
     pub pending_looks: Vec<PendingLook>,
@@ -52,13 +54,14 @@ enum Mailbox {
 }
 
 impl State {
-    pub fn new(journal: Journal) -> Self {
+    pub fn new(journal: Journal, recorder: Recorder) -> Self {
         Self {
             policy: Policy::new(fastrand::u64(..)),
             stats: Stats::default(),
             health: Monitor::default(),
             call_ids: CallIds::new(),
             journal,
+            recorder,
             diagnoses: Diagnoses::default(),
             pending_looks: Vec::new(),
             resources: HashMap::default(),

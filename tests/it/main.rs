@@ -27,6 +27,7 @@ mod lists;
 mod login;
 mod names;
 mod notifications;
+mod past;
 mod private;
 mod questions;
 mod released;

@@ -127,7 +127,8 @@ fn it_is_told_exactly_what_its_agent_declared_and_a_shared_one_of_what_we_relay(
 fn an_agents_environment_reaches_only_its_own_server_outlives_an_upgrade_and_is_never_stored() {
     let lab = Lab::new();
     let [own, plain] = ["own", "plain"].map(|name| lab.mock(name, Legacy));
-    let entry = own.entry(&format!("{AGENTS_ENVIRONMENT}\nenv = {{ PORT = '1', MODE = 'set', AT = '${{workspace}}' }}"));
+    let entry =
+        own.entry(&format!("{AGENTS_ENVIRONMENT}\nenv = {{ PORT = '1', MODE = 'set', AT = '${{workspace}}' }}"));
     let mut warden = lab.serve(&(entry + &plain.entry(PRIVATE)));
     let project = lab.write("repository/package/file", "").parent().unwrap().to_owned();
     lab.write("repository/.git/HEAD", "");
@@ -184,7 +185,9 @@ fn an_environment_that_is_too_large_stops_only_the_servers_that_need_it() {
 #[test]
 fn a_wrong_flag_of_connect_is_named() {
     let lab = Lab::new();
-    for (flag, value, cause) in [("--pass", "A=1", "only the variable's name"), ("--workspace", "gone", "no such folder")] {
+    for (flag, value, cause) in
+        [("--pass", "A=1", "only the variable's name"), ("--workspace", "gone", "no such folder")]
+    {
         let run = lab.run(&["connect", "own", flag, value]);
         assert!(run.code == Some(2) && run.stderr.contains(cause), "{run:?}");
     }

@@ -18,6 +18,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from soak_fleet import CALM, FAULTY, HELD, Fleet
+from soak_history import Period, differences
 from soak_traffic import Agent, BridgeWire, HttpWire, Record, Wire
 
 UPGRADES_AND_KILLS_A_MINUTE = 5
@@ -34,14 +35,19 @@ class Soak:
         self.fleet = fleet
         self.records: list[Record] = []
         self.outages: list[tuple[float, float]] = []
+        self.periods: list[Period] = []
         self.done = Counter[str]()
         self.problems: list[str] = []
 
     @contextmanager
-    def traffic(self) -> Iterator[None]:
+    def traffic(self, name: str) -> Iterator[None]:
+        """Each period has agents of its own, so that the history can be checked for it alone."""
+        records: list[Record] = []
+        earlier_outages = len(self.outages)
         wires: list[Wire] = [HttpWire(self.fleet.port) for _ in range(6)]
         wires += [BridgeWire([self.fleet.binary, "connect"], self.fleet.env) for _ in range(2)]
-        agents = [Agent(wire, n % 2 == 1, [*CALM, *FAULTY, HELD], self.records) for n, wire in enumerate(wires)]
+        servers = [*CALM, *FAULTY, HELD]
+        agents = [Agent(f"{name}-{n}", wire, n % 2 == 1, servers, records) for n, wire in enumerate(wires)]
         for agent in agents:
             agent.start()
         yield
@@ -50,6 +56,8 @@ class Soak:
             agent.done.set()
         for agent in agents:
             agent.join()
+        self.records += records
+        self.periods.append(Period(name, records, self.outages[earlier_outages:]))
 
     def expect(self, holds: bool, problem: str) -> None:
         if not holds:
@@ -108,8 +116,8 @@ class Soak:
 
     def look_for_leaks(self, seconds: float) -> None:
         footprints = []
-        for share in [0.2, 0.8]:
-            with self.traffic():
+        for name, share in {"warm-up": 0.2, "steady": 0.8}.items():
+            with self.traffic(name):
                 self.disturb_for(seconds * share)
             footprints.append(self.footprint_at_rest())
         before, after = footprints
@@ -118,9 +126,16 @@ class Soak:
         for measure, slack in {"children": 0, "descriptors": 0, "heap KiB": heap_slack}.items():
             self.expect(after[measure] <= before[measure] + slack, f"{measure} leaked")
 
+    def only_upgrade(self, seconds: float, rounds: int) -> None:
+        with self.traffic("upgrades"):
+            for _ in range(rounds):
+                self.disturb_for(seconds / rounds / 2)
+                self.do(self.upgrade)
+                self.disturb_for(seconds / rounds / 2)
+
     def upgrade_and_kill(self, seconds: float, rounds: int) -> None:
         began = time.monotonic()
-        with self.traffic():
+        with self.traffic("kills"):
             for turn in range(1, rounds + 1):
                 self.do(self.upgrade)
                 self.disturb_for(0.5)
@@ -142,6 +157,7 @@ class Soak:
                 call.server in CALM and call.outcome != "ok" and not in_outage
             )
         self.problems += [f"{count} calls {fault}" for fault, count in faults.items() if count]
+        self.problems += differences(self.fleet, self.periods)
         self.expect(self.fleet.survivors() == 0, "servers outlived the supervisor")
         print(f"{len(self.records)} calls: {dict(Counter(call.outcome for call in self.records).most_common())}")
         print(f"disturbances: {dict(self.done)}")
@@ -166,7 +182,8 @@ def main() -> None:
     try:
         soak.fleet.command("trip", HELD)
         soak.look_for_leaks(options.minutes * 30)
-        soak.upgrade_and_kill(options.minutes * 30, max(1, round(options.minutes * UPGRADES_AND_KILLS_A_MINUTE)))
+        soak.only_upgrade(options.minutes * 5, max(1, round(options.minutes)))
+        soak.upgrade_and_kill(options.minutes * 25, max(1, round(options.minutes * UPGRADES_AND_KILLS_A_MINUTE)))
     finally:
         soak.fleet.close()
     soak.audit()

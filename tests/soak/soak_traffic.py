@@ -14,7 +14,6 @@ from typing import Any, Protocol
 Json = dict[str, Any]
 
 LEGACY, MODERN = "2025-11-25", "2026-07-28"
-IDENTITY = {"name": "soak", "version": "1"}
 PATIENCE = 60
 NUMBERS = itertools.count(1)
 
@@ -26,6 +25,7 @@ class ClosedError(Exception):
 @dataclass
 class Record:
     number: int
+    agent: str
     server: str
     began: float
     ended: float
@@ -101,8 +101,9 @@ class BridgeWire:
 
 
 class Agent(threading.Thread):
-    def __init__(self, wire: Wire, modern: bool, servers: list[str], records: list[Record]) -> None:
-        super().__init__(daemon=True)
+    def __init__(self, name: str, wire: Wire, modern: bool, servers: list[str], records: list[Record]) -> None:
+        super().__init__(name=name, daemon=True)
+        self.identity = {"name": name, "version": "1"}
         self.wire, self.modern, self.servers, self.records = wire, modern, servers, records
         self.done = threading.Event()
         self.greeted = modern
@@ -113,7 +114,7 @@ class Agent(threading.Thread):
         self.wire.close()
 
     def greet(self) -> None:
-        hello = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": IDENTITY}
+        hello = {"protocolVersion": LEGACY, "capabilities": {}, "clientInfo": self.identity}
         reply = self.wire.exchange({"jsonrpc": "2.0", "id": "hello", "method": "initialize", "params": hello}, {})
         self.wire.exchange({"jsonrpc": "2.0", "method": "notifications/initialized"}, {})
         self.greeted = "result" in reply
@@ -132,13 +133,13 @@ class Agent(threading.Thread):
             outcome, delivered = "closed", True
             self.wire.close()
             self.greeted = self.modern
-        self.records.append(Record(number, server, began, time.monotonic(), outcome, delivered))
+        self.records.append(Record(number, self.name, server, began, time.monotonic(), outcome, delivered))
 
     def send(self, number: int, name: str) -> Json:
         meta: Json = {"progressToken": number} if number % 5 == 0 else {}
         headers = {"MCP-Protocol-Version": LEGACY}
         if self.modern:
-            given = {"protocolVersion": MODERN, "clientInfo": IDENTITY, "clientCapabilities": {}}
+            given = {"protocolVersion": MODERN, "clientInfo": self.identity, "clientCapabilities": {}}
             meta |= {f"io.modelcontextprotocol/{key}": value for key, value in given.items()}
             headers = {"MCP-Protocol-Version": MODERN, "Mcp-Method": "tools/call", "Mcp-Name": name}
         params = {"name": name, "arguments": {"text": str(number), "ms": 150, "bytes": 300_000}, "_meta": meta}

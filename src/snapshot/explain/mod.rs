@@ -13,7 +13,7 @@ pub use condition::{Condition, Health};
 
 use super::{LogLine, Row, Snapshot};
 use crate::model::units::{self, count};
-use crate::model::{Cause, Moment};
+use crate::model::{Cause, Moment, time};
 
 const EVIDENCE_LINES: usize = 3;
 
@@ -33,7 +33,7 @@ impl Explanation {
     /// Labels and their sentences, in reading order.
     pub fn lines(&self) -> Vec<(&'static str, String)> {
         let mut lines = vec![("WHY", self.why.clone())];
-        let stamped = |line: &LogLine| format!("{}  {}", line.at.format("%H:%M:%S"), line.text);
+        let stamped = |line: &LogLine| format!("{}  {}", time::shown(line.at).format("%H:%M:%S"), line.text);
         lines.extend(self.evidence.iter().map(|line| ("STDERR", stamped(line))));
         lines.extend(self.impact.clone().map(|impact| ("IMPACT", impact)));
         lines.push(("NEXT", self.next.clone()));

@@ -41,6 +41,28 @@ fn its_events_read_as_they_did() {
 }
 
 #[test]
+fn its_database_is_read_with_no_supervisor_and_is_not_changed_by_that() {
+    let (lab, released) = (Lab::new(), fs::read(fixture("database/history.db")).unwrap());
+    let database = lab.write("state/history.db", &released);
+    let captured = read_fixture(&lab, "database/events.jsonl");
+    assert!(lab.run(&["events", "--json"]).ok().lines().count() >= captured.lines().count());
+    for command in [&["calls", "--finished", "--failed", "--json"][..], &["incidents", "--json"]] {
+        assert_eq!(lab.run(command).ok(), "");
+    }
+    assert_eq!(lab.run(&["uptime", "--json"]).json()["servers"], json!([]));
+    assert!(lab.run(&["status", "--at", "1m"]).stderr.contains("no supervisor ran"));
+    assert!(fs::read(database).unwrap() == released);
+}
+
+#[test]
+fn its_database_takes_calls_once_it_is_migrated() {
+    let warden = serve_database();
+    warden.agent("/mcp/modern", Modern).call("echo", json!({}));
+    assert!(warden.command(&["calls", "--finished"]).contains("refused"));
+    assert!(warden.command(&["incidents"]).contains("planned"));
+}
+
+#[test]
 fn its_holds_still_apply() {
     let warden = serve_database();
     warden.expect("modern", json!({"breaker": {"state": "held", "hold": {"by": "root"}}}));
