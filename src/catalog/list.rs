@@ -11,7 +11,7 @@ use crate::model::{Moment, ToolName, secrets};
 use crate::wire::era::headers::HeaderMark;
 use crate::wire::era::{ListKind, translate};
 use crate::wire::object::{at, text_at};
-use crate::wire::{Era, json};
+use crate::wire::{Era, json, schema};
 
 /// Holds a list as the server gave it, with its pages joined.
 #[derive(Clone, Debug)]
@@ -84,6 +84,21 @@ impl Item {
     }
 }
 
+/// Says what a strict client would refuse in a tool. On `/mcp` that would cost it the tools of every server.
+fn schema_flaw(tool: &[u8], server: Era) -> Option<String> {
+    let input = at(tool, &["inputSchema"]).unwrap_or_default();
+    let output = at(tool, &["outputSchema"]);
+    if !translate::is_object_schema(input) {
+        return Some("its input schema is no object schema".to_owned());
+    }
+    if server == Era::Legacy && output.is_some_and(|output| !translate::is_object_schema(output)) {
+        return Some("its output schema is no object schema".to_owned());
+    }
+    [("input", input), ("output", output.unwrap_or_default())].into_iter().find_map(|(side, raw)| {
+        Some(format!("its {side} schema has the type {}, which JSON Schema lacks", schema::unknown_type(raw)?))
+    })
+}
+
 impl List {
     /// Prepares a list, and gives a warning for each item that was left out.
     pub fn new(server: &str, listing: Listing) -> (Self, Vec<String>) {
@@ -108,7 +123,6 @@ impl List {
         let label = ToolName::new(&key);
         let key = Arc::from(key);
         let mut item = Item { key, label, alias: None, marks: Vec::new(), needs_task: false, native, translated: None };
-        let mut fits_fleet = kind.is_named();
         if kind == ListKind::Tools {
             let schema = at(raw, &["inputSchema"]).unwrap_or_default();
             item.marks = match HeaderMark::all_in(schema) {
@@ -117,19 +131,18 @@ impl List {
             };
             item.translated = translate::tool(raw, self.terms.era).and_then(|json| ItemJson::of(&json, kind));
             item.needs_task = text_at(raw, &["execution", "taskSupport"]).as_deref() == Some("required");
-            fits_fleet = translate::is_object_schema(schema);
         }
+        let flaw = if kind == ListKind::Tools { schema_flaw(raw, self.terms.era) } else { None };
+        let fits_fleet = kind.is_named() && flaw.is_none();
         let aliases = if fits_fleet { self.free_aliases(server, &item.key) } else { Vec::new() };
         item.alias = aliases.first().cloned();
         let item = Arc::new(item);
         self.by_alias.extend(aliases.into_iter().map(|alias| (alias, item.clone())));
         self.by_key.insert(item.key.clone(), item.clone());
         self.items.push(item.clone());
-        match (kind.is_named(), fits_fleet, &item.alias) {
-            (true, false, _) => {
-                Err(format!("{} is left out of /mcp: its input schema is no object schema", item.label))
-            }
-            (true, true, None) => Err(format!("{} is left out of /mcp: its name there is taken", item.label)),
+        match (flaw, &item.alias) {
+            (Some(flaw), _) => Err(format!("{} is left out of /mcp: {flaw}", item.label)),
+            (None, None) if fits_fleet => Err(format!("{} is left out of /mcp: its name there is taken", item.label)),
             _ => Ok(()),
         }
     }

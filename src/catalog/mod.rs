@@ -50,6 +50,8 @@ struct State {
     entries: HashMap<InstanceKey, Entry>,
     /// The stored catalogs of these servers are out of date.
     unsaved: BTreeSet<ServerName>,
+    /// These servers fell silent or failed when they were asked for a list that they had not declared.
+    upset_by_guesses: BTreeSet<ServerName>,
 }
 
 struct Entry {
@@ -148,6 +150,15 @@ impl Catalogs {
         self.state.lock().own_list(key, kind).is_some()
     }
 
+    pub fn takes_guesses(&self, server: &ServerName) -> bool {
+        !self.state.lock().upset_by_guesses.contains(server)
+    }
+
+    /// Has the server asked for no undeclared list again, until its settings change.
+    pub fn stop_guessing(&self, server: &ServerName) {
+        self.state.lock().upset_by_guesses.insert(server.clone());
+    }
+
     pub fn tool_names(&self, key: &InstanceKey) -> Vec<String> {
         let tools = self.list(key, ListKind::Tools);
         tools.iter().flat_map(|list| list.items()).map(|tool| tool.key.to_string()).collect()
@@ -243,6 +254,7 @@ impl Catalogs {
     pub fn forget_server(&self, server: &str) {
         let mut state = self.state.lock();
         state.entries.retain(|key, _| key.server.as_str() != server);
+        state.upset_by_guesses.retain(|name| name.as_str() != server);
         state.unsaved.insert(server.into());
         self.changed.notify_one();
     }

@@ -12,8 +12,9 @@ use super::{Context, output};
 use crate::config::{self, Place};
 use crate::model::{InstanceKey, Secrets, Text, units};
 use crate::snapshot::{CommandError, ServerCommand};
+use crate::sys::http_client::Connector;
 use crate::sys::runtime::block_on;
-use crate::upstream::oauth::{Client, Login, LoginOptions, RedirectListener, oauth_file};
+use crate::upstream::oauth::{Client, Login, LoginOptions, RedirectListener, log_in_as_client, oauth_file};
 
 const CONSENT_TIMEOUT: Duration = Duration::from_secs(15 * 60);
 
@@ -37,45 +38,66 @@ pub struct Args {
     /// A scope to ask for, beside those that the server names; may be repeated
     #[arg(long = "scope", value_name = "SCOPE")]
     scopes: Vec<String>,
+
+    /// Log in as that client itself, with no user and no browser
+    #[arg(long, requires = "client_secret_file", conflicts_with_all = ["redirect_uri", "assume_pkce"])]
+    client_credentials: bool,
+
+    /// Go on with an issuer that checks PKCE but does not list it
+    #[arg(long)]
+    assume_pkce: bool,
 }
 
 pub fn run(args: Args, context: &Context) -> anyhow::Result<()> {
-    let url = server_url(&args.name, context)?;
+    let (url, connector) = find_server(&args.name, context)?;
     let state = context.state()?;
     state.create()?;
     let name = args.name.clone();
     let file = oauth_file(&state.credentials(), &name);
     block_on(async {
         // These errors may quote the issuer, so they are cleaned before they are shown.
-        log_in(args, url, file).await.map_err(|error| anyhow!(Text::new(format!("{error:#}"))))?;
+        log_in(args, url, connector, file).await.map_err(|error| anyhow!(Text::new(format!("{error:#}"))))?;
         output::note(format_args!("Logged in to {name}."));
         probe_server(&name, context).await;
         Ok(())
     })
 }
 
-fn server_url(name: &str, context: &Context) -> anyhow::Result<Url> {
+fn find_server(name: &str, context: &Context) -> anyhow::Result<(Url, Connector)> {
     let config = config::inspect(&context.config_path()?)?;
     let misuse = |problem: &str| CommandError::misuse(format_args!("cannot log in to {name}: {problem}"));
     let server = config.servers.get(name).ok_or_else(|| misuse("the config has no such server"))?;
     if server.launch.headers.keys().any(|header| header.eq_ignore_ascii_case("authorization")) {
         Err(misuse("its config sets an Authorization header, which would be sent instead; remove that first"))?;
     }
-    // The headers are left out, since only the URL matters here and their variables may be set only for the supervisor.
+    // The headers are left out, since a login sends none and their variables may be set only for the supervisor.
     let launch = config::Launch { headers: Default::default(), ..server.launch.clone() };
     let resolved = launch.resolve(&Place::default()).map_err(|problem| misuse(&problem))?;
     // These secrets must stay redacted until this command exits.
     std::mem::forget(Secrets::new(&resolved.secrets));
-    Ok(resolved.remote.ok_or_else(|| misuse("it has no url; a stdio server takes its credentials from env"))?.url)
+    let remote =
+        resolved.remote.ok_or_else(|| misuse("it has no url; a stdio server takes its credentials from env"))?;
+    let connector = Connector::new(&remote.url, remote.connect).map_err(|problem| misuse(&problem))?;
+    Ok((remote.url, connector))
 }
 
-async fn log_in(args: Args, url: Url, file: PathBuf) -> anyhow::Result<()> {
-    let remembered = || if args.client_id.is_none() { Login::remembered_redirect(&url, file.clone()) } else { None };
-    let listener = RedirectListener::bind(args.redirect_uri.or_else(remembered)).await?;
+async fn log_in(args: Args, url: Url, connector: Connector, file: PathBuf) -> anyhow::Result<()> {
     let secret = args.client_secret_file.map(read_secret).transpose()?;
-    let client = args.client_id.map(|id| Client { id, secret, fixed_redirect: Some(listener.uri.clone()) });
-    let options = LoginOptions { url, file, redirect_uri: listener.uri.clone(), client, scopes: args.scopes };
-    let login = Login::begin(options).await?;
+    let client = args.client_id.map(|id| Client::by_hand(id, secret));
+    let options = LoginOptions { url, connector, file, client, scopes: args.scopes, assume_pkce: args.assume_pkce };
+    if args.client_credentials { log_in_as_client(options).await } else { ask_user(options, args.redirect_uri).await }
+}
+
+async fn ask_user(mut options: LoginOptions, redirect_uri: Option<Url>) -> anyhow::Result<()> {
+    let remembered = || match options.client {
+        Some(_) => None,
+        None => Login::remembered_redirect(&options.url, options.file.clone()),
+    };
+    let listener = RedirectListener::bind(redirect_uri.or_else(remembered)).await?;
+    if let Some(client) = &mut options.client {
+        client.fixed_redirect = Some(listener.uri.clone());
+    }
+    let login = Login::begin(options, listener.uri.clone()).await?;
 
     output::note("Open this address in a browser, on any machine:\n");
     output::line(&login.authorization_url)?;

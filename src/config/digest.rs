@@ -28,6 +28,9 @@ impl Launch {
             default_env,
             url,
             headers,
+            proxy,
+            ca_file,
+            client_cert,
             transport,
             protocol,
             base,
@@ -58,6 +61,9 @@ impl Launch {
         if *environment == Environment::Agent {
             let defaults: Vec<_> = default_env.iter().cloned().collect();
             fields.push(format!("environment: Agent({})", list(&defaults)));
+        }
+        for (key, value) in [("proxy", proxy), ("ca_file", ca_file), ("client_cert", client_cert)] {
+            fields.extend(value.as_deref().map(|value| format!("{key}: {}", quoted(value))));
         }
         format!("Launch {{ {} }}", fields.join(", "))
     }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::model::{AgentEnvironment, Variables, Workspace};
+use crate::sys::http_client::{self, ConnectOptions, Proxy};
 use url::Url;
 
 use super::template::{self, Expander};
@@ -43,6 +44,7 @@ pub struct Program {
 pub struct Remote {
     pub url: Url,
     pub headers: Vec<(String, String)>,
+    pub connect: ConnectOptions,
 }
 
 impl Launch {
@@ -72,7 +74,10 @@ impl Launch {
 
     /// Lists the variables that these settings use, and says of each whether it has a default.
     pub fn variables(&self) -> impl Iterator<Item = (&str, bool)> {
-        let single = [&self.command, &self.env_file, &self.cwd, &self.url].into_iter().flatten();
+        let single =
+            [&self.command, &self.env_file, &self.cwd, &self.url, &self.proxy, &self.ca_file, &self.client_cert]
+                .into_iter()
+                .flatten();
         let templates = single.chain(&self.args).chain(self.env.values()).chain(self.headers.values());
         templates.flat_map(|text| template::variables(text))
     }
@@ -107,7 +112,27 @@ impl Launch {
             expander.secrets.extend(secrets::in_header(name, &value));
             headers.push((name.clone(), value));
         }
-        Ok(Remote { url, headers })
+        let connect = self.connect_options(&url, expander)?;
+        Ok(Remote { url, headers, connect })
+    }
+
+    fn connect_options(&self, url: &Url, expander: &mut Expander) -> Result<ConnectOptions, String> {
+        let proxy = match &self.proxy {
+            // No proxy can reach the loopback port of a process of ours, which may have this key from `[defaults]`.
+            Some(_) if self.command.is_some() && http_client::is_loopback(url) => Proxy::Off,
+            Some(proxy) => {
+                let proxy = expander.expand(proxy).map_err(prefixed_with("proxy"))?;
+                expander.secrets.extend(secrets::in_url(&proxy));
+                Proxy::parse(&proxy).map_err(prefixed_with("proxy"))?
+            }
+            None => Proxy::FromEnvironment,
+        };
+        let mut path = |key, template: &Option<String>| {
+            template.as_deref().map(|template| expander.path(template)).transpose().map_err(prefixed_with(key))
+        };
+        let ca_file = path("ca_file", &self.ca_file)?;
+        let client_cert = path("client_cert", &self.client_cert)?;
+        Ok(ConnectOptions { proxy, ca_file, client_cert })
     }
 }
 

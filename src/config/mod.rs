@@ -101,6 +101,7 @@ fn read_servers(config: &mut Config, root: &Entry) {
         entry.accept(values::server_name(entry.name()));
         shape::read_section(&mut server, &entry);
         canary::drop_if_unused(&mut server, &entry);
+        rules::drop_unused_connect_keys(&mut server, &entry);
         rules::raise_default_limits(&mut server, &entry, root);
         environment::note_default_variables(&mut server.launch, &entry);
         config.servers.insert(entry.name().into(), Arc::new(server));

@@ -109,6 +109,18 @@ fn written<'a>(server: &Entry<'a>, root: &Entry<'a>, key: &[&str]) -> Option<Ent
     server.find(key).or_else(|| root.get("defaults")?.find(key))
 }
 
+/// A stdio server ignores these keys in `[defaults]`, so that changing them does not restart it.
+pub fn drop_unused_connect_keys(server: &mut Server, entry: &Entry) {
+    let launch = &mut server.launch;
+    if launch.url.is_some() {
+        return;
+    }
+    (launch.proxy, launch.ca_file, launch.client_cert) = (None, None, None);
+    for own_key in ["proxy", "ca_file", "client_cert"].into_iter().filter_map(|key| entry.get(key)) {
+        own_key.reject("this needs a `url`; a stdio server takes its proxy and certificates from `env`");
+    }
+}
+
 /// Raises `max_call_time` and `max_backoff` where they are not set, so that a default limit never silently cuts a value
 /// that the user did set.
 pub fn raise_default_limits(server: &mut Server, entry: &Entry, root: &Entry) {

@@ -198,6 +198,9 @@ pub struct Launch {
     pub default_env: BTreeSet<String>,
     pub url: Option<String>,
     pub headers: BTreeMap<String, String>,
+    pub proxy: Option<String>,
+    pub ca_file: Option<String>,
+    pub client_cert: Option<String>,
     pub transport: Transport,
     pub protocol: Protocol,
     /// Relative paths begin at this folder, which holds the config file.

@@ -13,6 +13,7 @@ use super::template::{self, Expander};
 use super::units::{parse_percentage, parse_size, show_duration};
 use super::{IdleTimeout, MemoryBudget, ToolFilter, launch, secrets};
 use crate::model::units::{self, parse_duration};
+use crate::sys::http_client::Proxy;
 
 pub const MAX_NAME_LENGTH: usize = 64;
 const MAX_COUNT: u32 = 1_000_000;
@@ -69,6 +70,7 @@ scalars! {
     Command(String): command, String::clone;
     Arguments(Vec<String>): arguments, |words| format!("{:?}", secrets::mask_arguments(words));
     Location(String): location, |url| secrets::mask_url(url);
+    ProxyAddress(String): proxy, |url| secrets::mask_url(url);
     Variable(String): variable, |_| secrets::MASK.into();
     Header(String): header, |_| secrets::MASK.into();
 }
@@ -256,6 +258,11 @@ fn arguments(entry: &Entry) -> Result<Vec<String>, String> {
 fn location(entry: &Entry) -> Result<String, String> {
     let url = template(entry)?;
     if url.contains("${") { Ok(url) } else { launch::parse_url(&url).map(|_| url) }
+}
+
+fn proxy(entry: &Entry) -> Result<String, String> {
+    let proxy = expandable(entry.text(r#"a URL, or "off""#)?)?;
+    if proxy.contains("${") { Ok(proxy) } else { Proxy::parse(&proxy).map(|_| proxy) }
 }
 
 fn variable(entry: &Entry) -> Result<String, String> {

@@ -7,6 +7,7 @@ mod entry;
 mod filter;
 mod hosts;
 mod input;
+mod job_control;
 mod keys;
 mod links;
 mod listing;
@@ -34,6 +35,7 @@ pub use app::App;
 use app::JobResult;
 pub use hosts::{HostId, On};
 use input::Keyboard;
+use job_control::JobControl;
 pub use links::Link;
 use links::Links;
 use terminal::Screen;
@@ -59,6 +61,7 @@ pub async fn run(snapshots: watch::Receiver<Snapshot>, commander: Commander, opt
 
 pub async fn run_on_hosts(links: Vec<Link>, options: Options) -> io::Result<()> {
     let mut exit_signals = ExitSignals::listen()?;
+    let mut job_control = JobControl::listen()?;
     let mut resized = signal(SignalKind::window_change())?;
     crate::sys::stderr::stop_debug_log_on_terminal();
     let mut screen = Screen::open(Theme::detect(options.ascii))?;
@@ -92,6 +95,7 @@ pub async fn run_on_hosts(links: Vec<Link>, options: Options) -> io::Result<()> 
             result = news(&mut links, &mut jobs, news_interval) => {
                 result.into_iter().for_each(|result| app.finish_job(result));
             }
+            signal = job_control.next() => screen.follow(signal)?,
             _ = resized.recv() => screen.invalidate(),
             () = sleep_until(next_second(&app)) => {}
             () = exit_signals.arrived() => break,

@@ -11,6 +11,7 @@ use ratatui::backend::{Backend, CrosstermBackend};
 use ratatui::buffer::Buffer;
 use ratatui::layout::Rect;
 
+use super::job_control::{self, JobSignal};
 use super::theme::Theme;
 
 /// A window's size is whatever its other end claims, and a buffer is allocated for it.
@@ -41,11 +42,19 @@ impl Screen {
             }
             report(panic);
         }));
-        term::enable_raw_mode()?;
-        IS_RAW.store(true, Ordering::SeqCst);
         let screen = Self { theme, shown: Buffer::default() };
-        execute!(io::stdout(), term::EnterAlternateScreen, term::DisableLineWrap, EnableBracketedPaste, cursor::Hide)?;
+        take_over()?;
         Ok(screen)
+    }
+
+    /// Gives the terminal back for as long as we are stopped. Afterwards nothing is known of its modes or its content.
+    pub fn follow(&mut self, signal: JobSignal) -> io::Result<()> {
+        restore();
+        if signal == JobSignal::Stop {
+            job_control::stop_ourselves()?;
+        }
+        self.invalidate();
+        take_over()
     }
 
     /// Makes the next frame redraw every cell.
@@ -91,10 +100,21 @@ fn size() -> io::Result<Rect> {
     })
 }
 
+fn take_over() -> io::Result<()> {
+    // crossterm does nothing if it believes the terminal to be raw still.
+    term::disable_raw_mode()?;
+    term::enable_raw_mode()?;
+    IS_RAW.store(true, Ordering::SeqCst);
+    job_control::allow_suspend_key()?;
+    execute!(io::stdout(), term::EnterAlternateScreen, term::DisableLineWrap, EnableBracketedPaste, cursor::Hide)
+}
+
 /// Errors go unreported, since the only place to report them is the terminal that caused them.
 fn restore() {
     if IS_RAW.swap(false, Ordering::SeqCst) {
-        let _ = term::disable_raw_mode();
+        if !job_control::is_in_background() {
+            let _ = term::disable_raw_mode();
+        }
         let _ = execute!(
             io::stdout(),
             SetAttribute(Attribute::Reset),

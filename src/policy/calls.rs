@@ -53,6 +53,7 @@ impl Instance {
     pub fn admit(&mut self, cx: &mut Context, request: AdmissionRequest) -> Admission {
         self.retired.take_if(|why| *why == Retirement::Unneeded);
         self.connected |= request.connected;
+        self.note_wanted(cx);
         let mut call = TrackedCall::new(cx, request, cx.queue_timeout);
         let number = call.number;
         let checked = self.check(cx, &mut call);
@@ -98,7 +99,8 @@ impl Instance {
         }
         match self.phase {
             Phase::Backoff { until } => {
-                Err(self.refuse_unavailable("is waiting to be restarted", Some(until - cx.now)))
+                let what = if self.owned() { "is waiting to be restarted" } else { "cannot be reached" };
+                Err(self.refuse_unavailable(what, Some(until - cx.now)))
             }
             Phase::NeedsAuth { .. } if cx.now < self.since + AUTH_RETRY => Err(self.refuse_needs_auth()),
             _ => Ok(()),

@@ -47,6 +47,7 @@ impl Instance {
 
     fn phase_deadline(&self) -> Option<(Moment, Step)> {
         match self.phase {
+            Phase::Reconnecting { attempt_at: Some(_) } if self.rate_limited_until.is_some() => None,
             Phase::Reconnecting { attempt_at: Some(at) } => Some((at, Step::Reconnect)),
             Phase::Queued { stage: QueueStage::Resolving, .. } | Phase::Starting | Phase::Reconnecting { .. } => {
                 Some((self.since + self.settings.start_timeout, Step::StartTimeout))
@@ -103,7 +104,7 @@ impl Instance {
                 self.order(cx, Order::Reconnect);
             }
             Step::HalfOpen => self.end_cooldowns(cx),
-            Step::EndRateLimit => self.rate_limited_until = None,
+            Step::EndRateLimit => self.end_rate_limit(cx),
             Step::EvictIdle => {
                 let detail = format!("idle for {}", units::duration(cx.now - self.unused_since()));
                 self.request_stop(PendingStop::eviction(EvictionReason::Idle, detail));

@@ -157,6 +157,8 @@ pub struct OpenWork {
     pub operator_requests: Vec<(u64, OperatorRequest)>,
     /// This goes up when a lost link is counted as a failure, so that the other calls that it ends are not.
     pub losses: u64,
+    /// A call last came at this time while its remote server was out of reach.
+    pub last_wanted: Option<Moment>,
     /// This is what `Context::events` was when the waiting calls were last looked at.
     pub events_seen: u64,
     /// This is the number of the latest canary, which may still be among `running`.

@@ -104,6 +104,7 @@ impl Instance {
             // A server that refuses a probe is alive, so this is no miss.
             InstanceErrorKind::NeedsAuth
             | InstanceErrorKind::RateLimited(_)
+            | InstanceErrorKind::IssuerDown
             | InstanceErrorKind::TooLarge
             | InstanceErrorKind::Rejected => {
                 self.note_alive(cx.now);

@@ -211,6 +211,7 @@ impl Instance {
             (Report::Spawned { pid }, _) => self.spawned(cx, pid),
             (Report::Linked { transport, protocol }, _) if linking => self.linked(cx, transport, protocol),
             (Report::StartFailed(error), _) if resolving || linking => self.start_failed(cx, error),
+            (Report::RateLimited(rest), Phase::Ready) => self.note_rate_limit(cx, rest),
             (Report::LinkLost(detail), Phase::Ready) => self.reconnect(cx, &detail.into()),
             (Report::Dying, Phase::Ready) => self.enter(cx, Phase::Dying),
             (Report::Died(detail), _) if self.alive() => self.died(cx, detail),
@@ -240,6 +241,7 @@ impl Instance {
         }
         self.history.transport = Some(transport);
         self.history.protocol = Some(protocol);
+        self.note_return(cx);
         self.budget.last_start_failed = false;
         self.keepalive.denied = None;
         self.history.cause = None;

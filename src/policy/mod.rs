@@ -20,6 +20,7 @@ mod operator;
 mod outcomes;
 mod protocol;
 mod refusals;
+mod remote;
 mod restart;
 mod saved;
 mod siblings;

@@ -161,8 +161,10 @@ impl Instance {
 
     fn refill_budget(&mut self, cx: &mut Context) {
         self.budget = Default::default();
-        self.rate_limited_until = None;
+        self.end_rate_limit(cx);
         match self.phase {
+            // Only an answer can show that our credential is taken again.
+            Phase::Ready if self.keepalive.denied.is_some() && self.keepalive.probe.is_none() => self.send_probe(cx),
             Phase::Backoff { .. } => self.enqueue(cx),
             Phase::Failed { .. } | Phase::NeedsAuth { .. } if self.eager() => self.enqueue(cx),
             Phase::Failed { .. } | Phase::NeedsAuth { .. } => self.enter(cx, Phase::Stopped),

@@ -120,15 +120,18 @@ impl Instance {
             InstanceErrorKind::Unreachable if self.phase == Phase::Ready && self.over_network() => {
                 self.request_stop(PendingStop::Unreachable(error.detail.summary.clone()));
             }
-            InstanceErrorKind::RateLimited(rest) => {
-                if self.rate_limited_until.is_none() {
-                    self.record(cx, EventKind::RateLimited, format!("it asks for a rest of {}", units::duration(rest)));
-                }
-                self.rate_limited_until = self.rate_limited_until.max(Some(cx.now + rest));
-            }
+            InstanceErrorKind::RateLimited(rest) => self.note_rate_limit(cx, rest),
+            InstanceErrorKind::Lost => self.look_into_loss(cx, by_probe, &error.detail),
             InstanceErrorKind::NeedsAuth => self.note_denied(cx, &error.detail, by_probe),
             _ => {}
         }
+    }
+
+    pub fn note_rate_limit(&mut self, cx: &mut Context, rest: Duration) {
+        if self.rate_limited_until.is_none() {
+            self.record(cx, EventKind::RateLimited, format!("it asks for a rest of {}", units::duration(rest)));
+        }
+        self.rate_limited_until = self.rate_limited_until.max(Some(cx.now + rest));
     }
 
     /// One lost link is one failure, however many calls it ends.

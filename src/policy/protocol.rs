@@ -113,6 +113,8 @@ pub enum InstanceErrorKind {
     /// The server asks to be left alone for this long.
     RateLimited(Duration),
     NeedsAuth,
+    /// The server wants a new token, and the issuer of our login is down.
+    IssuerDown,
     /// The server refused the request with some other HTTP status.
     Rejected,
     /// The server does not read what we send.
@@ -141,6 +143,8 @@ pub enum Report {
     },
     /// Resolving, spawning, connecting or reconnecting failed.
     StartFailed(InstanceError),
+    /// The server has asked to be left alone for this long, in answer to something that was no call or probe.
+    RateLimited(Duration),
     /// A network link dropped.
     LinkLost(Text),
     /// The process or its stdout has ended. `Died` follows.

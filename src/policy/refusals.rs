@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::holds::ActiveHold;
 use super::instance::Instance;
+use super::remote::ATTEMPT_GAP;
 use super::{Context, InstanceError, InstanceErrorKind};
 use crate::model::{Cause, InstanceKey, Reason, Refusal, Text, ToolName, units};
 use crate::snapshot::EventKind;
@@ -63,8 +64,13 @@ impl Instance {
     pub fn refuse_open(&self, cx: &Context, tool: Option<&ToolName>) -> Refusal {
         let breaker = tool.and_then(|tool| self.breakers.tools.get(tool)).unwrap_or(&self.breakers.server);
         let retry = breaker.cooldown_ends().map_or(TRIAL_RETRY, |until| until - cx.now);
+        let (trouble, retry) = if self.is_out_of_reach() {
+            ("cannot be reached", retry.min(ATTEMPT_GAP))
+        } else {
+            ("keeps failing", retry)
+        };
         let subject = tool.map_or_else(|| "its calls".into(), |tool| format!("calls to its tool {tool}"));
-        let what = format!("{}, so {subject} are paused", self.with_last_error("keeps failing"));
+        let what = format!("{}, so {subject} are paused", self.with_last_error(trouble));
         self.refusal(Reason::CircuitOpen, &what, false, Some(retry))
     }
 
@@ -121,6 +127,7 @@ impl Instance {
             InstanceErrorKind::Unreachable => (Reason::Unavailable, "cannot be reached"),
             InstanceErrorKind::Lost => (Reason::ConnectionLost, "was lost during the call"),
             InstanceErrorKind::BadReply => (Reason::Unavailable, "gave no usable answer"),
+            InstanceErrorKind::IssuerDown => (Reason::Unavailable, "cannot be used for the moment"),
             InstanceErrorKind::Rejected => (Reason::Unavailable, "rejected the request"),
             InstanceErrorKind::TooLarge => {
                 (Reason::TooLarge, "met a message that is too large; ask for less at a time")

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::breaker::OpenReason;
 use super::instance::{Instance, MemorySize, Phase};
 use super::lifecycle::AfterStop;
+use super::remote::ATTEMPT_GAP;
 use super::{Context, InstanceError, InstanceErrorKind};
 use crate::model::{Cause, Moment, units};
 use crate::snapshot::EventKind;
@@ -33,6 +34,9 @@ impl Instance {
     fn give_up_start(&mut self, cx: &mut Context, error: &InstanceError) {
         self.note_error(cx, error, true);
         self.budget.last_start_failed = true;
+        if !self.work.waiting.is_empty() {
+            self.note_wanted(cx);
+        }
         let (after, refusal) = match error.kind {
             InstanceErrorKind::NeedsAuth => (AfterStop::AwaitAuth, self.refuse_needs_auth()),
             InstanceErrorKind::RateLimited(rest) => (AfterStop::AwaitRateLimit, self.refuse_rate_limited(rest)),
@@ -43,6 +47,7 @@ impl Instance {
                     self.open_breaker(cx, OpenReason::Unreachable, &cause);
                 }
                 let retry = self.backoff(self.budget.failures + 1).max(self.settings.restart.backoff);
+                let retry = if self.is_out_of_reach() { retry.min(ATTEMPT_GAP) } else { retry };
                 (AfterStop::Retry(OpenReason::Unreachable), self.refuse_unavailable(what, Some(retry)))
             }
         };
@@ -66,6 +71,7 @@ impl Instance {
                 self.enter(cx, Phase::Backoff { until });
             }
         }
+        self.hasten_attempt(cx.now);
         self.dispatch(cx);
     }
 

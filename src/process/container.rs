@@ -2,15 +2,14 @@
 //! outlives it.
 
 use std::ffi::OsString;
-use std::fs::{self, Permissions};
+use std::fs;
 use std::io;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::command::Output;
 use super::scan::{self, Identity};
-use super::{Processes, Spec, TreeId};
+use super::{Processes, Spec, TreeId, cidfile_folder};
 
 const RUNTIMES: &[&str] = &["docker", "podman", "podman-remote"];
 /// These options of the runtimes come before `run` and take no value.
@@ -42,8 +41,7 @@ impl Container {
     /// If `spec` runs a container, adds a `--cidfile` to its arguments so that we learn which.
     pub fn prepare(spec: &mut Spec) -> io::Result<Option<Self>> {
         let Some((options, run)) = find_run(&spec.program, &spec.args) else { return Ok(None) };
-        let private = Permissions::from_mode(0o700);
-        let folder = tempfile::Builder::new().prefix("mcpwarden-").permissions(private).tempdir()?.keep();
+        let folder = cidfile_folder::create(spec)?;
         let own_cidfile = own_cidfile(&spec.args).map(|file| spec.cwd.clone().unwrap_or_default().join(file));
         let container = Self {
             runtime: spec.program.clone().into(),

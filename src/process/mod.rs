@@ -6,6 +6,7 @@
 //! The [`reaper`] task reaps children and acts on those deadlines, and the [`watchdog`] takes over if we are killed.
 
 mod cgroup;
+mod cidfile_folder;
 mod command;
 mod container;
 mod cpu;

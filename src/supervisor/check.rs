@@ -15,7 +15,7 @@ use crate::policy::Life;
 use crate::process::{Exit, Processes};
 use crate::snapshot::{Check, CommandError};
 use crate::sys::paths::StateDir;
-use crate::upstream::{Fault, Link, LinkError, Options};
+use crate::upstream::{Link, LinkError, LinkErrorKind, Options};
 
 const START_POLL: Duration = Duration::from_millis(50);
 const NO_START: &str = "This check did not try a start; `check --fresh` does.";
@@ -118,7 +118,7 @@ impl CheckError {
     /// A process that has died explains its lost link.
     async fn of(error: LinkError, child: Option<&Child>) -> Self {
         match child {
-            Some(child) if error.fault == Fault::Lost => {
+            Some(child) if error.fault == LinkErrorKind::Lost => {
                 child.exit_within_a_moment().await.map_or(Self::Link(error), Self::Exited)
             }
             _ => Self::Link(error),
@@ -129,7 +129,7 @@ impl CheckError {
         match self {
             Self::Silent(timeout) => format!("no handshake within {}", units::duration(*timeout)),
             Self::Exited(exit) => exit.to_string(),
-            Self::Link(error) if error.fault == Fault::NeedsAuth => {
+            Self::Link(error) if error.fault == LinkErrorKind::NeedsAuth => {
                 format!("{error}; check its headers, or run `mcpwarden login {name}`")
             }
             Self::Link(error) => error.detail.clone(),
@@ -151,12 +151,12 @@ impl CheckError {
                  If it works there it lacks a variable or a folder: set `env`, `inherit_env` or `cwd`."
             }
             // The TLS library's own word, which reaches us only as text.
-            Self::Link(error) if error.fault == Fault::Unreachable && error.detail.contains("certificate") => {
-                "If the host has a private CA, add that to this system's store or name it in SSL_CERT_FILE."
+            Self::Link(error) if error.fault == LinkErrorKind::Unreachable && error.detail.contains("certificate") => {
+                "If the host has a private CA, add that to this system's store or name it in `ca_file`."
             }
             Self::Link(error) => match error.fault {
-                Fault::Unreachable => "Check the host and port of the `url`, and that the server is running.",
-                Fault::Rejected if !is_process => {
+                LinkErrorKind::Unreachable => "Check the host and port of the `url`, and that the server is running.",
+                LinkErrorKind::Rejected if !is_process => {
                     "Check the path of the `url` (often /mcp or /sse), its `headers`, and what the credential may do."
                 }
                 _ => return None,

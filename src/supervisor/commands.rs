@@ -6,6 +6,7 @@ use chrono::Utc;
 use futures_util::future::join_all;
 
 use super::check::stand_in_place;
+use super::state::State;
 use super::{CallKind, Handle, names, tools};
 use crate::config::{Place, Scope};
 use crate::model::{InstanceKey, Refusal, ServerName, Text, ToolName, units};
@@ -96,12 +97,11 @@ impl<'a> Operator<'a> {
         names::check_server(self.supervisor, server)?;
         let tool = tool.map(|given| names::tool(self.supervisor, server, given));
         self.supervisor.with(|state, now| {
+            if tool.is_none() {
+                reset_links(state, server);
+            }
             state.policy.reset(now, server, tool.as_ref(), &self.by);
             state.reset_health(now, server, tool.as_ref(), &self.by);
-            if tool.is_none() {
-                let instances = state.policy.targets(&InstanceKey::shared(server.clone()));
-                instances.iter().filter_map(|(id, _)| state.link(*id)).for_each(|link| link.end_rest());
-            }
         });
         Ok(vec![format!("{} is reset, and its breaker is closed", subject(server, tool.as_ref())).into()])
     }
@@ -183,6 +183,17 @@ impl<'a> Operator<'a> {
             (Decision::Finish(result), _) => result.map_err(|cause| cause.in_full()),
             _ => Err("is gone".into()),
         }
+    }
+}
+
+/// A server that has asked for a rest gets no handshake, which would only add to its load.
+fn reset_links(state: &State, server: &ServerName) {
+    for (id, _) in state.policy.targets(&InstanceKey::shared(server.clone())) {
+        let Some(link) = state.link(id) else { continue };
+        if state.policy.may_need_new_session(id) && link.rest_left().is_none() {
+            link.shake_hands_again();
+        }
+        link.end_rest();
     }
 }
 

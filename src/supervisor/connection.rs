@@ -11,7 +11,7 @@ use super::runner::Runner;
 use crate::policy::{InstanceError, InstanceErrorKind, Report};
 use crate::snapshot::{Event, EventKind};
 use crate::sys::clock;
-use crate::upstream::{Fault, Link, LinkError, LinkEvent, Options, Sink};
+use crate::upstream::{Link, LinkError, LinkErrorKind, LinkEvent, Options, Sink};
 use crate::wire::Message;
 
 /// A server whose lists take longer is ready without them, and they follow.
@@ -22,14 +22,15 @@ const MAX_EARLY_MESSAGES: usize = 16;
 
 pub fn instance_error(error: LinkError) -> InstanceError {
     let kind = match error.fault {
-        Fault::Unreachable => InstanceErrorKind::Unreachable,
-        Fault::Lost => InstanceErrorKind::Lost,
-        Fault::ServerError | Fault::Unparsable => InstanceErrorKind::BadReply,
-        Fault::TooLarge => InstanceErrorKind::TooLarge,
-        Fault::RateLimited(rest) => InstanceErrorKind::RateLimited(rest),
-        Fault::NeedsAuth => InstanceErrorKind::NeedsAuth,
-        Fault::Rejected => InstanceErrorKind::Rejected,
-        Fault::Busy => InstanceErrorKind::NotReading,
+        LinkErrorKind::Unreachable => InstanceErrorKind::Unreachable,
+        LinkErrorKind::Lost => InstanceErrorKind::Lost,
+        LinkErrorKind::ServerError | LinkErrorKind::Unparsable => InstanceErrorKind::BadReply,
+        LinkErrorKind::TooLarge => InstanceErrorKind::TooLarge,
+        LinkErrorKind::RateLimited(rest) | LinkErrorKind::Away(rest) => InstanceErrorKind::RateLimited(rest),
+        LinkErrorKind::NeedsAuth => InstanceErrorKind::NeedsAuth,
+        LinkErrorKind::IssuerDown => InstanceErrorKind::IssuerDown,
+        LinkErrorKind::Rejected => InstanceErrorKind::Rejected,
+        LinkErrorKind::Busy => InstanceErrorKind::NotReading,
     };
     InstanceError { kind, delivered: error.delivered, detail: error.detail.into() }
 }
@@ -49,7 +50,7 @@ impl Runner {
             protocol: settings.launch.protocol,
             max_message: self.handle.config().gateway.max_message,
             capabilities: listener.map_or_else(|| serde_json::json!({}), |listener| listener.capabilities(&self.key)),
-            session: self.with_resources(|resources| resources.session.take()).flatten(),
+            session: self.with_resources(|resources| resources.session.clone()).flatten(),
         }
     }
 
@@ -68,7 +69,9 @@ impl Runner {
         };
         match (ready, child) {
             (Ok(()), _) => self.handle.0.measure_soon.notify_one(),
-            (Err(error), Some(_)) if stdio && error.fault == Fault::Lost => self.report_exit(&error.detail).await,
+            (Err(error), Some(_)) if stdio && error.fault == LinkErrorKind::Lost => {
+                self.report_exit(&error.detail).await
+            }
             (Err(error), child) => {
                 let detail =
                     child.map_or_else(|| error.detail.as_str().into(), |child| child.cause_with_stderr(&error.detail));
@@ -81,6 +84,7 @@ impl Runner {
         link.set_max_message(self.handle.config().gateway.max_message);
         let early = self.with_resources(|resources| {
             resources.link = Some(link.clone());
+            resources.session = None;
             std::mem::take(&mut resources.early)
         });
         early.into_iter().flatten().for_each(|message| self.pass_on(message));
@@ -207,6 +211,10 @@ impl Runner {
         let detail = error.detail.clone();
         self.with_resources(|resources| resources.lost = Some(error));
         if !stdio {
+            // The policy has not heard of a rest that was asked for in answer to a stream or a listing.
+            if let Some(rest) = self.link().and_then(|link| link.rest_left()) {
+                self.report(Report::RateLimited(rest));
+            }
             return self.report(Report::LinkLost(detail.into()));
         }
         // This is reported before the link fails its calls, so that they wait to hear the cause.

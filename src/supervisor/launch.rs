@@ -11,12 +11,13 @@ use url::Url;
 
 use super::log::Log;
 use super::output::Output;
-use crate::config::{self, Place, Program, Resolved};
+use crate::config::{self, Place, Program, Remote, Resolved};
 use crate::model::{Cause, Secrets};
 use crate::process::{self, Exit, Processes, Spec, Tree};
 use crate::sys::blocking;
+use crate::sys::http_client::Connector;
 use crate::sys::paths::StateDir;
-use crate::upstream::{self, Credentials, Fault, Link, LinkError, Options, Sink, Target};
+use crate::upstream::{self, Credentials, Link, LinkError, LinkErrorKind, Options, SavedSession, Sink, Target};
 
 /// A process that has closed its stdout is usually about to exit, and its status is worth this wait.
 const EXIT_WAIT: Duration = Duration::from_millis(250);
@@ -80,7 +81,11 @@ pub async fn prepare(
             *reread_secrets.lock() = Secrets::new(resolved.secrets);
             Some(resolved.remote?.headers)
         };
-        let remote = remote.map(|to| (to.url, Credentials::new(to.headers, reread, oauth_file)));
+        let with_credentials = |Remote { url, headers, connect }| {
+            Connector::new(&url, connect)
+                .map(|connector| (url, Credentials::new(headers, reread, oauth_file, connector)))
+        };
+        let remote = remote.map(with_credentials).transpose()?;
         Ok(Prepared { spec: program.map(|program| locate(program, is_agents_path)).transpose()?, remote, secrets })
     };
     blocking::run(work).await
@@ -100,6 +105,12 @@ impl Prepared {
         Ok((Some(child), endpoint))
     }
 
+    pub async fn end_saved_session(self, session: SavedSession) {
+        if let Some((url, credentials)) = self.remote {
+            Link::end_saved_session(url, credentials, session).await;
+        }
+    }
+
     pub fn into_endpoint(self, attempt_timeout: Duration) -> Result<Endpoint, String> {
         let (url, credentials) = self.remote.ok_or("it has no url to connect to")?;
         Ok(match self.spec {
@@ -116,6 +127,7 @@ impl Endpoint {
 
     /// This may try for ever, so the caller must bound it.
     pub async fn open(self, options: Options, sink: Sink) -> Result<Link, LinkError> {
+        use LinkErrorKind::{Away, Lost, ServerError, Unreachable};
         let (url, credentials, attempt_timeout) = match self {
             Self::Once(target) => return Link::open(target, options, sink).await,
             Self::Awaited { url, credentials, attempt_timeout } => (url, credentials, attempt_timeout),
@@ -124,7 +136,7 @@ impl Endpoint {
         loop {
             let target = Target::Remote { url: url.clone(), credentials: credentials.clone() };
             match timeout(attempt_timeout, Link::open(target, options.clone(), sink.clone())).await {
-                Ok(Err(LinkError { fault: Fault::Unreachable | Fault::Lost | Fault::ServerError, .. })) | Err(_) => {}
+                Ok(Err(LinkError { fault: Unreachable | Lost | ServerError | Away(_), .. })) | Err(_) => {}
                 Ok(result) => return result,
             }
             sleep(gap).await;

@@ -11,7 +11,7 @@ use crate::config::{Config, Scope};
 use crate::model::{InstanceKey, Moment, units};
 use crate::snapshot::{Event, EventKind};
 use crate::sys::{blocking, clock};
-use crate::upstream::{Link, LinkError, Request};
+use crate::upstream::{Link, LinkError, Replies, Request};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{ListKind, capabilities, code};
 use crate::wire::object::Object;
@@ -19,6 +19,8 @@ use crate::wire::{Era, Field, Kind, Message};
 
 /// However short a call's timeout is, a listing of many pages gets this long.
 const MIN_LISTING_TIME: Duration = Duration::from_secs(30);
+/// A server may ignore a request for a list that it has not declared, and is ready after this long all the same.
+const GUESS_TIMEOUT: Duration = Duration::from_secs(1);
 /// A larger list is prepared off the runtime's thread.
 const INLINE_BYTES: usize = 128 << 10;
 /// One list's bad items leave at most this many events, and the last of those counts the rest.
@@ -62,7 +64,7 @@ impl<'a> ListFetcher<'a> {
             let _turn = catalogs.turn(self.key, kind).lock_owned().await;
             if catalogs.is_stale(self.key, kind, asked) {
                 log::debug!("{}: {} is fetched, since what we have is stale", self.key, kind.method());
-                let (pages, end) = fetch(self.link, kind, self.capabilities().as_deref()).await?;
+                let (pages, end) = self.fetch(kind).await?;
                 self.remember(pages, end).await;
             }
             Ok(())
@@ -86,6 +88,26 @@ impl<'a> ListFetcher<'a> {
         let is_private = self.supervisor.config().servers.get(self.key.server.as_str())?.scope == Scope::Client;
         let listener = self.supervisor.0.listener.get()?;
         is_private.then(|| listener.capabilities(self.key).to_string())
+    }
+
+    /// Some servers give a list and do not declare it. Nearly all have tools, so those are simply fetched. For any other
+    /// list we only guess, and whatever goes wrong means that there is none.
+    async fn fetch(&self, kind: ListKind) -> Result<(Pages, Next), ListError> {
+        let catalogs = self.supervisor.catalogs();
+        let client = self.capabilities();
+        let is_declared = capabilities::declared(&self.link.handshake(), &[kind.capability()]).is_some();
+        let was_given = catalogs.list(self.key, kind).is_some_and(|list| !list.items().is_empty());
+        if kind == ListKind::Tools || is_declared || was_given {
+            return fetch(self.link, kind, client.as_deref(), Link::call).await;
+        }
+        if catalogs.takes_guesses(&self.key.server) {
+            match tokio::time::timeout(GUESS_TIMEOUT, fetch(self.link, kind, client.as_deref(), Link::guess)).await {
+                Ok(Ok(listing)) => return Ok(listing),
+                Ok(Err(ListError::Answered(_) | ListError::Malformed)) => {}
+                Ok(Err(_)) | Err(_) => catalogs.stop_guessing(&self.key.server),
+            }
+        }
+        Ok((no_pages(self.link, kind), Next::End))
     }
 
     async fn remember(&self, pages: Pages, end: Next) {
@@ -138,25 +160,30 @@ pub(super) fn launch_digest(config: &Config, server: &str) -> Option<u32> {
 
 /// Fetches the tools of a server that is not in the fleet.
 pub(super) async fn fetch_tools(server: &str, link: &Link) -> Option<List> {
-    let (pages, _) = tokio::time::timeout(MIN_LISTING_TIME, fetch(link, ListKind::Tools, None)).await.ok()?.ok()?;
+    let (pages, _) =
+        tokio::time::timeout(MIN_LISTING_TIME, fetch(link, ListKind::Tools, None, Link::call)).await.ok()?.ok()?;
     let server = server.to_owned();
     Some(blocking::run(move || List::new(&server, pages.finish()).0).await)
 }
 
-async fn fetch(link: &Link, kind: ListKind, declared: Option<&str>) -> Result<(Pages, Next), ListError> {
+fn no_pages(link: &Link, kind: ListKind) -> Pages {
+    Pages::new(kind, link.era(), link.era() == Era::Modern && link.carries_headers(), clock::now())
+}
+
+async fn fetch(
+    link: &Link,
+    kind: ListKind,
+    declared: Option<&str>,
+    send: fn(&Link, Request) -> Replies,
+) -> Result<(Pages, Next), ListError> {
     let client = declared.map_or(Client::OURSELVES, |raw| Client { capabilities: raw.as_bytes(), ..Client::OURSELVES });
-    let needs_headers = link.era() == Era::Modern && link.carries_headers();
-    let mut pages = Pages::new(kind, link.era(), needs_headers, clock::now());
-    // Some servers have tools and do not say so.
-    if kind != ListKind::Tools && capabilities::declared(&link.handshake(), &[kind.capability()]).is_none() {
-        return Ok((pages, Next::End));
-    }
+    let mut pages = no_pages(link, kind);
     let mut cursor = None;
     loop {
         let (id, method) = (link.next_id(), kind.method());
         let params = Object::new().with_some(Field::Cursor.key(), cursor.as_ref());
         let payload = translate::request(link.era(), id, method, params, client);
-        let replies = link.call(Request { id, payload, method, headers: HeaderMap::new() });
+        let replies = send(link, Request { id, payload, method, headers: HeaderMap::new() });
         let reply = replies.reply().await.map_err(ListError::Link)?;
         match reply.kind() {
             Kind::Error if reply.integer(Field::Code) == Some(code::METHOD_NOT_FOUND) => return Ok((pages, Next::End)),

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use super::Handle;
 use super::cpu::RecentCpu;
@@ -19,6 +19,7 @@ use crate::wire::Message;
 
 /// Lets the replies that a process wrote just before its exit reach their callers.
 const LAST_REPLIES_WAIT: Duration = Duration::from_millis(10);
+const SAVED_SESSION_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The process, link, log and tasks of one instance. The policy decides, and knows none of these.
 #[derive(Default)]
@@ -35,7 +36,7 @@ pub struct Resources {
     pub child: Option<Arc<Child>>,
     pub recent_cpu: RecentCpu,
     pub link: Option<Link>,
-    /// An upgrade hands an HTTP session over here, for the next link to go on with.
+    /// An upgrade hands an HTTP session over here, for the next link to go on with or for a stop to end.
     pub session: Option<SavedSession>,
     /// What a link said before it was handed to us.
     pub early: Vec<Message>,
@@ -174,16 +175,29 @@ impl Runner {
         });
     }
 
+    /// The settings are those that the session was opened with, which a reload may have replaced since.
+    async fn end_saved_session(&self, session: SavedSession) -> Option<()> {
+        let (settings, place) =
+            self.with_resources(|resources| (resources.settings.clone(), resources.place.clone()))?;
+        let prepared = prepare(self.key.server.as_str(), settings, place.unwrap_or_default(), &self.handle.0.state_dir);
+        prepared.await.ok()?.end_saved_session(session).await;
+        Some(())
+    }
+
     fn stop_now(self) {
         let link = self.unlink();
         let child = self.with_resources(|resources| {
             resources.life_tasks = JoinSet::new();
             resources.child.clone()
         });
+        let session = self.with_resources(|resources| resources.session.take()).flatten();
         let grace = self.settings().stop_grace;
         tokio::spawn(async move {
             if let Some(link) = link {
                 link.closed().await;
+            }
+            if let Some(session) = session {
+                let _ = timeout(SAVED_SESSION_TIMEOUT, self.end_saved_session(session)).await;
             }
             if let Some(child) = child.flatten() {
                 child.end(grace).await;

@@ -154,7 +154,7 @@ fn save_runner(
     let Some((life, key)) = resources.life.clone() else { return Ok(None) };
     let child = resources.child.as_ref().map(|child| save_child(child, descriptors)).transpose()?;
     let link = resources.link.as_ref().map(|link| link.save(descriptors)).transpose()?.flatten();
-    let session = resources.link.as_ref().and_then(Link::save_session);
+    let session = resources.link.as_ref().and_then(Link::save_session).or_else(|| resources.session.clone());
     Ok(Some(SavedRunner {
         life: life.into(),
         key: (&key).into(),

@@ -17,12 +17,14 @@ const IDLE_CALLS: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Purpose {
-    /// This is any request but the three kinds below.
+    /// This is any request but the kinds below.
     Work,
     /// A `subscriptions/listen` request never ends, and does not count as use of the server.
     Listen,
     Handshake,
     Probe,
+    /// The server has not said that it knows this request, so its refusal casts no doubt on the session.
+    Guess,
 }
 
 impl Purpose {
@@ -36,6 +38,8 @@ pub struct PendingCall {
     pub purpose: Purpose,
     /// This is set once the server may have acted on the request.
     pub delivered: bool,
+    /// The server has written what looks like a piece of its reply.
+    pub has_broken_reply: bool,
     /// Over HTTP, this task carries the request.
     pub task: Option<AbortHandle>,
     interim: VecDeque<Message>,
@@ -85,6 +89,7 @@ impl PendingCalls {
         let call = PendingCall {
             purpose,
             delivered: false,
+            has_broken_reply: false,
             task: None,
             interim: VecDeque::new(),
             interim_bytes: 0,

@@ -10,7 +10,9 @@ use tokio::task::AbortHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::calls::{PendingCall, PendingCalls, Purpose};
+use super::doubts::Doubts;
 use super::inbound::StrayOutput;
+use super::mixed_output::RecentQuestions;
 use super::outbox::Outbox;
 use super::probe::PingSupport;
 use super::remote::{EventSource, Streamable, WebSocket};
@@ -66,6 +68,8 @@ pub struct State {
     /// These are the latest calls that were answered after we had given them up, newest first.
     pub late_replies: std::collections::VecDeque<u64>,
     pub stray_output: StrayOutput,
+    pub recent_questions: RecentQuestions,
+    pub doubts: Doubts,
     /// Cancellations wait until this is cancelled.
     pub cancellation_delay: Option<CancellationToken>,
 }
@@ -89,6 +93,8 @@ impl Channel {
             last_reply: None,
             late_replies: Default::default(),
             stray_output: StrayOutput::default(),
+            recent_questions: RecentQuestions::default(),
+            doubts: Doubts::default(),
             cancellation_delay: None,
         };
         Arc::new(Self {
@@ -128,6 +134,10 @@ impl Channel {
         self.runtime.spawn(self.ended.clone().run_until_cancelled_owned(work)).abort_handle()
     }
 
+    pub fn is_opening(&self) -> bool {
+        matches!(self.state.lock().phase, Phase::Opening)
+    }
+
     pub fn finish_opening(&self) -> Result<(), LinkError> {
         let mut state = self.state.lock();
         if let Phase::Ended(cause) = &state.phase {
@@ -150,7 +160,7 @@ impl Channel {
             (_, LinkTransport::Stdio(_)) => enqueue(request.payload.into_line()),
             (_, LinkTransport::WebSocket(_)) => enqueue(request.payload),
             (_, LinkTransport::Streamable(http)) => Ok(Some(http.start_call(self, request, purpose))),
-            (_, LinkTransport::EventSource(source)) => Ok(Some(source.start_call(self, request))),
+            (_, LinkTransport::EventSource(source)) => Ok(Some(source.start_call(self, request, purpose))),
         };
         match started {
             Ok(task) => call.task = task,
@@ -176,7 +186,7 @@ impl Channel {
         match &self.transport {
             LinkTransport::Stdio(_) | LinkTransport::WebSocket(_) => self.send(payload),
             LinkTransport::Streamable(http) => http.notify(&self, payload).await?,
-            LinkTransport::EventSource(source) => source.post(&self, payload, None).await?,
+            LinkTransport::EventSource(source) => source.notify(&self, payload).await?,
         }
         Ok(())
     }
@@ -189,6 +199,12 @@ impl Channel {
 
     pub fn is_waiting(&self, id: u64) -> bool {
         self.state.lock().calls.open(id).is_some()
+    }
+
+    /// Lists the calls that the server may be working on.
+    pub fn delivered_calls(&self) -> Vec<u64> {
+        let calls = &mut self.state.lock().calls;
+        calls.all_open().filter(|(_, call)| call.delivered && call.purpose == Purpose::Work).map(|(id, _)| id).collect()
     }
 
     pub fn cancel(self: &Arc<Self>, id: u64) {
@@ -222,12 +238,12 @@ impl Channel {
         self.send(message.into());
     }
 
-    /// Ends a link whose only connection may be dead, unless a call in flight may still be answered on it.
-    pub fn drop_if_idle(self: &Arc<Self>) {
+    /// Ends a link that is in doubt, unless a call in flight may still be answered on it.
+    pub fn drop_if_idle(self: &Arc<Self>, cause: LinkError) {
         let channel = self.clone();
         self.spawn(async move {
             if !channel.state.lock().calls.all_open().any(|(_, call)| call.purpose == Purpose::Work) {
-                channel.end_with_error(LinkErrorKind::Lost.before_delivery("the connection went silent"));
+                channel.end_with_error(cause);
             }
         });
     }

@@ -3,14 +3,22 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant, SystemTime};
 
 use http::header::AUTHORIZATION;
 use http::{HeaderMap, HeaderName, HeaderValue};
 use parking_lot::Mutex;
 use url::Url;
 
-use super::oauth::{Grant, GrantFile};
+use super::oauth::{Grant, GrantFile, Lifetime, TokenError};
 use crate::model::Secrets;
+use crate::sys::blocking;
+use crate::sys::http_client::Connector;
+
+/// An issuer that is down is asked no more often than this, however many calls are refused.
+const OUTAGE_PAUSE: Duration = Duration::from_secs(1);
+/// After a refresh by the clock has failed, the next one waits this long.
+const REFRESH_PAUSE: Duration = Duration::from_secs(10);
 
 type Headers = Vec<(String, String)>;
 
@@ -21,6 +29,7 @@ struct Sources {
     configured: Mutex<Headers>,
     reread: Box<dyn Fn() -> Option<Headers> + Send + Sync>,
     grant: GrantFile,
+    connector: Connector,
     /// This keeps the tokens of the login that was read last redacted.
     tokens: Mutex<Secrets>,
     current: Mutex<Arc<CredentialHeaders>>,
@@ -36,7 +45,12 @@ pub struct CredentialHeaders {
     pub headers: HeaderMap,
     /// This says why the login could not be read or renewed.
     pub renewal_error: Option<String>,
-    announced: AtomicBool,
+    /// This is when the issuer was found to be down, if that is why.
+    pub outage: Option<Instant>,
+    lifetime: Option<Lifetime>,
+    is_being_refreshed: AtomicBool,
+    /// This is set until someone has been told that the headers differ from the last ones.
+    is_news: AtomicBool,
 }
 
 /// Says what a server found wrong with our credential.
@@ -53,11 +67,13 @@ impl Credentials {
         headers: Headers,
         reread: impl Fn() -> Option<Headers> + Send + Sync + 'static,
         oauth_file: PathBuf,
+        connector: Connector,
     ) -> Self {
         Self(Arc::new(Sources {
             configured: Mutex::new(headers),
             reread: Box::new(reread),
             grant: GrantFile::at(oauth_file),
+            connector,
             tokens: Mutex::default(),
             current: Mutex::default(),
             renewing: Mutex::default(),
@@ -69,12 +85,32 @@ impl Credentials {
         self.0.current.lock().clone()
     }
 
+    pub(super) fn connector(&self) -> &Connector {
+        &self.0.connector
+    }
+
+    /// Gives the headers to send now. A token that is near its end is refreshed in the background, and the caller waits
+    /// only for one that has expired.
+    pub(super) async fn unexpired(&self, url: &Url) -> Arc<CredentialHeaders> {
+        let current = self.current();
+        let Some(lifetime) = current.lifetime else { return current };
+        let now = SystemTime::now();
+        if lifetime.expires_at.is_some_and(|expires_at| expires_at <= now) {
+            return Box::pin(self.replace(url, &current, None)).await;
+        }
+        if lifetime.renew_at <= now && !current.is_being_refreshed.swap(true, Ordering::Relaxed) {
+            let (credentials, url, old) = (self.clone(), url.clone(), current.clone());
+            tokio::spawn(async move { credentials.replace(&url, &old, None).await });
+        }
+        current
+    }
+
     /// Reads the credentials for the first time. It fails only on a header that cannot be sent.
     pub(super) async fn load(&self, url: &Url) -> Result<(), String> {
         let sources = self.0.clone();
         let url = url.clone();
         let read = move || sources.build_headers(sources.grant.read_for(&url));
-        *self.0.current.lock() = Arc::new(tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())??);
+        *self.0.current.lock() = Arc::new(blocking::run(read).await?);
         Ok(())
     }
 
@@ -86,17 +122,25 @@ impl Credentials {
         refused: &Arc<CredentialHeaders>,
         auth_challenge: AuthChallenge,
     ) -> Arc<CredentialHeaders> {
+        if refused.outage.is_some_and(|since| since.elapsed() < OUTAGE_PAUSE) {
+            return self.current();
+        }
+        self.replace(url, refused, Some(auth_challenge)).await
+    }
+
+    /// With no challenge, it is the clock that calls for new headers.
+    async fn replace(
+        &self,
+        url: &Url,
+        old: &Arc<CredentialHeaders>,
+        auth_challenge: Option<AuthChallenge>,
+    ) -> Arc<CredentialHeaders> {
         let _queue_guard = self.0.renewal_queue.lock().await;
         let sources = self.0.clone();
         let url = url.clone();
-        let refused = refused.clone();
-        let _ = tokio::task::spawn_blocking(move || sources.renew(&url, &refused, &auth_challenge)).await;
+        let old = old.clone();
+        blocking::run(move || sources.replace(&url, &old, auth_challenge)).await;
         self.current()
-    }
-
-    /// Returns true only to the first caller that asks about these headers.
-    pub(super) fn should_announce(&self, current: &CredentialHeaders) -> bool {
-        !current.announced.swap(true, Ordering::Relaxed)
     }
 
     /// Says what the operator can do about a refusal.
@@ -108,29 +152,45 @@ impl Credentials {
     }
 }
 
+impl CredentialHeaders {
+    /// Returns true only to the first caller that asks about headers which have replaced others.
+    pub fn take_news(&self) -> bool {
+        self.is_news.swap(false, Ordering::Relaxed)
+    }
+
+    /// After a failed refresh the old token stays. It may still serve, and the next refusal tries to refresh it again.
+    fn kept_after(&self, error: &anyhow::Error) -> Self {
+        let is_outage = matches!(error.downcast_ref(), Some(TokenError::Outage(_)));
+        Self {
+            headers: self.headers.clone(),
+            renewal_error: Some(format!("{error:#}")),
+            outage: is_outage.then(Instant::now),
+            lifetime: self.lifetime.map(|_| Lifetime { renew_at: SystemTime::now() + REFRESH_PAUSE, expires_at: None }),
+            ..Self::default()
+        }
+    }
+}
+
 impl Sources {
-    fn renew(&self, url: &Url, refused: &Arc<CredentialHeaders>, auth_challenge: &AuthChallenge) {
+    fn replace(&self, url: &Url, old: &Arc<CredentialHeaders>, auth_challenge: Option<AuthChallenge>) {
         let _renewing = self.renewing.lock();
-        if !Arc::ptr_eq(&self.current.lock(), refused) {
+        if !Arc::ptr_eq(&self.current.lock(), old) {
             return;
         }
         if let Some(headers) = (self.reread)() {
             *self.configured.lock() = headers;
         }
-        let bearer = refused.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
+        let bearer = old.headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
         let grant = match auth_challenge {
             _ if self.has_own_authorization() => Ok(None),
-            AuthChallenge::Invalid => self.grant.refresh(url, bearer),
-            AuthChallenge::Scopes(scopes) => self.grant.want_scopes(url, scopes),
+            None => self.grant.refresh(url, &self.connector, None),
+            Some(AuthChallenge::Invalid) => self.grant.refresh(url, &self.connector, bearer),
+            Some(AuthChallenge::Scopes(scopes)) => self.grant.want_scopes(url, &scopes),
         };
-        // After a failed refresh the old token stays, so that the next refusal tries to refresh it again.
-        let renewed = grant.map_err(|error| format!("{error:#}")).and_then(|grant| self.build_headers(Ok(grant)));
-        let unchanged = |renewal_error| CredentialHeaders {
-            headers: refused.headers.clone(),
-            renewal_error: Some(renewal_error),
-            ..CredentialHeaders::default()
-        };
-        *self.current.lock() = Arc::new(renewed.unwrap_or_else(unchanged));
+        let new = grant.and_then(|grant| self.build_headers(Ok(grant)).map_err(anyhow::Error::msg));
+        let new = new.unwrap_or_else(|error| old.kept_after(&error));
+        new.is_news.store(new.headers != old.headers || old.take_news(), Ordering::Relaxed);
+        *self.current.lock() = Arc::new(new);
     }
 
     fn has_own_authorization(&self) -> bool {
@@ -141,8 +201,8 @@ impl Sources {
         let renewal_error = grant.as_ref().err().map(|error| format!("{error:#}"));
         let grant = grant.unwrap_or_default();
         *self.tokens.lock() = Secrets::new(grant.iter().flat_map(Grant::secrets));
-        let bearer = grant.and_then(|grant| grant.access_token());
-        let bearer = bearer.map(|token| (AUTHORIZATION.to_string(), format!("Bearer {token}")));
+        let lifetime = grant.as_ref().and_then(Grant::lifetime);
+        let bearer = grant.map(|grant| (AUTHORIZATION.to_string(), format!("Bearer {}", grant.tokens.access)));
         let mut headers = HeaderMap::new();
         // A configured header comes last, and so wins.
         for (name, value) in bearer.iter().chain(self.configured.lock().iter()) {
@@ -151,6 +211,6 @@ impl Sources {
             value.set_sensitive(true);
             headers.insert(HeaderName::try_from(name).map_err(|_| invalid())?, value);
         }
-        Ok(CredentialHeaders { headers, renewal_error, ..CredentialHeaders::default() })
+        Ok(CredentialHeaders { headers, renewal_error, lifetime, ..CredentialHeaders::default() })
     }
 }

@@ -26,6 +26,10 @@ pub enum LinkErrorKind {
     RateLimited(Duration),
     /// The server answered with HTTP 401 even to a fresh credential, or with 403 for a missing scope.
     NeedsAuth,
+    /// The server answered a handshake with HTTP 503, and asked to be tried again after this long.
+    Away(Duration),
+    /// The server wants a new token, and the issuer of our login is down.
+    IssuerDown,
     /// The server refused the handshake, or sent another HTTP error that holds no JSON-RPC reply.
     Rejected,
     /// Too much is already waiting for the server to read it.

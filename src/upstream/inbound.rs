@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::channel::Channel;
+use super::calls::Purpose;
+use super::channel::{Channel, State};
 use super::{LinkError, LinkErrorKind, LinkEvent};
 use crate::model::units;
 use crate::sys::throttle::{Tally, Throttle};
@@ -54,16 +55,25 @@ impl Channel {
 
     async fn receive_one(self: &Arc<Self>, bytes: Bytes, origin: Option<u64>) {
         match scan(bytes.clone()).await {
-            Ok(message) if message.is_reply() => self.settle(message, origin),
-            Ok(message) if message.kind() == Kind::Request && message.method() == "ping" => self.pong(&message),
-            Ok(message) => self.pass_on(message, origin),
-            Err(malformed) => self.refuse_malformed(&bytes, &malformed),
+            Ok(message) => self.take(message, origin),
+            Err(malformed) => Box::pin(self.receive_mixed(bytes, malformed, origin)).await,
         }
         // A server that never pauses must not keep the thread from its neighbours.
         tokio::task::consume_budget().await;
     }
 
-    pub fn settle(&self, reply: Message, origin: Option<u64>) {
+    pub(super) fn take(self: &Arc<Self>, message: Message, origin: Option<u64>) {
+        match message.kind() {
+            Kind::Result | Kind::Error => self.settle(message, origin),
+            Kind::Notification => self.pass_on(message, origin),
+            Kind::Request => {
+                self.state.lock().recent_questions.add(&message);
+                if message.method() == "ping" { self.pong(&message) } else { self.pass_on(message, origin) }
+            }
+        }
+    }
+
+    pub fn settle(self: &Arc<Self>, reply: Message, origin: Option<u64>) {
         let named = reply.id().and_then(call_number);
         // A server that could not read a request cannot name it, but on HTTP it is known all the same.
         let id = if reply.kind() == Kind::Error { named.or(origin) } else { named };
@@ -74,17 +84,23 @@ impl Channel {
 
     /// Settles a call, and returns false if we never made it. A late reply to one that was given up is still a sign of
     /// life.
-    fn conclude(&self, id: u64, result: Result<Message, LinkError>) -> bool {
+    fn conclude(self: &Arc<Self>, id: u64, result: Result<Message, LinkError>) -> bool {
         let mut state = self.state.lock();
         if !(1..self.next_id.load(Ordering::Relaxed)).contains(&id) {
             return false;
         }
         state.last_reply = Some(clock::now());
-        if let Some(call) = state.calls.open(id).filter(|call| call.delivered) {
-            call.settle(result);
-        } else {
-            state.late_replies.push_front(id);
-            state.late_replies.truncate(MAX_LATE_REPLIES);
+        let State { calls, doubts, late_replies, .. } = &mut *state;
+        let Some(call) = calls.open(id).filter(|call| call.delivered) else {
+            late_replies.push_front(id);
+            late_replies.truncate(MAX_LATE_REPLIES);
+            return true;
+        };
+        let needs_probe = call.purpose == Purpose::Work && result.as_ref().is_ok_and(|reply| doubts.note_reply(reply));
+        call.settle(result);
+        drop(state);
+        if needs_probe {
+            self.probe_session();
         }
         true
     }
@@ -109,12 +125,9 @@ impl Channel {
         }
     }
 
-    fn refuse_malformed(self: &Arc<Self>, bytes: &[u8], malformed: &WireError) {
-        if malformed.remains.id.is_some() {
-            let error =
-                LinkErrorKind::Unparsable.after_delivery(format!("the server's message is unusable: {malformed}"));
-            self.refuse(&malformed.remains, error);
-        }
+    pub(super) fn refuse_malformed(self: &Arc<Self>, bytes: &[u8], malformed: &WireError) {
+        let error = LinkErrorKind::Unparsable.after_delivery(format!("the server's message is unusable: {malformed}"));
+        self.refuse(&malformed.remains, error);
         self.noise(bytes);
     }
 
@@ -145,12 +158,15 @@ impl Channel {
         LinkErrorKind::TooLarge.after_delivery(format!("the server sent a message larger than max_message ({limit})"))
     }
 
-    fn violation(&self, what: String) {
+    pub(super) fn violation(&self, what: String) {
         let is_admitted = self.state.lock().stray_output.violations.admits(clock::now(), VIOLATION_INTERVAL);
         if is_admitted { self.emit(LinkEvent::Violation(what)) } else { self.noise(what.as_bytes()) }
     }
 
-    fn noise(&self, line: &[u8]) {
+    pub(super) fn noise(&self, line: &[u8]) {
+        if line.trim_ascii_start().is_empty() {
+            return;
+        }
         let before = self.state.lock().stray_output.lines.add(clock::now(), 1);
         if before < MAX_NOISE_LINES_PER_SECOND {
             self.emit(LinkEvent::Noise(Bytes::copy_from_slice(&line[..line.len().min(MAX_NOISE_BYTES)])));
@@ -160,15 +176,16 @@ impl Channel {
     }
 }
 
-async fn scan(bytes: Bytes) -> Result<Message, WireError> {
-    if bytes.len() <= INLINE_SCAN_BYTES {
-        return Message::parse(bytes);
-    }
-    blocking::run(|| Message::parse(bytes)).await
+pub async fn scan(bytes: Bytes) -> Result<Message, WireError> {
+    off_thread_if_large(bytes, |bytes| Message::parse(bytes).map(Message::without_nulls)).await
+}
+
+pub async fn off_thread_if_large<T: Send + 'static>(bytes: Bytes, work: impl FnOnce(Bytes) -> T + Send + 'static) -> T {
+    if bytes.len() <= INLINE_SCAN_BYTES { work(bytes) } else { blocking::run(|| work(bytes)).await }
 }
 
 /// Only an array of objects is a batch. Any other, such as `[1, 2]`, is a line of noise.
-fn batch_of_objects(bytes: &Bytes) -> Option<impl Iterator<Item = Bytes>> {
+pub fn batch_of_objects(bytes: &Bytes) -> Option<impl Iterator<Item = Bytes>> {
     let inside = bytes.trim_ascii_start().strip_prefix(b"[")?;
     inside.trim_ascii_start().starts_with(b"{").then(|| wire::batch(bytes))?
 }

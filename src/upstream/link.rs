@@ -10,6 +10,7 @@ use url::Url;
 
 use super::calls::Purpose;
 use super::channel::{Channel, LinkTransport};
+use super::handshake::HandshakeError;
 use super::probe;
 use super::remote::{Endpoint, EventSource, Streamable, WebSocket};
 use super::saved::{SavedLink, SavedSession};
@@ -75,29 +76,39 @@ impl Link {
         let opened = match options.session.clone() {
             Some(saved) => {
                 log::debug!("{link:?} goes on with its session from before the upgrade, without a handshake");
-                http.session.restore(link.channel(), saved);
+                http.restore_session(link.channel(), saved);
                 Ok(link)
             }
-            None => link.negotiated().await,
+            None => handshake::negotiate(link.channel()).await.map(|()| link),
         };
         match opened {
             Ok(link) => {
                 http.listen(link.channel());
                 Ok(link)
             }
-            Err(rejection) if rejection.fault == LinkErrorKind::Rejected && options.transport == Transport::Auto => {
+            Err(HandshakeError { error: rejection, answer })
+                if rejection.fault == LinkErrorKind::Rejected && options.transport == Transport::Auto =>
+            {
                 log::debug!("a server rejected Streamable HTTP, so HTTP+SSE is tried on a new link");
                 match tokio::time::timeout(ENDPOINT_TIMEOUT, event_source()).await {
                     Ok(Ok(link)) => link.negotiated().await,
-                    Ok(Err(error))
-                        if matches!(error.fault, LinkErrorKind::NeedsAuth | LinkErrorKind::RateLimited(_)) =>
-                    {
-                        Err(error)
-                    }
+                    Ok(Err(error)) => match error.fault {
+                        LinkErrorKind::RateLimited(_) | LinkErrorKind::IssuerDown => Err(error),
+                        // A server that has answered `initialize` took our credential for that.
+                        LinkErrorKind::NeedsAuth if answer.is_none() => Err(error),
+                        _ => Err(rejection),
+                    },
                     _ => Err(rejection),
                 }
             }
-            Err(error) => Err(error),
+            Err(failure) => Err(failure.error),
+        }
+    }
+
+    /// Ends a session from before an upgrade that no link has gone on with.
+    pub async fn end_saved_session(url: Url, credentials: Credentials, saved: SavedSession) {
+        if let Ok(endpoint) = Endpoint::new(url, credentials).await {
+            Streamable::new(endpoint).end_saved_session(saved).await;
         }
     }
 
@@ -112,7 +123,8 @@ impl Link {
     }
 
     async fn negotiated(self) -> Result<Self, LinkError> {
-        handshake::negotiate(self.channel()).await.map(|()| self)
+        handshake::negotiate(self.channel()).await?;
+        Ok(self)
     }
 
     fn channel(&self) -> &Arc<Channel> {
@@ -166,6 +178,11 @@ impl Link {
         self.channel().call(request, purpose)
     }
 
+    /// Sends a request that the server may not know.
+    pub fn guess(&self, request: Request) -> Replies {
+        self.channel().call(request, Purpose::Guess)
+    }
+
     /// Sends a notification, or an answer to the server's own request.
     pub fn send(&self, payload: Payload) {
         self.channel().send(payload);
@@ -186,13 +203,14 @@ impl Link {
     /// with `LinkEvent::Closed`, unless calls are in flight on it.
     pub fn replace_idle_connections(&self) {
         let channel = self.channel();
+        let silence = LinkErrorKind::Lost.before_delivery("the connection went silent");
         match &channel.transport {
             LinkTransport::Streamable(http) => http.replace_idle_connections(channel),
             LinkTransport::EventSource(source) => {
                 source.endpoint.replace_connections();
-                channel.drop_if_idle();
+                channel.drop_if_idle(silence);
             }
-            LinkTransport::WebSocket(socket) if socket.awaits_pong() => channel.drop_if_idle(),
+            LinkTransport::WebSocket(socket) if socket.awaits_pong() => channel.drop_if_idle(silence),
             LinkTransport::WebSocket(_) | LinkTransport::Stdio(_) => {}
         }
     }
@@ -208,10 +226,27 @@ impl Link {
 
     /// Forgets a 429, which holds back probes and lists as well as calls.
     pub fn end_rest(&self) {
+        self.http_endpoint().into_iter().for_each(Endpoint::clear_rate_limit);
+    }
+
+    /// Gives what is left of the rest that the server asked for, in answer to any request.
+    pub fn rest_left(&self) -> Option<Duration> {
+        self.http_endpoint()?.rate_limit_left()
+    }
+
+    fn http_endpoint(&self) -> Option<&Endpoint> {
         match &self.channel().transport {
-            LinkTransport::Streamable(http) => http.endpoint.clear_rate_limit(),
-            LinkTransport::EventSource(source) => source.endpoint.clear_rate_limit(),
-            LinkTransport::Stdio(_) | LinkTransport::WebSocket(_) => {}
+            LinkTransport::Streamable(http) => Some(&http.endpoint),
+            LinkTransport::EventSource(source) => Some(&source.endpoint),
+            LinkTransport::Stdio(_) | LinkTransport::WebSocket(_) => None,
+        }
+    }
+
+    /// Has an HTTP link shake hands again, since its trouble may lie in its session. Calls in flight go on.
+    pub fn shake_hands_again(&self) {
+        let channel = self.channel().clone();
+        if channel.is_http() {
+            self.channel().spawn(Box::pin(async move { drop(channel.shake_hands_again().await) }));
         }
     }
 
@@ -230,7 +265,7 @@ impl Link {
     /// Saves the session of a legacy HTTP link, to be passed in `Options::session` after an upgrade.
     pub fn save_session(&self) -> Option<SavedSession> {
         let LinkTransport::Streamable(http) = &self.channel().transport else { return None };
-        http.session.save(self.channel())
+        http.save_session(self.channel())
     }
 
     /// Only a live stdio link can be handed over. The others are opened again.

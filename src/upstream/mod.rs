@@ -6,10 +6,12 @@
 mod calls;
 mod channel;
 mod credentials;
+mod doubts;
 mod error;
 mod handshake;
 mod inbound;
 mod link;
+mod mixed_output;
 pub mod oauth;
 mod outbox;
 mod probe;
@@ -29,7 +31,7 @@ use http::HeaderMap;
 use url::Url;
 
 pub use credentials::Credentials;
-pub use error::{LinkError, LinkErrorKind as Fault, LinkErrorKind};
+pub use error::{LinkError, LinkErrorKind};
 pub use link::Link;
 pub use oauth::oauth_file;
 pub use replies::Replies;

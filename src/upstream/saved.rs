@@ -35,4 +35,17 @@ pub struct SavedSession {
     pub(super) origin: Url,
     pub(super) next_id: u64,
     pub(super) handshake: SavedHandshake,
+    /// A balancer finds the replica that has the session by these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(super) cookies: Vec<SavedCookie>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedCookie {
+    pub(super) origin: Url,
+    pub(super) path: String,
+    pub(super) name: String,
+    pub(super) value: String,
+    /// This is in seconds since the Unix epoch.
+    pub(super) expires_at: Option<i64>,
 }

@@ -26,6 +26,8 @@ const READ_BYTES: usize = 64 << 10;
 const SLICES_PER_WRITE: usize = 128;
 /// We pause this long between reads from a server that floods its stdout with noise.
 const FLOOD_PAUSE: Duration = Duration::from_millis(10);
+/// When a server pauses this long within a line, we look for a message that it has left without a line break.
+const LINE_BREAK_WAIT: Duration = Duration::from_millis(20);
 /// When a server closes its stdin, we wait this long for its final output.
 const FINAL_OUTPUT_WAIT: Duration = Duration::from_millis(200);
 /// A closed link goes on emptying stdout for this long, so that the server can shut down without a broken pipe.
@@ -105,6 +107,7 @@ impl Stdio {
 
     async fn read_all(&self, channel: &Arc<Channel>) -> LinkError {
         let mut pace = Pace::default();
+        let mut line_break_wait = LINE_BREAK_WAIT;
         loop {
             self.receive_lines(channel).await;
             let frame = |chunk: &[u8]| {
@@ -112,7 +115,20 @@ impl Stdio {
                 framer.set_limit(channel.max_message.get());
                 framer.push(chunk);
             };
-            match poll_fn(|context| pace.poll(context, |context| self.poll_read(context, frame))).await {
+            let mut read = poll_fn(|context| pace.poll(context, |context| self.poll_read(context, frame)));
+            let may_hold_message = self.framer.lock().may_hold_message();
+            let early =
+                if may_hold_message { tokio::time::timeout(line_break_wait, &mut read).await.ok() } else { None };
+            let outcome = match early {
+                Some(outcome) => outcome,
+                None if may_hold_message && self.framer.lock().end_line_after_message() => {
+                    // This server will do so again, and its calls need not wait each time.
+                    line_break_wait = Duration::ZERO;
+                    continue;
+                }
+                None => read.await,
+            };
+            match outcome {
                 Ok(0) => break,
                 Ok(_) if channel.state.lock().stray_output.is_flood() => tokio::time::sleep(FLOOD_PAUSE).await,
                 Ok(_) => {}

@@ -2,10 +2,13 @@
 
 use std::collections::VecDeque;
 
-use super::{Frame, FrameCollector};
+use super::{Embedded, Frame, FrameCollector};
 
 /// Capacity beyond this many frames is freed once the queue is empty.
 const IDLE_FRAMES: usize = 16;
+/// A longer unfinished line is searched only if it ends as a message does, or a slow writer would have it scanned at
+/// each of its pauses.
+const ALWAYS_SEARCHED_BYTES: usize = 256 << 10;
 
 /// Its whole state can be saved, so bytes that were read but not yet used survive an upgrade.
 #[derive(Clone, Debug)]
@@ -48,6 +51,22 @@ impl LineFramer {
             }
             oversized => self.ready.push_back(oversized),
         }
+    }
+
+    /// Tells whether `end_line_after_message` could find anything.
+    pub fn may_hold_message(&self) -> bool {
+        let held = &self.partial.held;
+        !held.is_empty() && (held.len() <= ALWAYS_SEARCHED_BYTES || matches!(held.trim_ascii_end(), [.., b'}' | b']']))
+    }
+
+    /// Ends the current line after its last whole message, for a writer that sends no line break. Returns true if there
+    /// was one.
+    pub fn end_line_after_message(&mut self) -> bool {
+        let Some(last) = Embedded::in_unfinished_line(&self.partial.held).messages.pop() else { return false };
+        let rest = self.partial.held.split_off(last.end);
+        self.end_line();
+        self.partial.push(&rest);
+        true
     }
 
     /// Takes the next line that is not blank, without its line break.

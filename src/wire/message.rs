@@ -144,6 +144,25 @@ impl Message {
         Edit::new(self)
     }
 
+    /// Drops the members of the envelope that some libraries write as `null`, since strict clients refuse them. A result
+    /// that is `null` becomes an empty object.
+    pub fn without_nulls(self) -> Self {
+        let members = [Field::Method, Field::Params, Field::Result, Field::Error];
+        let mut nulls = members.into_iter().filter(|&field| self.get(field) == Some(b"null")).peekable();
+        if nulls.peek().is_none() {
+            return self;
+        }
+        let mut edit = self.edit();
+        for field in nulls {
+            if field == Field::Result && self.kind() == Kind::Result {
+                edit.set(field, "{}")
+            } else {
+                edit.remove(field)
+            };
+        }
+        Self::parse(edit.finish().into_bytes()).unwrap_or_else(|_| self.clone())
+    }
+
     pub(super) fn span(&self, field: Field) -> Option<Range<usize>> {
         self.0.spans.span(field)
     }

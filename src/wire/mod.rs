@@ -1,6 +1,7 @@
 //! JSON-RPC envelopes and their framing. Messages stay bytes: they are scanned and spliced, never rebuilt.
 
 mod edit;
+mod embedded;
 pub mod era;
 mod error_words;
 mod field;
@@ -14,6 +15,7 @@ mod partial;
 mod payload;
 pub mod saved;
 mod scan;
+pub mod schema;
 mod spare;
 mod specials;
 mod sse;
@@ -21,12 +23,13 @@ mod sse;
 mod tests;
 
 pub use edit::Edit;
+pub use embedded::Embedded;
 pub use field::Field;
 pub use frame::{Frame, FrameCollector};
 pub use handshake::{Era, Handshake};
 pub use lines::LineFramer;
 pub use message::{Kind, Message, WireError, WireErrorKind, batch};
-pub use partial::{PartialEnvelope, PartialEnvelope as Remains};
+pub use partial::PartialEnvelope;
 pub use payload::Payload;
 pub use spare::SPARE_BUFFER;
 pub use sse::{SseEvent, SseFramer};

@@ -32,9 +32,13 @@ fn command(lab: &Lab, arguments: &[&str]) -> CommandBuilder {
 
 impl Terminal {
     fn open(lab: &Lab, arguments: &[&str]) -> Self {
+        Self::running(command(lab, arguments))
+    }
+
+    fn running(command: CommandBuilder) -> Self {
         let pty = native_pty_system().openpty(PtySize::default()).unwrap();
         let settings_at_start = format!("{:?}", pty.master.get_termios());
-        let child = pty.slave.spawn_command(command(lab, arguments)).unwrap();
+        let child = pty.slave.spawn_command(command).unwrap();
 
         let parser = Arc::new(Mutex::new(vt100::Parser::new(24.try_into().unwrap(), 80.try_into().unwrap(), 0)));
         let bytes_drawn = Arc::new(AtomicUsize::new(0));
@@ -253,4 +257,26 @@ fn the_demo_leaves_nothing_even_after_sigkill() {
     eventually("its servers run", || processes_of(&lab) > 8);
     demo.signal(Signal::KILL);
     expect_nothing_left(&lab);
+}
+
+#[test]
+fn ctrl_z_gives_the_terminal_back_and_fg_repaints() {
+    let lab = Lab::new();
+    let _warden = two_servers(&lab);
+    let mut shell = command(&lab, &[]);
+    let script = r#"set -m; "$0" attach; echo "stopped with $?"; read line; fg >/dev/null"#;
+    shell.get_argv_mut().splice(0..0, ["/bin/sh", "-c", script].map(Into::into));
+    let mut terminal = Terminal::running(shell);
+    terminal.expect(&["alpha"]).send("\x1a").expect(&["stopped with 148"]);
+    assert!(!terminal.parser.lock().screen().alternate_screen());
+    assert_eq!(format!("{:?}", terminal.master.get_termios()), terminal.settings_at_start);
+    terminal.send("\n").expect(&["alpha"]).send("q").expect_clean_exit();
+}
+
+#[test]
+fn ctrl_z_does_no_harm_where_no_shell_could_bring_the_console_back() {
+    let lab = Lab::new();
+    let _warden = two_servers(&lab);
+    let mut terminal = Terminal::open(&lab, &["attach"]);
+    terminal.expect(&["alpha"]).send("\x1a").send("?").expect(&["repaint"]).send("q").expect_clean_exit();
 }

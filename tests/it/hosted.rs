@@ -1,5 +1,7 @@
 //! Servers that are reached by URL.
 
+mod odd_servers;
+
 use crate::harness::*;
 
 #[test]

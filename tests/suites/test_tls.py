@@ -21,9 +21,12 @@ def certify(lab: Lab, name: str) -> None:
     subprocess.run(command, cwd=lab.dir, check=True, capture_output=True)
 
 
-def behind_tls(lab: Lab, plain_port: int) -> int:
+def behind_tls(lab: Lab, plain_port: int, client: str | None = None) -> int:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(lab.dir / "server.pem", lab.dir / "server.key")
+    if client:
+        context.verify_mode = ssl.CERT_REQUIRED
+        context.load_verify_locations(lab.dir / f"{client}.pem")
 
     class Terminator(socketserver.BaseRequestHandler):
         def handle(self) -> None:
@@ -64,3 +67,30 @@ def test_the_certificate_must_be_trusted_and_name_the_host(lab: Lab, trusted: st
 
     eventually("each server is ready" if reachable else "each certificate is refused", settled)
     assert ("initialize" in (lab.dir / "api.journal").read_text()) == reachable
+
+
+def test_a_servers_own_certificates_override_the_environment(lab: Lab) -> None:
+    for name in ("server", "other", "client"):
+        certify(lab, name)
+    (lab.dir / "both.pem").write_text((lab.dir / "client.key").read_text() + (lab.dir / "client.pem").read_text())
+    plain = free_port()
+    lab.spawn("mock", [BINARY.parent / "examples/mock-server", f"--dir={lab.dir}", "--name=api", f"--port={plain}"])
+    eventually("the mock listens", lambda: listening(plain))
+    url = f"https://localhost:{behind_tls(lab, plain, client='client')}/mcp"
+    lab.env["SSL_CERT_FILE"] = str(lab.dir / "server.pem")
+    identity = {"client_cert": str(lab.dir / "both.pem")}
+    lab.serve(
+        {
+            "known": {"url": url, "ca_file": str(lab.dir / "server.pem"), **identity},
+            "distrusting": {"url": url, "ca_file": str(lab.dir / "other.pem"), **identity},
+            "anonymous": {"url": url},
+        }
+    )
+
+    def rows() -> dict[str, str]:
+        return {row["name"]: row["last_error"] or row["state"] for row in lab.status()["servers"]}
+
+    eventually("each has been tried", lambda: "starting" not in rows().values())
+    assert rows()["known"] == "ready"
+    assert "ca_file" in rows()["distrusting"]
+    assert rows()["anonymous"] != "ready"

@@ -4,6 +4,7 @@ mod breaker;
 mod fleet;
 mod keepalive;
 mod private;
+mod remote;
 mod restart;
 mod saved;
 

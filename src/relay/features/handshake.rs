@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::lists;
 use super::private;
 use crate::relay::state::{Answer, Hello, Hub, RelayError, Request, Result, Target};
 use crate::supervisor::Room;
-use crate::wire::era::{self, LATEST_LEGACY_VERSION, MODERN_VERSION, capabilities, translate};
+use crate::wire::era::{self, LATEST_LEGACY_VERSION, ListKind, MODERN_VERSION, capabilities, translate};
 use crate::wire::object::{Object, array, at, is_object, text_at};
 use crate::wire::{Era, Field, Handshake, json};
 
@@ -109,16 +110,19 @@ async fn introduce(hub: &Hub, request: &Request) -> Result<Introduction> {
     let own = if is_known { private::start_early(hub, &target).await } else { None };
     let handshake = if own.is_some() { own } else { of_server(hub, &target).await };
     Ok(match handshake {
-        Some(handshake) => from_handshake(&target, &handshake, request.era),
+        Some(handshake) => {
+            let given = lists::undeclared(hub, &target, &handshake).await;
+            from_handshake(&target, &handshake, &given, request.era)
+        }
         None => of_unseen_server(&target),
     })
 }
 
-fn from_handshake(target: &Target, handshake: &Handshake, agent: Era) -> Introduction {
+fn from_handshake(target: &Target, handshake: &Handshake, given: &[ListKind], agent: Era) -> Introduction {
     let result = &handshake.result;
     Introduction {
         info: handshake.server_info().map_or_else(|| placeholder_info(target), Vec::from),
-        capabilities: capabilities::of_server(handshake, agent),
+        capabilities: capabilities::of_server(handshake, given, agent),
         rest: Object::of(result).without(&KNOWN_MEMBERS).finish(),
         is_public: text_at(result, &[Field::CacheScope.key()]).as_deref() == Some("public"),
     }

@@ -15,7 +15,7 @@ use crate::supervisor::{Handle, ListError, ListFetcher, Room};
 use crate::upstream::LinkErrorKind;
 use crate::wire::era::{ListKind, capabilities, translate};
 use crate::wire::object::Object;
-use crate::wire::{Era, Field, Payload, json};
+use crate::wire::{Era, Field, Handshake, Payload, json};
 
 /// An agent waits this long for a list that its answer can do without.
 const FETCH_WAIT: Duration = Duration::from_secs(3);
@@ -73,6 +73,16 @@ pub async fn of_fleet(hub: &Hub, agent: &Arc<Agent>, kind: ListKind) -> Vec<Sour
         (target, list)
     };
     targets.into_iter().map(with_list).collect()
+}
+
+/// Gives the lists that a server has, and did not declare. A server that has only just shaken hands is waited for.
+pub async fn undeclared(hub: &Hub, target: &Target, handshake: &Handshake) -> Vec<ListKind> {
+    let list = |kind| hub.catalogs().list(&target.key, kind);
+    let mut kinds = ListKind::ALL.to_vec();
+    kinds.retain(|kind| capabilities::declared(handshake, &[kind.capability()]).is_none());
+    join_all(kinds.iter().filter(|&&kind| list(kind).is_none()).map(|&kind| refresh(hub, target, kind))).await;
+    kinds.retain(|&kind| list(kind).is_some_and(|list| !list.items().is_empty()));
+    kinds
 }
 
 /// Fetches a list that is missing, or stale on a running server. Once a fetch is late, nobody else waits for it.

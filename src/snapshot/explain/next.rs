@@ -63,6 +63,7 @@ fn action(step: Step, row: &Row) -> &'static str {
         Step::EvictIdle => "it is evicted, if it stays idle",
         Step::QueueTimeout => "the oldest waiting call is refused",
         Step::Stable if !row.owned => "it counts as stable",
+        Step::Stable if !row.owned => "it counts as stable",
         Step::Stable => "it counts as stable, and its restart budget is refilled",
     }
 }
@@ -75,6 +76,7 @@ fn untimed(row: &Row, snapshot: &Snapshot, now: Moment) -> Option<String> {
         Condition::Held if row.breaker.until.is_none() => "Calls are refused until an operator resets it.".into(),
         Condition::NeedsAuth => format!("Renew its credential, or run `mcpwarden login {name}`, and then probe it."),
         Condition::Failed if row.next.is_empty() && !row.owned => "Its next call, or a probe, connects again.".into(),
+        Condition::Failed if row.next.is_empty() && !row.owned => "A call or a probe tries to reach it again.".into(),
         Condition::Failed if row.next.is_empty() => "Its next call, or a probe, starts it again.".into(),
         Condition::Unresponsive => after_misses(row),
         Condition::Queued => match &snapshot.fleet.next_out {

@@ -24,6 +24,9 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> Cause {
         Condition::Failed if !row.owned => {
             error(&format!("Connecting to it failed {} in a row.", count(failed, "time")))
         }
+        Condition::Failed | Condition::Backoff | Condition::Restarting if !row.owned && failed > 0 => {
+            error(&format!("{} in a row to reach it failed.", count(failed, "attempt")))
+        }
         Condition::Failed => {
             error(&format!("It failed {} in a row, so its restart budget is spent.", count(failed, "time")))
         }

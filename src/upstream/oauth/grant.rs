@@ -4,17 +4,18 @@ use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
-use std::time::UNIX_EPOCH;
+use std::time::SystemTime;
 
 use anyhow::{Context, ensure};
-use rmcp::transport::auth::{
-    AuthorizationMetadata, CredentialStore, InMemoryCredentialStore, OAuthClientConfig, StoredCredentials,
-};
+use rmcp::transport::auth::AuthorizationMetadata;
 use url::Url;
 
+use super::Client;
+use super::http::OAuthHttp;
 use super::saved::{SavedGrant, VERSION};
-use super::{Client, manager};
+use super::token::{Lifetime, TokenEndpoint, TokenError, Tokens};
 use crate::sys::disk;
+use crate::sys::http_client::Connector;
 
 const MAX_WANTED_SCOPES: usize = 64;
 
@@ -27,9 +28,19 @@ pub struct Grant {
     /// The issuer is kept so that a server which later names another one cannot have our refresh token sent there.
     pub issuer: AuthorizationMetadata,
     pub client: Client,
-    pub tokens: StoredCredentials,
+    pub flow: Flow,
+    pub tokens: Tokens,
+    pub scopes: Vec<String>,
     /// The server has asked for these scopes since the login, and the next login requests them.
     pub wanted_scopes: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flow {
+    /// A user consented, and a refresh token carries that on.
+    AuthorizationCode,
+    /// The client's own secret gets each new token.
+    ClientCredentials,
 }
 
 /// Gives a server's URL as OAuth sees it, with an HTTP scheme and without the parts that may hold other secrets.
@@ -43,50 +54,32 @@ pub fn canonical(url: &Url) -> Url {
 }
 
 impl Grant {
-    pub fn access_token(&self) -> Option<String> {
-        self.token("access_token")
-    }
-
     pub fn secrets(&self) -> impl Iterator<Item = String> {
-        [self.access_token(), self.token("refresh_token"), self.client.secret.clone()].into_iter().flatten()
+        let access = Some(self.tokens.access.clone());
+        [access, self.tokens.refresh.clone(), self.client.secret.clone()].into_iter().flatten()
     }
 
-    fn has_expired(&self) -> bool {
-        let life = self.field("expires_in").and_then(|seconds| seconds.as_u64());
-        let expiry = self.tokens.token_received_at.zip(life).map(|(received, life)| received.saturating_add(life));
-        expiry.is_some_and(|expiry| UNIX_EPOCH.elapsed().is_ok_and(|now| now.as_secs() >= expiry))
+    /// Gives the times of its access token, if we can get another before that ends.
+    pub fn lifetime(&self) -> Option<Lifetime> {
+        if self.is_renewable() { self.tokens.lifetime() } else { None }
     }
 
-    fn token(&self, name: &str) -> Option<String> {
-        self.field(name)?.as_str().map(str::to_owned)
+    fn is_renewable(&self) -> bool {
+        self.flow == Flow::ClientCredentials || self.tokens.refresh.is_some()
     }
 
-    /// Reads a field by its name in RFC 6749, since rmcp does not export the trait that reads its token type.
-    fn field(&self, name: &str) -> Option<serde_json::Value> {
-        serde_json::to_value(&self.tokens.token_response).ok()?.get(name).cloned()
-    }
-
-    async fn refreshed(&self) -> anyhow::Result<StoredCredentials> {
-        let store = InMemoryCredentialStore::new();
-        store.save(self.tokens.clone()).await?;
-        let mut manager = manager::for_server(&self.server).await?;
-        if self.resource != self.server.as_str() {
-            // rmcp can learn the resource's own name only by discovering it again.
-            manager.resolve_metadata().await?;
-        }
-        manager.set_metadata(self.issuer.clone());
-        manager.set_credential_store(store.clone());
-        manager.configure_client(self.client.config(self.server.as_str()))?;
-        manager.refresh_token().await?;
-        store.load().await?.context("the issuer gave no token")
-    }
-}
-
-impl Client {
-    pub(super) fn config(&self, redirect_uri: &str) -> OAuthClientConfig {
-        let mut config = OAuthClientConfig::new(&self.id, redirect_uri);
-        config.client_secret = self.secret.clone();
-        config
+    async fn renewed_tokens(&self, connector: &Connector) -> Result<Tokens, TokenError> {
+        let scope = self.scopes.join(" ");
+        let refresh_token = self.tokens.refresh.as_deref().unwrap_or_default();
+        let form = match self.flow {
+            Flow::AuthorizationCode => [("grant_type", "refresh_token"), ("refresh_token", refresh_token)],
+            Flow::ClientCredentials => [("grant_type", "client_credentials"), ("scope", scope.as_str())],
+        };
+        let http = OAuthHttp::for_refresh(connector.clone());
+        let endpoint = TokenEndpoint { http: &http, issuer: &self.issuer, resource: &self.resource };
+        let tokens = endpoint.ask(&self.client, &form).await?;
+        // An issuer that sends no new refresh token means the old one to go on.
+        Ok(Tokens { refresh: tokens.refresh.or_else(|| self.tokens.refresh.clone()), ..tokens })
     }
 }
 
@@ -115,19 +108,20 @@ impl GrantFile {
             log::debug!("the login of {} is not used, since it was made for another URL", self.server());
             return Ok(None);
         }
-        saved.restore().ok().with_context(unreadable).map(Some)
+        saved.restore().with_context(unreadable).map(Some)
     }
 
-    /// Tries to get a grant whose access token is not the refused one. An issuer may allow only one use of a refresh
-    /// token, so the instances and processes that share this file lock it, and only the first of them asks.
-    pub fn refresh(&self, url: &Url, refused: Option<&str>) -> anyhow::Result<Option<Grant>> {
+    /// Tries to get a grant whose access token is neither the refused one nor near its end. An issuer may allow only
+    /// one use of a refresh token, so the instances and processes that share this file lock it, and only the first of
+    /// them asks.
+    pub fn refresh(&self, url: &Url, connector: &Connector, refused: Option<&str>) -> anyhow::Result<Option<Grant>> {
         self.update(url, |grant| {
-            let is_spent = grant.access_token().as_deref() == refused || grant.has_expired();
-            let is_due = is_spent && grant.token("refresh_token").is_some();
+            let is_old = grant.lifetime().is_some_and(|lifetime| lifetime.renew_at <= SystemTime::now());
+            let is_due = is_old || grant.is_renewable() && refused == Some(&grant.tokens.access);
             if is_due {
-                log::debug!("refreshing the login of {}, whose token was refused or has expired", self.server());
-                let refreshed = tokio::runtime::Handle::current().block_on(grant.refreshed());
-                grant.tokens = refreshed.context("its login could not be refreshed")?;
+                log::debug!("refreshing the login of {}, whose token was refused or is near its end", self.server());
+                let renewed = tokio::runtime::Handle::current().block_on(grant.renewed_tokens(connector));
+                grant.tokens = renewed.context("its login could not be refreshed")?;
             }
             Ok(is_due)
         })
@@ -176,7 +170,7 @@ impl GrantFile {
     }
 
     fn write(&self, grant: &Grant) -> anyhow::Result<()> {
-        let text = serde_json::to_string_pretty(&SavedGrant::of(grant)?)?;
+        let text = serde_json::to_string_pretty(&SavedGrant::of(grant))?;
         disk::replace(&self.0, &text, disk::PRIVATE).with_context(|| self.unwritable())
     }
 

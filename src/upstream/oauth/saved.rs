@@ -4,11 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use rmcp::transport::auth::{AuthorizationMetadata, StoredCredentials};
+use rmcp::transport::auth::AuthorizationMetadata;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 use url::Url;
 
+use super::client::Authentication;
+use super::grant::Flow;
+use super::token::Tokens;
 use super::{Client, Grant};
 
 pub const VERSION: u32 = 1;
@@ -22,6 +25,8 @@ pub struct SavedGrant {
     client: SavedClient,
     tokens: SavedTokens,
     wanted_scopes: Vec<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    client_credentials: bool,
 }
 
 /// Holds an authorization server's metadata under the names of RFC 8414.
@@ -44,6 +49,9 @@ struct SavedClient {
     id: String,
     secret: Option<String>,
     fixed_redirect: Option<Url>,
+    /// This is a `token_endpoint_auth_method` of RFC 7591.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    authentication: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -59,17 +67,48 @@ struct SavedTokens {
 }
 
 impl SavedGrant {
-    pub fn of(grant: &Grant) -> serde_json::Result<Self> {
-        let Grant { server, resource, issuer, client, tokens, wanted_scopes } = grant.clone();
-        let client = SavedClient { id: client.id, secret: client.secret, fixed_redirect: client.fixed_redirect };
-        let tokens = SavedTokens::of(tokens)?;
-        Ok(Self { version: VERSION, server, resource, issuer: issuer.into(), client, tokens, wanted_scopes })
+    pub fn of(grant: &Grant) -> Self {
+        let tokens = SavedTokens::of(grant);
+        let Grant { server, resource, issuer, client, flow, wanted_scopes, .. } = grant.clone();
+        Self {
+            version: VERSION,
+            server,
+            resource,
+            issuer: issuer.into(),
+            client: client.into(),
+            tokens,
+            wanted_scopes,
+            client_credentials: flow == Flow::ClientCredentials,
+        }
     }
 
-    pub fn restore(self) -> serde_json::Result<Grant> {
-        let Self { server, resource, issuer, client, tokens, wanted_scopes, .. } = self;
-        let client = Client { id: client.id, secret: client.secret, fixed_redirect: client.fixed_redirect };
-        Ok(Grant { server, resource, issuer: issuer.into(), client, tokens: tokens.restore()?, wanted_scopes })
+    /// Gives `None` if it holds no access token.
+    pub fn restore(self) -> Option<Grant> {
+        let tokens = Tokens::from_fields(&self.tokens.token_response?)?;
+        Some(Grant {
+            server: self.server,
+            resource: self.resource,
+            issuer: self.issuer.into(),
+            client: self.client.into(),
+            flow: if self.client_credentials { Flow::ClientCredentials } else { Flow::AuthorizationCode },
+            tokens: Tokens { received_at: self.tokens.token_received_at, ..tokens },
+            scopes: self.tokens.granted_scopes,
+            wanted_scopes: self.wanted_scopes,
+        })
+    }
+}
+
+impl From<Client> for SavedClient {
+    fn from(client: Client) -> Self {
+        let authentication = client.authentication.map(|method| method.name().to_owned());
+        Self { id: client.id, secret: client.secret, fixed_redirect: client.fixed_redirect, authentication }
+    }
+}
+
+impl From<SavedClient> for Client {
+    fn from(saved: SavedClient) -> Self {
+        let authentication = saved.authentication.as_deref().and_then(Authentication::named);
+        Self { id: saved.id, secret: saved.secret, fixed_redirect: saved.fixed_redirect, authentication }
     }
 }
 
@@ -107,21 +146,22 @@ impl From<SavedIssuer> for AuthorizationMetadata {
 }
 
 impl SavedTokens {
-    fn of(tokens: StoredCredentials) -> serde_json::Result<Self> {
-        Ok(Self {
-            client_id: tokens.client_id,
-            token_response: tokens.token_response.map(serde_json::to_value).transpose()?,
-            granted_scopes: tokens.granted_scopes,
-            token_received_at: tokens.token_received_at,
-            issuer: tokens.issuer,
-        })
-    }
-
-    fn restore(self) -> serde_json::Result<StoredCredentials> {
-        let response = self.token_response.map(serde_json::from_value).transpose()?;
-        let mut tokens = StoredCredentials::new(self.client_id, response, self.granted_scopes, self.token_received_at);
-        tokens.issuer = self.issuer;
-        Ok(tokens)
+    fn of(grant: &Grant) -> Self {
+        let Tokens { access, refresh, scopes, expires_in, received_at } = &grant.tokens;
+        let response = json!({
+            "access_token": access,
+            "token_type": "bearer",
+            "expires_in": expires_in,
+            "refresh_token": refresh,
+            "scope": (!scopes.is_empty()).then(|| scopes.join(" ")),
+        });
+        Self {
+            client_id: grant.client.id.clone(),
+            token_response: Some(response),
+            granted_scopes: grant.scopes.clone(),
+            token_received_at: *received_at,
+            issuer: grant.issuer.issuer.clone().or_else(|| Some(grant.issuer.token_endpoint.clone())),
+        }
     }
 }
 
@@ -134,7 +174,7 @@ mod tests {
         let mut file: Value = serde_json::from_str(include_str!("../../../tests/fixtures/v1/login/api.json")).unwrap();
         file["issuer"]["token_endpoint_auth_methods_supported"] = serde_json::json!(["client_secret_post"]);
         let grant = SavedGrant::deserialize(&file).unwrap().restore().unwrap();
-        assert_eq!(grant.access_token().as_deref(), file["tokens"]["token_response"]["access_token"].as_str());
-        assert_eq!(serde_json::to_value(SavedGrant::of(&grant).unwrap()).unwrap(), file);
+        assert_eq!(grant.tokens.access, file["tokens"]["token_response"]["access_token"]);
+        assert_eq!(serde_json::to_value(SavedGrant::of(&grant)).unwrap(), file);
     }
 }

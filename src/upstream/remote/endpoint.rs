@@ -1,21 +1,23 @@
-//! One HTTP request to a server, with what every transport shares: credentials, redirects and rate limits.
+//! Sends requests to a server, with what every transport shares: credentials, cookies, redirects and rate limits.
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use http::header::{ACCEPT, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
-use http::{HeaderMap, HeaderValue, Method, StatusCode};
+use http::header::ACCEPT_ENCODING;
+use http::{HeaderMap, HeaderValue, StatusCode};
 use parking_lot::Mutex;
-use reqwest::{Body, Client, Response};
+use reqwest::{Client, Response};
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 use url::{Origin, Url};
 
+use super::cookies::CookieJar;
 use super::errors;
-use super::session::{SESSION_ID, SessionId};
-use crate::sys::http_client;
+use super::redirects::redirection;
+use super::request::HttpRequest;
+use super::session::SESSION_ID;
+use crate::sys::http_client::{self, Connector};
 use crate::upstream::channel::Channel;
 use crate::upstream::credentials::CredentialHeaders;
 use crate::upstream::{Credentials, LinkError, LinkErrorKind, LinkEvent};
@@ -34,6 +36,7 @@ pub struct Endpoint {
     /// This is made from the user and password in the configured URL.
     basic_auth: HeaderMap,
     credentials: Credentials,
+    pub cookies: Mutex<CookieJar>,
     pool: Mutex<Arc<Pool>>,
     rate_limited_until: Mutex<Option<Instant>>,
     one_way_posts: Arc<Semaphore>,
@@ -45,56 +48,11 @@ struct Pool {
     has_spares: AtomicBool,
 }
 
-pub struct HttpRequest {
-    pub method: Method,
-    pub url: Url,
-    pub headers: HeaderMap,
-    pub body: Payload,
-    pub session: Option<SessionId>,
-    /// This names the call that the request delivers, if any.
-    pub call: Option<u64>,
-}
-
-impl HttpRequest {
-    pub fn new(method: Method, url: &Url) -> Self {
-        Self {
-            method,
-            url: url.clone(),
-            headers: HeaderMap::new(),
-            body: Payload::default(),
-            session: None,
-            call: None,
-        }
-    }
-
-    pub fn post(url: &Url, body: Payload, mut headers: HeaderMap) -> Self {
-        headers.insert(ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        headers.insert(CONTENT_LENGTH, body.len().into());
-        Self { body, headers, ..Self::new(Method::POST, url) }
-    }
-
-    pub fn event_stream(url: &Url) -> Self {
-        let headers = HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("text/event-stream"))]);
-        Self { headers, ..Self::new(Method::GET, url) }
-    }
-
-    fn body(&self) -> Option<Body> {
-        match self.body.pieces() {
-            [] => None,
-            [piece] => Some(piece.clone().into()),
-            _ => Some(Body::wrap_stream(futures_util::stream::iter(
-                self.body.clone().into_pieces().map(Ok::<_, Infallible>),
-            ))),
-        }
-    }
-
-    /// A call counts as delivered from the moment when it may be written until the server is known to have refused it.
-    pub fn mark_delivered(&self, channel: &Channel, delivered: bool) {
-        if let Some(id) = self.call {
-            channel.state.lock().calls.mark_delivered(id, delivered);
-        }
-    }
+/// Holds what came of a request that the server answered.
+pub enum Fetched {
+    Response(Response),
+    /// The server answered 401 to every credential that we have, which it may also do to a session that it forgot.
+    Unauthorized(LinkError),
 }
 
 impl Endpoint {
@@ -103,7 +61,8 @@ impl Endpoint {
         let scheme = if matches!(url.scheme(), "https" | "wss") { "https" } else { "http" };
         url.set_scheme(scheme).map_err(|()| unusable("its url must be http, https, ws or wss".into()))?;
         http_client::prepare_for(&url).await;
-        let pool = Pool::new(&url).map_err(|error| unusable(format!("cannot make an HTTP client: {error:#}")))?;
+        let pool = Pool::new(credentials.connector(), &url);
+        let pool = pool.map_err(|error| unusable(format!("cannot make an HTTP client: {error:#}")))?;
         let template = pool.client.get(url).build().map_err(|error| unusable(error.without_url().to_string()))?;
         let url = template.url().clone();
         credentials.load(&url).await.map_err(unusable)?;
@@ -112,6 +71,7 @@ impl Endpoint {
             url,
             basic_auth: template.headers().clone(),
             credentials,
+            cookies: Mutex::default(),
             pool: Mutex::new(pool),
             rate_limited_until: Mutex::default(),
             one_way_posts: Arc::new(Semaphore::new(MAX_ONE_WAY_POSTS)),
@@ -121,41 +81,52 @@ impl Endpoint {
     /// Sends a request, and deals with redirects, refused credentials and rate limits itself. The request is repeated
     /// only when the server has said that it did not act on it.
     pub async fn fetch(&self, channel: &Channel, http_request: &HttpRequest) -> Result<Response, LinkError> {
-        let mut current = self.credentials.current();
+        match self.try_fetch(channel, http_request).await? {
+            Fetched::Response(response) => Ok(response),
+            Fetched::Unauthorized(error) => Err(error),
+        }
+    }
+
+    pub async fn try_fetch(&self, channel: &Channel, http_request: &HttpRequest) -> Result<Fetched, LinkError> {
+        let mut current = self.credentials.unexpired(&self.url).await;
         let mut may_renew = true;
         loop {
+            if current.take_news() {
+                log::debug!("link {}: a new credential is used", channel.id);
+                channel.emit(LinkEvent::CredentialChanged);
+            }
             if let Some(left) = self.rate_limit_left() {
                 return Err(errors::rate_limited(left));
             }
             http_request.mark_delivered(channel, true);
             let response = self.follow(http_request, &current).await?;
-            if response.status() == StatusCode::TOO_MANY_REQUESTS {
-                let pause = self.rate_limit_for(errors::retry_after(&response));
-                log::debug!("link {}: after HTTP 429, nothing is sent for {pause:?}", channel.id);
-                return Err(errors::rate_limited(pause));
-            }
-            let Some(auth_challenge) = errors::auth_challenge(&response) else { return Ok(response) };
+            self.check_response(channel, &response)?;
+            let Some(auth_challenge) = errors::auth_challenge(&response) else {
+                return Ok(Fetched::Response(response));
+            };
             http_request.mark_delivered(channel, false);
             let refused = current.clone();
             if std::mem::take(&mut may_renew) {
                 current = self.credentials.renew(&self.url, &refused, auth_challenge.clone()).await;
             }
             if current.headers == refused.headers {
-                log::debug!(
-                    "link {}: after HTTP {}, there is no other credential to try",
-                    channel.id,
-                    response.status()
-                );
-                return Err(errors::needs_auth(
-                    &auth_challenge,
-                    current.renewal_error.as_deref(),
-                    &self.credentials.remedy(),
-                ));
+                log::debug!("link {}: after HTTP {}, we have no other credential", channel.id, response.status());
+                let error = errors::unauthorized(&auth_challenge, &current, &self.credentials.remedy());
+                let is_401 = error.fault == LinkErrorKind::NeedsAuth && response.status() == StatusCode::UNAUTHORIZED;
+                return if is_401 { Ok(Fetched::Unauthorized(error)) } else { Err(error) };
             }
-            if self.credentials.should_announce(&current) {
-                log::debug!("link {}: after HTTP {}, a new credential is tried", channel.id, response.status());
-                channel.emit(LinkEvent::CredentialChanged);
-            }
+        }
+    }
+
+    fn check_response(&self, channel: &Channel, response: &Response) -> Result<(), LinkError> {
+        if response.status() == StatusCode::TOO_MANY_REQUESTS {
+            let pause = self.rate_limit_for(errors::retry_after(response));
+            log::debug!("link {}: after HTTP 429, nothing is sent for {pause:?}", channel.id);
+            return Err(errors::rate_limited(pause));
+        }
+        match errors::away(response) {
+            Some(error) if channel.is_opening() => Err(error),
+            _ => errors::check_encoding(response),
         }
     }
 
@@ -176,7 +147,7 @@ impl Endpoint {
         Err(LinkErrorKind::Rejected.before_delivery(format!("the server redirected more than {MAX_REDIRECTS} times")))
     }
 
-    /// Credentials go only to the configured origin, and a session's id only to the origin that gave it.
+    /// Credentials go only to the configured origin, and a session's id or a cookie only to the one that gave it.
     async fn send(
         &self,
         http_request: &HttpRequest,
@@ -185,6 +156,8 @@ impl Endpoint {
     ) -> Result<Response, LinkError> {
         let origin = url.origin();
         let mut outgoing = reqwest::Request::new(http_request.method.clone(), url);
+        // A server that compresses an event stream holds its events back. What it compresses all the same is undone.
+        outgoing.headers_mut().insert(ACCEPT_ENCODING, HeaderValue::from_static("identity"));
         if origin == self.origin {
             outgoing.headers_mut().extend(self.basic_auth.clone());
             outgoing.headers_mut().extend(current.headers.clone());
@@ -193,17 +166,28 @@ impl Endpoint {
         if let Some(session) = http_request.session.as_ref().filter(|session| session.origin == origin) {
             outgoing.headers_mut().insert(SESSION_ID, session.value.clone());
         }
+        self.cookies.lock().add_to(&mut outgoing);
         *outgoing.body_mut() = http_request.body();
         let pool = self.pool.lock().clone();
         pool.has_spares.fetch_or(Arc::strong_count(&pool) > 2, Ordering::Relaxed);
         let mut response =
-            pool.client.execute(outgoing).await.map_err(|error| errors::from_transport(&origin, &error))?;
+            pool.client.execute(outgoing).await.map_err(|error| self.transport_error(&origin, &error))?;
+        self.cookies.lock().take_from(response.url(), response.headers());
         // The response holds the pool, so that the request counts as overlapping while its body is being read.
         response.extensions_mut().insert(pool);
         Ok(response)
     }
 
-    fn rate_limit_left(&self) -> Option<Duration> {
+    /// A failure to connect may be the proxy's, so the proxy is named too.
+    fn transport_error(&self, origin: &Origin, error: &reqwest::Error) -> LinkError {
+        let mut link_error = errors::from_transport(origin, error);
+        if let Some(proxy) = self.credentials.connector().proxy_for(&self.url) {
+            link_error.detail += &format!(" (through the proxy {proxy})");
+        }
+        link_error
+    }
+
+    pub fn rate_limit_left(&self) -> Option<Duration> {
         self.rate_limited_until.lock().map(|until| until - Instant::now()).filter(|left| !left.is_zero())
     }
 
@@ -219,7 +203,7 @@ impl Endpoint {
 
     /// Requests in flight keep their connections, which close when they are done.
     pub fn replace_connections(&self) {
-        if let Ok(pool) = Pool::new(&self.url) {
+        if let Ok(pool) = Pool::new(self.credentials.connector(), &self.url) {
             *self.pool.lock() = pool;
         }
     }
@@ -261,47 +245,7 @@ where
 }
 
 impl Pool {
-    fn new(url: &Url) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { client: http_client::for_url(url)?, has_spares: AtomicBool::new(false) }))
-    }
-}
-
-fn redirection(method: &Method, response: &Response) -> Result<Option<Url>, LinkError> {
-    let status = response.status();
-    if !status.is_redirection() {
-        return Ok(None);
-    }
-    let from = response.url();
-    let location = response.headers().get(LOCATION);
-    let Some(target) = location.and_then(|location| from.join(location.to_str().ok()?).ok()) else { return Ok(None) };
-    let keeps_body = matches!(status, StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-    if (keeps_body || method == Method::GET) && may_redirect(from, &target) {
-        return Ok(Some(target));
-    }
-    let place = format!("{}{}", target.origin().ascii_serialization(), target.path());
-    let detail = format!("the server redirected to {place} (HTTP {status}); make that its url if you trust it");
-    // Any other redirect of a POST may be the answer to a request that was carried out.
-    let delivered = !keeps_body && status != StatusCode::MOVED_PERMANENTLY;
-    Err(LinkError { fault: LinkErrorKind::Rejected, delivered, detail })
-}
-
-/// A server may not send us from TLS to plain text, nor from another host to this one.
-fn may_redirect(from: &Url, to: &Url) -> bool {
-    let keeps_tls = to.scheme() == "https" || (to.scheme(), from.scheme()) == ("http", "http");
-    keeps_tls && (http_client::is_loopback(from) || !http_client::is_loopback(to))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::may_redirect;
-
-    #[test]
-    fn a_redirect_may_not_drop_tls_nor_turn_to_this_host() {
-        let leads = |from: &str, to: &str| may_redirect(&from.parse().unwrap(), &to.parse().unwrap());
-        assert!(leads("http://a.example", "https://b.example") && leads("http://localhost", "http://[::1]:8"));
-        assert!(!leads("https://a.example", "http://a.example") && !leads("http://a.example", "file:///etc"));
-        for here in ["localhost", "a.localhost.", "127.0.0.2", "0.0.0.0", "[::ffff:127.0.0.1]"] {
-            assert!(!leads("http://a.example", &format!("http://{here}")), "{here}");
-        }
+    fn new(connector: &Connector, url: &Url) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self { client: connector.client(url)?, has_spares: AtomicBool::new(false) }))
     }
 }

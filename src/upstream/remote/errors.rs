@@ -5,12 +5,12 @@ use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use http::StatusCode;
-use http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{CONTENT_ENCODING, RETRY_AFTER, WWW_AUTHENTICATE};
 use reqwest::Response;
 use rmcp::transport::auth::WWWAuthenticateParams;
 use url::Origin;
 
-use crate::upstream::credentials::AuthChallenge;
+use crate::upstream::credentials::{AuthChallenge, CredentialHeaders};
 use crate::upstream::{LinkError, LinkErrorKind};
 use crate::wire::{Field, Kind, Message};
 
@@ -21,6 +21,11 @@ const MAX_BODY_BYTES: usize = 256 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(2);
 /// A longer body is probably a web page, and is not quoted.
 const MAX_QUOTED_BYTES: usize = 300;
+/// A cause that holds one of these words of rustls is followed by its remedy.
+const TLS_REMEDIES: &[(&str, &str)] = &[
+    ("UnknownIssuer", "if you trust that certificate or its authority, name it in ca_file"),
+    ("CertificateRequired", "name your own certificate and its key in client_cert"),
+];
 
 /// Holds the status and the beginning of the body of a response that is not a success.
 pub struct ErrorResponse {
@@ -49,7 +54,10 @@ impl ErrorResponse {
     }
 
     fn error(&self) -> Option<Message> {
-        Message::parse(self.body.clone()).ok().filter(|message| message.kind() == Kind::Error)
+        Message::parse(self.body.clone())
+            .ok()
+            .map(Message::without_nulls)
+            .filter(|message| message.kind() == Kind::Error)
     }
 
     pub fn into_error(self) -> LinkError {
@@ -81,7 +89,21 @@ pub fn from_transport(origin: &Origin, error: &reqwest::Error) -> LinkError {
 
 fn root_cause(error: &reqwest::Error) -> String {
     let causes = std::iter::successors(error.source(), |&cause| cause.source());
-    causes.last().map_or_else(|| "the request failed".to_owned(), ToString::to_string)
+    let cause = causes.last().map_or_else(|| "the request failed".to_owned(), ToString::to_string);
+    match TLS_REMEDIES.iter().find(|(word, _)| cause.contains(word)) {
+        Some((_, remedy)) => format!("{cause}; {remedy}"),
+        None => cause,
+    }
+}
+
+/// The client undoes gzip and deflate, and removes this header when it does.
+pub fn check_encoding(response: &Response) -> Result<(), LinkError> {
+    let encoding = response.headers().get(CONTENT_ENCODING).and_then(|value| value.to_str().ok());
+    match encoding {
+        Some(name @ ("br" | "zstd" | "compress")) if response.status().is_success() => Err(LinkErrorKind::Unparsable
+            .after_delivery(format!("the server compressed its reply with {name}, and we read only gzip and deflate"))),
+        _ => Ok(()),
+    }
 }
 
 pub fn auth_challenge(response: &Response) -> Option<AuthChallenge> {
@@ -98,7 +120,12 @@ pub fn auth_challenge(response: &Response) -> Option<AuthChallenge> {
     }
 }
 
-pub fn needs_auth(auth_challenge: &AuthChallenge, renewal_error: Option<&str>, remedy: &str) -> LinkError {
+/// Makes the error for a credential that was refused and could not be replaced.
+pub fn unauthorized(auth_challenge: &AuthChallenge, current: &CredentialHeaders, remedy: &str) -> LinkError {
+    let renewal_error = current.renewal_error.as_deref();
+    if current.outage.is_some() && *auth_challenge == AuthChallenge::Invalid {
+        return LinkErrorKind::IssuerDown.before_delivery(renewal_error.unwrap_or_default());
+    }
     let cause = match auth_challenge {
         AuthChallenge::Invalid => "the server wants a valid credential (HTTP 401)".to_owned(),
         AuthChallenge::Scopes(scopes) => format!("the server wants more scopes: {scopes:?} (HTTP 403)"),
@@ -118,4 +145,14 @@ pub fn retry_after(response: &Response) -> Duration {
 pub fn rate_limited(left: Duration) -> LinkError {
     let seconds = left.as_secs_f64().ceil();
     LinkErrorKind::RateLimited(left).before_delivery(format!("the server asked for a rest of {seconds}s (HTTP 429)"))
+}
+
+/// Gives the error for a server that says it is away, and for how long.
+pub fn away(response: &Response) -> Option<LinkError> {
+    if response.status() != StatusCode::SERVICE_UNAVAILABLE || !response.headers().contains_key(RETRY_AFTER) {
+        return None;
+    }
+    let left = retry_after(response);
+    let detail = format!("the server asked to be tried again in {}s (HTTP 503)", left.as_secs_f64().ceil());
+    Some(LinkErrorKind::Away(left).before_delivery(detail))
 }

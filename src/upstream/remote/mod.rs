@@ -1,9 +1,12 @@
 //! The transports that reach a server by its URL.
 
+mod cookies;
 mod endpoint;
 mod errors;
 mod event_reader;
 mod event_source;
+mod redirects;
+mod request;
 mod session;
 mod streamable;
 mod websocket;

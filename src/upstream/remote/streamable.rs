@@ -8,9 +8,10 @@ use parking_lot::Mutex;
 use reqwest::Response;
 use tokio::task::AbortHandle;
 
-use super::endpoint::{Endpoint, HttpRequest, retry_after_rate_limits};
+use super::endpoint::{Endpoint, Fetched, retry_after_rate_limits};
 use super::errors::{self, ErrorResponse};
 use super::event_reader::{EventReader, ResumePoint, is_event_stream};
+use super::request::HttpRequest;
 use super::session::{Session, SessionId};
 use crate::upstream::calls::Purpose;
 use crate::upstream::channel::Channel;
@@ -52,7 +53,7 @@ impl Streamable {
                 Purpose::Handshake if method.as_ref().is_some_and(|method| method == "initialize") => {
                     http.initialize(&task_channel, http_request, id).await
                 }
-                _ => http.exchange(&task_channel, http_request, id, method).await,
+                _ => http.exchange(&task_channel, http_request, id, method, purpose).await,
             };
             if let Err(error) = result {
                 task_channel.fail(id, error);
@@ -76,31 +77,40 @@ impl Streamable {
         mut http_request: HttpRequest,
         id: u64,
         method: Option<HeaderValue>,
+        purpose: Purpose,
     ) -> Result<(), LinkError> {
-        if channel.era() == Era::Modern
-            && let Some(method) = method
-        {
+        let is_listing = method.as_ref().is_some_and(|method| method.as_bytes().ends_with(b"/list"));
+        let is_legacy = channel.era() == Era::Legacy;
+        if !is_legacy && let Some(method) = method {
             http_request.headers.insert(METHOD, method);
         }
-        let mut may_renew = true;
+        let mut is_repeat = false;
         loop {
             let epoch = self.session.wait_for_renewal().await;
             self.add_session_headers(&mut http_request, &channel.handshake());
-            let response = self.endpoint.fetch(channel, &http_request).await?;
-            if response.status().is_success() {
-                let session = http_request.session.take();
-                drop(http_request);
-                return self.read_reply(channel, id, response, session).await;
-            }
-            let rejection = ErrorResponse::read(response).await;
-            if http_request.session.is_none() || !rejection.means_session_is_lost(id) {
-                return conclude_refused(channel, id, rejection);
-            }
+            let refusal = match self.endpoint.try_fetch(channel, &http_request).await? {
+                Fetched::Response(response) if response.status().is_success() => {
+                    self.session.note_accepted(purpose, is_listing);
+                    let session = http_request.session.take();
+                    drop(http_request);
+                    return self.read_reply(channel, id, response, session).await;
+                }
+                Fetched::Response(response) => {
+                    let rejection = ErrorResponse::read(response).await;
+                    // Without a session, such a status is no proof that a call was not run.
+                    let may_repeat = http_request.session.is_some() || is_legacy && purpose == Purpose::Probe;
+                    if !may_repeat || !rejection.means_session_is_lost(id) {
+                        doubt_link(channel, purpose, &rejection);
+                        return conclude_refused(channel, id, rejection);
+                    }
+                    rejection.into_error()
+                }
+                Fetched::Unauthorized(error) if is_legacy => error,
+                Fetched::Unauthorized(error) => return Err(error),
+            };
             http_request.mark_delivered(channel, false);
-            if !std::mem::take(&mut may_renew) {
-                return Err(rejection.into_error());
-            }
-            self.renew_session(channel, epoch).await;
+            Box::pin(self.renew_after(channel, epoch, purpose, refusal, is_repeat)).await?;
+            is_repeat = true;
         }
     }
 
@@ -219,7 +229,21 @@ impl Streamable {
     }
 }
 
-fn conclude_refused(channel: &Channel, id: u64, rejection: ErrorResponse) -> Result<(), LinkError> {
+/// A server that gave us no session may have been replaced by one that wants a session, or that is of the other era.
+fn doubt_link(channel: &Arc<Channel>, purpose: Purpose, rejection: &ErrorResponse) {
+    if !matches!(rejection.status.as_u16(), 400 | 404) || rejection.answer().is_some() {
+        return;
+    }
+    match purpose {
+        Purpose::Work => channel.note_refused_call(),
+        Purpose::Probe => {
+            channel.drop_if_idle(LinkErrorKind::Lost.before_delivery(format!("a probe got HTTP {}", rejection.status)));
+        }
+        Purpose::Listen | Purpose::Handshake | Purpose::Guess => {}
+    }
+}
+
+fn conclude_refused(channel: &Arc<Channel>, id: u64, rejection: ErrorResponse) -> Result<(), LinkError> {
     if let Some(answer) = rejection.answer() {
         channel.settle(answer, Some(id));
     }

@@ -20,8 +20,9 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message as Packet};
 
-use super::endpoint::{Endpoint, HttpRequest};
+use super::endpoint::Endpoint;
 use super::errors::{self, ErrorResponse};
+use super::request::HttpRequest;
 use crate::upstream::channel::Channel;
 use crate::upstream::{LinkError, LinkErrorKind};
 use crate::wire::{Frame, PartialEnvelope};

@@ -13,7 +13,7 @@ async fn modern_with(server: &mut HttpServer, target: Target) -> (Link, Events) 
     (link.unwrap(), events)
 }
 
-async fn modern() -> (Link, HttpServer, Events) {
+pub async fn modern() -> (Link, HttpServer, Events) {
     let mut server = HttpServer::new().await;
     let target = target(&server.url, || None);
     let (link, events) = modern_with(&mut server, target).await;
@@ -31,7 +31,7 @@ async fn legacy_listening() -> (Link, HttpServer, Events, Received) {
     (link.unwrap(), server, events, listen)
 }
 
-async fn legacy() -> (Link, HttpServer, Events) {
+pub async fn legacy() -> (Link, HttpServer, Events) {
     let (link, server, events, listen) = legacy_listening().await;
     listen.respond(405, &[], "");
     (link, server, events)

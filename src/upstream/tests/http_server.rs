@@ -96,9 +96,13 @@ impl Received {
     }
 
     pub fn respond(self, status: u16, headers: &[(&str, &str)], body: impl ToString) {
+        self.respond_with_bytes(status, headers, body.to_string().into());
+    }
+
+    pub fn respond_with_bytes(self, status: u16, headers: &[(&str, &str)], body: Bytes) {
         let head =
             headers.iter().fold(Response::builder().status(status), |head, (name, value)| head.header(*name, *value));
-        let _ = self.response.send(head.body(Full::from(body.to_string()).boxed_unsync()).unwrap());
+        let _ = self.response.send(head.body(Full::from(body).boxed_unsync()).unwrap());
     }
 
     pub fn answer(self, result: Value) {
@@ -132,6 +136,6 @@ pub fn key(value: &str) -> Vec<(String, String)> {
 }
 
 pub fn target(url: &Url, reread: impl Fn() -> Option<Vec<(String, String)>> + Send + Sync + 'static) -> Target {
-    let credentials = Credentials::new(key("old"), reread, "/nonexistent/api.json".into());
+    let credentials = Credentials::new(key("old"), reread, "/nonexistent/api.json".into(), Default::default());
     Target::Remote { url: url.clone(), credentials }
 }

@@ -2,6 +2,8 @@
 
 mod http;
 mod http_server;
+mod odd_http;
+mod odd_stdio;
 mod stdio;
 mod streams;
 

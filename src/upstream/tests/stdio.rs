@@ -13,13 +13,13 @@ use crate::upstream::inbound::MAX_NOISE_LINES_PER_SECOND;
 use crate::upstream::outbox::{MAX_ONE_WAY_MESSAGES, MAX_OUTBOX_BYTES};
 use crate::wire::Era;
 
-struct Server {
+pub struct Server {
     stdin: Lines<BufReader<Receiver>>,
-    stdout: Sender,
+    pub stdout: Sender,
 }
 
 impl Server {
-    fn new() -> (Self, Target) {
+    pub fn new() -> (Self, Target) {
         let ((its_stdin, stdin), (stdout, its_stdout)) = (std::io::pipe().unwrap(), std::io::pipe().unwrap());
         (Self::on(its_stdin.into(), its_stdout.into()), Target::Stdio { stdin: stdin.into(), stdout: stdout.into() })
     }
@@ -29,28 +29,28 @@ impl Server {
         Self { stdin, stdout: Sender::from_owned_fd(stdout).unwrap() }
     }
 
-    async fn read(&mut self) -> Value {
+    pub async fn read(&mut self) -> Value {
         soon(self.stdin.next_line()).await.unwrap().unwrap().parse().unwrap()
     }
 
-    async fn expect(&mut self, method: &str) -> Value {
+    pub async fn expect(&mut self, method: &str) -> Value {
         let message = self.read().await;
         assert_eq!(message["method"], method);
         message
     }
 
-    async fn say(&mut self, line: impl Display) {
+    pub async fn say(&mut self, line: impl Display) {
         self.stdout.write_all(format!("{line}\n").as_bytes()).await.unwrap();
     }
 
-    async fn answer(&mut self, method: &str, result: Value) -> Value {
+    pub async fn answer(&mut self, method: &str, result: Value) -> Value {
         let request = self.expect(method).await;
         self.say(reply_to(&request, result)).await;
         request
     }
 }
 
-async fn linked() -> (Link, Server, Events) {
+pub async fn linked() -> (Link, Server, Events) {
     let ((mut server, target), (sink, events)) = (Server::new(), sink());
     let (link, ()) = tokio::join!(Link::open(target, options(Protocol::Auto), sink), async {
         let initialize = server.answer("initialize", initialized()).await;

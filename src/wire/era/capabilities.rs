@@ -12,9 +12,11 @@ pub fn declared<'a>(handshake: &'a Handshake, path: &[&str]) -> Option<&'a [u8]>
     at(at(&handshake.result, &["capabilities"])?, path).filter(|&raw| raw != b"false")
 }
 
-/// Gives one server's capabilities as an agent of this era should see them.
-pub fn of_server(handshake: &Handshake, agent: Era) -> Vec<u8> {
+/// Gives one server's capabilities as an agent of this era should see them. `given` are the lists that it has, which
+/// it may have left undeclared.
+pub fn of_server(handshake: &Handshake, given: &[ListKind], agent: Era) -> Vec<u8> {
     let own = Object::of(at(&handshake.result, &["capabilities"]).unwrap_or_default());
+    let own = given.iter().fold(own, |capabilities, kind| capabilities.ensuring(kind.capability()));
     // We announce what a restart or a reload does to a list, even for a server that announces nothing.
     let announcing = ListKind::ANNOUNCED.iter().fold(own, |capabilities, kind| {
         capabilities.within(kind.capability(), |list| list.with("listChanged", "true"))

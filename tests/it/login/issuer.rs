@@ -40,6 +40,11 @@ pub struct Books {
     pub serial: u32,
     pub access_expired: bool,
     pub revoked: bool,
+    /// It says that its tokens last this long, and goes on taking them.
+    pub expires_in: Option<&'static str>,
+    pub is_down: bool,
+    /// It takes this secret only in the form, though its metadata suggests the header.
+    pub client_secret: Option<&'static str>,
     pub calls_need_scope: Option<&'static str>,
 }
 
@@ -122,7 +127,14 @@ impl Books {
     }
 
     fn issue(&mut self, form: &Form) -> Response<String> {
+        if self.is_down {
+            return respond(503, json!({}));
+        }
+        if self.client_secret != form.get("client_secret").map(String::as_str) {
+            return respond(401, json!({"error": "invalid_client"}));
+        }
         let is_proven = match form.get("refresh_token") {
+            _ if form["grant_type"] == "client_credentials" => form["scope"] == "read",
             Some(token) => {
                 self.refreshes += 1;
                 !self.revoked && *token == format!("refresh-secret-{}", self.serial)
@@ -136,7 +148,7 @@ impl Books {
         }
         (self.serial, self.access_expired) = (self.serial + 1, false);
         let [access, refresh] = ["access", "refresh"].map(|kind| format!("{kind}-secret-{}", self.serial));
-        respond(200, json!({"token_type": "Bearer", "access_token": access, "refresh_token": refresh}))
+        respond(200, json!({"access_token": access, "refresh_token": refresh, "expires_in": self.expires_in}))
     }
 
     fn guard(&self, authorization: Option<&str>, request: &Value) -> Response<String> {

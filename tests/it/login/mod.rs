@@ -132,6 +132,51 @@ fn an_issuer_without_pkce_and_an_answer_from_another_issuer_are_refused() {
     issuer.books().hides_pkce = true;
     let run = lab.run(&["login", "api"]);
     assert!(run.code == Some(1) && run.stderr.contains("PKCE") && !lab.path(TOKENS).exists(), "{run:?}");
+
+    issuer.books().poses_as = None;
+    log_in(&lab, &["--assume-pkce"]);
+    assert_eq!(issuer.books().authorization["code_challenge_method"], "S256");
+}
+
+#[test]
+fn a_token_is_refreshed_by_the_clock_with_no_401() {
+    let (lab, issuer) = (Lab::new(), Issuer::start());
+    issuer.books().expires_in = Some("2");
+    let warden = lab.serve(&issuer.entry(""));
+    log_in(&lab, &[]);
+    let mut agent = warden.agent("/mcp/api", Modern);
+    eventually("the token is refreshed", || agent.echo("hi") == "hi" && issuer.books().refreshes > 0);
+}
+
+#[test]
+fn an_issuers_outage_is_not_needs_auth_and_opens_no_breaker() {
+    let (lab, issuer) = (Lab::new(), Issuer::start());
+    let warden = lab.serve(&issuer.entry("breaker = { failures = 1 }"));
+    log_in(&lab, &[]);
+    issuer.books().is_down = true;
+    issuer.books().access_expired = true;
+    assert!(fits(&refusal(&warden), &json!({"reason": "unavailable", "delivered": false})));
+    warden.expect("api", json!({"state": "ready", "breaker": {"state": "closed"}}));
+    issuer.books().is_down = false;
+    let mut agent = warden.agent("/mcp/api", Modern);
+    eventually("calls work again", || agent.call("echo", json!({"text": "hi"})).ok());
+}
+
+#[test]
+fn client_credentials_need_no_browser_and_keep_the_authentication_that_worked() {
+    let (lab, issuer) = (Lab::new(), Issuer::start());
+    issuer.books().hides_pkce = true;
+    issuer.books().client_secret = Some("s3cret+/=");
+    lab.write("secret", "s3cret+/=\n");
+    let warden = lab.serve(&issuer.entry(""));
+    let secret = lab.path("secret").display().to_string();
+    warden.command(&["login", "api", "--client-credentials", "--client-id", "robot", "--client-secret-file", &secret]);
+    for serial in 1..=2 {
+        assert_eq!(warden.agent("/mcp/api", Modern).echo("hi"), "hi");
+        let mut books = issuer.books();
+        assert_eq!((books.serial, books.refreshes), (serial, 0));
+        books.access_expired = true;
+    }
 }
 
 #[test]
