@@ -80,7 +80,7 @@ fn breaker(host: &Host, row: &Row, detail: &Detail, width: usize) -> Vec<StyledL
     let window = &detail.window;
     let fact = |label, text: String| wrap_beside(vec![span(pad(label, 10), FAINT)], &text, PLAIN, width, 2);
     let in_window = format!(
-        "{} of {} failed in {}; opens at {} and {:.0}%",
+        "{} of {} in {} count against it; opens at {} and {:.0}%",
         window.failures,
         count(window.calls, "call"),
         units::duration(window.length),
@@ -101,7 +101,9 @@ fn breaker(host: &Host, row: &Row, detail: &Detail, width: usize) -> Vec<StyledL
 /// Draws the breaker's states from before its oldest known change until now. Each state has its own height as well as
 /// its own colour.
 fn timeline(now: Moment, changes: &[(Moment, BreakerState)], width: usize) -> Vec<StyledLine> {
-    let Some((first, _)) = changes.first() else { return vec![span("It has always been closed.", FAINT).into()] };
+    let Some((first, _)) = changes.first() else {
+        return vec![span("It has not changed since the supervisor started.", FAINT).into()];
+    };
     let time_span = Duration::from_secs(((now - *first).as_secs() / 60 + 1) * 60);
     let step = time_span / width.max(1) as u32;
     let cell = |index: usize| {

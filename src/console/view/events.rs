@@ -105,8 +105,9 @@ fn abridged(event: &Event) -> String {
 /// Adds the reason and the operator, unless the message tells them already.
 fn message(event: &Event) -> String {
     let mut message = event.message.in_full().to_string();
-    let reason =
-        event.reason.as_ref().filter(|reason| event.kind != EventKind::Evicted && !message.contains(reason.as_str()));
+    let reason = event.reason.as_ref().filter(|reason| {
+        !matches!(event.kind, EventKind::Evicted | EventKind::AtRisk) && !message.contains(reason.as_str())
+    });
     message.extend(reason.map(|reason| format!(": {reason}")));
     let by = event.by.as_ref().filter(|by| !message.contains(by.as_str()));
     message.extend(by.map(|by| format!(" (by {by})")));
@@ -130,7 +131,7 @@ fn label(kind: EventKind) -> (&'static str, Style) {
         Failed => ("FAILED", BAD),
         Exited | StartFailed | NeedsAuth | FleetFull | UncleanEnd => (kind.as_str(), BAD),
         Restarting | LinkLost | AtRisk | RateLimited | Warning => (kind.as_str(), WARN),
-        Ready | Reconnected => (kind.as_str(), GOOD),
+        Ready | Reconnected | Recovered => (kind.as_str(), GOOD),
         Evicted => (kind.as_str(), DELIBERATE),
         Reloaded | Upgraded | Probed | Called => (kind.as_str(), ACCENT),
         _ => (kind.as_str(), FAINT),
