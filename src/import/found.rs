@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use serde_json::Value;
 use url::{Host, Url};
 
-use super::entry::{self, Draft, ParsedEntry};
+use super::draft::Draft;
+use super::entry::{self, ParsedEntry};
 use super::ours::OurConfig;
 use super::plan::Existing;
 use super::server_table::{self, identity};

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde_json::{Value, json};
 
 use super::clients::Unset;
-use super::entry::Draft;
+use super::draft::Draft;
 use super::keys::{ENV, SURROUNDINGS};
 use super::source::Source;
 use super::syntax::Members;

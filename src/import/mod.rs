@@ -5,6 +5,7 @@ pub mod client_settings;
 mod clients;
 mod command;
 mod digest;
+mod draft;
 mod entry;
 mod found;
 mod git;
@@ -28,7 +29,7 @@ mod variables;
 
 pub use apply::{Applied, ConnectCommand, apply};
 pub use clients::{Client, Shell};
-pub use entry::Draft;
+pub use draft::Draft;
 pub use found::{Decision, FoundEntry};
 pub use git::is_tracked_by_git;
 pub use known_clients::CLIENTS;

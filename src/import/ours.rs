@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow};
 use serde_json::Value;
 
 use super::digest::digest;
-use super::entry::Draft;
+use super::draft::Draft;
 use super::server_table::{self, Addition, ORIGIN, Provenance, line};
 use super::syntax::{Document, Members, Syntax};
 use crate::config::template::escape;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use super::apply::Redirect;
-use super::entry::Draft;
+use super::draft::Draft;
 use super::found::{self, Decision, FoundEntry, valid_name};
 use super::ours::OurConfig;
 use super::revision::{self, Reason, Revision};

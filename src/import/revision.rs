@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::digest::digest;
-use super::entry::Draft;
+use super::draft::Draft;
 use super::found::FoundEntry;
 use super::ours::{self, OurConfig};
 use super::plan::{Existing, Plan};

@@ -6,7 +6,8 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::digest::digest;
-use super::entry::{Draft, scalar};
+use super::draft::Draft;
+use super::entry::scalar;
 use super::ours;
 use super::syntax::{Members, inline};
 

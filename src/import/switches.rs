@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use super::client_settings::{self, Settings, own_folder};
-use super::entry::Draft;
+use super::draft::Draft;
 use super::source::Source;
 use crate::config::template::Expander;
 
