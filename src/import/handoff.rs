@@ -5,9 +5,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use hyper_util::client::proxy::matcher::Matcher;
 use serde_json::{Value, json};
 
-use super::clients::Unset;
+use super::clients::{Shell, Unset};
 use super::draft::Draft;
 use super::keys::{ENV, SURROUNDINGS};
 use super::source::Source;
@@ -54,6 +55,11 @@ pub struct Entry<'a> {
 pub fn arrange(draft: &mut Draft, entry: &Entry) {
     if draft.launch.contains_key("command") {
         keep_surroundings(draft, entry);
+    } else if let Some(variable) =
+        draft.launch.get("url").and_then(Value::as_str).and_then(|url| proxy_variable(url, &entry.source.shell))
+    {
+        // The supervisor may be started by a client that gives it no proxy.
+        draft.launch.insert("proxy".into(), format!("${{{variable}:-off}}").into());
     }
     mark_optional(&mut draft.launch, entry);
     name_workspace(draft, entry);
@@ -79,6 +85,19 @@ fn keep_surroundings(draft: &mut Draft, entry: &Entry) {
             draft.launch.remove("env");
         }
     }
+}
+
+/// Returns the variable that sends this shell's requests for `url` through a proxy, if one does.
+fn proxy_variable(url: &str, shell: &Shell) -> Option<&'static str> {
+    let url: http::Uri = url.split("${").next()?.parse().ok()?;
+    let first_set = |names: &[&'static str]| {
+        names.iter().find_map(|name| Some((*name, shell.variables.get(*name).filter(|value| !value.is_empty())?)))
+    };
+    let own =
+        if url.scheme_str() == Some("https") { ["HTTPS_PROXY", "https_proxy"] } else { ["HTTP_PROXY", "http_proxy"] };
+    let (variable, proxy) = first_set(&own).or_else(|| first_set(&["ALL_PROXY", "all_proxy"]))?;
+    let exceptions = first_set(&["NO_PROXY", "no_proxy"]).map_or("", |(_, hosts)| hosts);
+    Matcher::builder().all(proxy).no(exceptions).build().intercept(&url).map(|_| variable)
 }
 
 /// Marks the variables and headers that the client leaves out while they are unset. Those are all that the entry gives

@@ -59,8 +59,10 @@ fn codex_forwards_by_name_and_keeps_no_key_of_a_url() {
         auth = 'oauth'\noauth_resource = 'r'\n";
     let (entry, server) = applied(".codex/config.toml", hosted, &[("HTTPS_PROXY", "http://127.0.0.1:9")]);
     assert_eq!(entry.as_object().unwrap().keys().collect::<Vec<_>>(), ["args", "command", "env_vars"]);
-    assert_eq!(entry["env_vars"], json!(["T", "V"]));
-    assert_eq!(server["headers"]["X"], "${optional:V}");
+    assert_eq!(entry["env_vars"], json!(["HTTPS_PROXY", "T", "V"]));
+    assert_eq!((&server["headers"]["X"], &server["proxy"]), (&json!("${optional:V}"), &json!("${HTTPS_PROXY:-off}")));
+    let exempt = [("HTTPS_PROXY", "http://127.0.0.1:9"), ("no_proxy", ".invalid")];
+    assert_eq!(applied(".codex/config.toml", hosted, &exempt).1.get("proxy"), None);
 }
 
 #[test]
