@@ -108,7 +108,8 @@ fn a_file_that_git_tracks_is_changed_only_when_named() {
     fs::create_dir(lab.path(".git")).unwrap();
     lab.program("sh").args(["-c", "git init -q && git add .mcp.json"]).output().unwrap();
 
-    assert!(lab.run(&["import", "--apply"]).ok().contains("git tracks it"));
+    let run = lab.run(&["import", "--apply"]);
+    assert!(run.code == Some(1) && run.stdout.contains("git tracks it"), "{run:?}");
     assert_eq!(lab.read(".mcp.json"), original);
     lab.run(&["import", "--apply", ".mcp.json"]).ok();
     assert_eq!(servers(&lab, ".mcp.json")["db"]["args"][1], "db");
@@ -146,13 +147,13 @@ fn import_exposes_no_secret_and_prints_no_escape_sequence() {
 #[test]
 fn an_apply_that_could_apply_nothing_fails_and_a_repeated_one_does_not() {
     let lab = Lab::new();
+    let _warden = lab.serve("");
     lab.write(".cursor/mcp.json", r#"{"mcpServers": {"db": {"command": "no-such-program"}}}"#);
     assert_eq!(lab.run(&["import", "--apply"]).code, Some(1));
     let (_mock, db) = entry(&lab, "db");
     lab.write(".cursor/mcp.json", json!({"mcpServers": {"db": db}}).to_string());
     assert!(lab.run(&["import", "--apply"]).ok().contains("replaced by"));
     lab.run(&["import", "--apply"]).ok();
-    let _warden = lab.serve(&lab.read("config.toml"));
     assert!(lab.run(&["import", "--apply", "--save-env"]).ok().contains("has reloaded"));
 }
 
