@@ -18,6 +18,7 @@ mod fleet;
 mod gateway;
 mod gateway_limits;
 mod gateway_upgrade;
+mod health;
 mod history;
 mod hosted;
 mod hosts;

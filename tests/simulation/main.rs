@@ -1,18 +1,24 @@
 //! Runs the real policy in a made-up world of random calls, faults and commands on a virtual clock, and checks its
 //! promises at every step. Then the faults stop, and everything must recover.
+//! The health monitor runs beside it, and is also given hours of healthy traffic.
 //!
 //! `SEED=7` replays one run and prints its steps. `SEEDS=1000000` runs that many, on every core.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 mod auditor;
 mod fleet;
+mod healthy;
 mod script;
+mod symptoms;
 mod world;
 
 use std::panic::catch_unwind;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use healthy::Errors;
+
 const DEFAULT_SEEDS: u64 = 500;
+const DEFAULT_HEALTHY_SEEDS: u64 = 1000;
 
 fn number_from(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|value| value.parse().unwrap_or_else(|_| panic!("{variable} must be a number")))
@@ -40,4 +46,32 @@ fn the_policy_keeps_its_promises_under_random_faults() {
     std::thread::scope(|scope| (0..cores).for_each(|_| drop(scope.spawn(work))));
     let seed = failed.into_inner();
     assert!(seed == u64::MAX, "replay it with: SEED={seed} cargo test --test simulation");
+}
+
+/// Gives a line for each symptom that began, with its seed.
+fn false_alarms(errors: Errors) -> Vec<String> {
+    let seeds = match number_from("SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number_from("SEEDS").unwrap_or(DEFAULT_HEALTHY_SEEDS),
+    };
+    let of_seed = |seed| {
+        let alarms = healthy::false_alarms(seed, errors).into_iter();
+        alarms.map(move |event| format!("SEED={seed}: {}", event.message.summary))
+    };
+    seeds.flat_map(of_seed).collect()
+}
+
+#[test]
+fn an_hour_of_healthy_traffic_raises_no_symptom() {
+    let alarms = false_alarms(Errors::Scattered);
+    assert!(alarms.is_empty(), "{}", alarms.join("\n"));
+}
+
+/// `--ignored --nocapture` prints them.
+#[test]
+#[ignore = "it measures a rate for docs/health.md"]
+fn errors_that_cluster_by_chance_raise_few_false_alarms() {
+    let alarms = false_alarms(Errors::Independent);
+    println!("{}\n{} false alarms", alarms.join("\n"), alarms.len());
+    assert!(alarms.len() as u64 * 20 <= number_from("SEEDS").unwrap_or(DEFAULT_HEALTHY_SEEDS));
 }

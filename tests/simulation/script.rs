@@ -50,9 +50,11 @@ pub fn run(seed: u64, trace: bool) {
         let pause = pick(&mut world.rng, &[1, 100, 500, 2500]);
         let pause = millis(&mut world.rng, 0..pause);
         world.pass(pause);
+        world.symptoms.judge(world.now, &world.policy);
     }
     if world.rng.u8(..8) > 0 {
         recover(&mut world);
+        world.symptoms.check_all_end(world.now, &world.policy);
     }
     shut_down(&mut world);
 }
@@ -165,6 +167,7 @@ fn trip(world: &mut World, server: ServerName) {
 fn reset(world: &mut World, server: &ServerName) {
     world.auditor.holds.remove(server);
     world.policy.reset(world.now, server, None, &Text::default());
+    world.symptoms.monitor.reset(world.now, server, None, &Text::default());
 }
 
 fn cancel(world: &mut World) {
@@ -197,6 +200,7 @@ fn reload(world: &mut World, key: InstanceKey) {
     }
     world.note(&(&world.caps, world.config.servers.get(key.server.as_str())));
     world.auditor.may_start(None);
+    world.symptoms.monitor.configure(world.now, &world.config);
     world.policy.configure(world.now, &world.config, world.caps);
 }
 

@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use mcpwarden::config::{Caps, Config, Server};
-use mcpwarden::model::{AgentName, InstanceKey, Moment, ServerName, Text};
+use mcpwarden::model::{AgentName, CallEnd, InstanceKey, Moment, ServerName, Text};
 use mcpwarden::policy::*;
 
 use crate::auditor::{Auditor, Stage};
 use crate::fleet::{self, NORMAL_SIZE, millis};
+use crate::symptoms::SymptomAuditor;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Misbehaviour {
@@ -38,6 +39,7 @@ pub struct World {
     pub config: Config,
     pub caps: Caps,
     pub auditor: Auditor,
+    pub symptoms: SymptomAuditor,
     pub faults: BTreeMap<ServerName, Misbehaviour>,
     /// These lives have been started and not stopped. The flag says whether each is over a network.
     pub lives: BTreeMap<InstanceKey, (Life, bool)>,
@@ -59,9 +61,23 @@ impl World {
         let config = fleet::config(&mut rng, caps);
         let now = Moment::ZERO + Duration::from_secs(1000);
         let policy = Policy::new(seed);
-        let (auditor, faults, lives, future) = Default::default();
-        let mut world =
-            Self { rng, now, policy, config, caps, auditor, faults, lives, successes: 0, trace, future, scheduled: 0 };
+        let (auditor, symptoms, faults, lives, future) = Default::default();
+        let mut world = Self {
+            rng,
+            now,
+            policy,
+            config,
+            caps,
+            auditor,
+            symptoms,
+            faults,
+            lives,
+            successes: 0,
+            trace,
+            future,
+            scheduled: 0,
+        };
+        world.symptoms.monitor.configure(now, &world.config);
         world.policy.configure(now, &world.config, caps);
         world.obey();
         world
@@ -154,10 +170,20 @@ impl World {
     pub fn settle(&mut self, call_id: CallId, outcome: Completion) {
         let was_open = self.auditor.open.contains_key(&call_id);
         self.successes += u64::from(was_open && outcome == Completion::Answered);
+        let answer = match outcome {
+            Completion::Answered => Some(CallEnd::OK),
+            Completion::AnsweredWithError => Some(CallEnd::server_error(None, None)),
+            _ => None,
+        };
         let settlement = self.policy.settle(self.now, call_id, outcome);
         assert!(was_open || settlement == Settlement::Done, "{call_id:?} was answered twice");
         if was_open && settlement != Settlement::Deferred {
-            self.auditor.ended(call_id);
+            let key = self.auditor.ended(call_id).key;
+            let end = match settlement {
+                Settlement::Refused(refusal) => CallEnd::incomplete(&refusal, true),
+                _ => answer.unwrap_or(CallEnd::cancelled(true)),
+            };
+            self.symptoms.called(self.now, &self.policy, &key, end);
         }
     }
 
@@ -213,14 +239,18 @@ impl World {
                 Action::Order(life, key, order) => self.carry_out(life, &key, order),
                 Action::Decide(call_id, Decision::Admit) => self.serve(call_id),
                 Action::Decide(call_id, decision) => {
-                    let was_running = self.auditor.ended(call_id).stage == Stage::Running;
+                    let entry = self.auditor.ended(call_id);
+                    let was_running = entry.stage == Stage::Running;
                     if let Decision::Refuse(refusal) = decision {
                         assert_eq!(refusal.delivered, was_running, "{refusal:?}");
+                        let end = CallEnd::incomplete(&refusal, was_running);
+                        self.symptoms.called(self.now, &self.policy, &entry.key, end);
                     }
                 }
                 Action::Record(event) => {
                     let pinned = self.settings(event.server.as_ref().unwrap()).pinned;
                     self.auditor.logged(self.now, &event, pinned);
+                    self.symptoms.logged(self.now, &event);
                 }
                 Action::Forget(_, key) => self.auditor.forgotten(&key),
                 Action::HoldsChanged | Action::Diagnose(..) => {}
@@ -274,6 +304,7 @@ impl World {
     pub fn hand_over(&mut self) {
         self.future.retain(|_, input| matches!(input, Input::Report(_, _, Report::Died(_))));
         self.auditor.open.clear();
+        self.symptoms.hand_over(self.now, &self.policy, &self.config);
         let saved = serde_json::from_str(&serde_json::to_string(&self.policy.save()).unwrap()).unwrap();
         let kept = |id| self.lives.values().any(|&(life, networked)| life.instance == id && !networked);
         self.policy = Policy::restore(saved, self.now, &self.config, self.caps, kept);
