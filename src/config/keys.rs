@@ -26,6 +26,7 @@ impl Keyed for Config {
         control: Section<Control>,
         fleet: Section<Fleet>,
         alerts: Section<Alerts>,
+        telemetry: Section<Telemetry>,
         history: Section<History>,
     };
     const OTHER_KEYS: &[&str] = &["version", "defaults", "servers", "hosts"];
@@ -81,6 +82,13 @@ impl Keyed for History {
     const KEYS: &[Key<Self>] = keys! {
         keep: Period,
         max_size: HistorySize,
+    };
+}
+
+impl Keyed for Telemetry {
+    const KEYS: &[Key<Self>] = keys! {
+        otlp: Optional<Hidden>,
+        headers: Map<Header>,
     };
 }
 
@@ -219,6 +227,7 @@ pub fn advice(typed: &str, known: &[&str]) -> String {
         ("under [fleet]", names::<Fleet>()),
         ("under [servers.NAME] or [defaults]", names::<Server>()),
         ("under [alerts]", names::<Alerts>()),
+        ("under [telemetry]", names::<Telemetry>()),
         ("under [history]", names::<History>()),
         ("under [hosts.NAME]", names::<Host>()),
         ("in a server's `breaker` table", names::<Breaker>()),

@@ -135,25 +135,33 @@ pub fn raise_default_limits(server: &mut Server, entry: &Entry, root: &Entry) {
     }
 }
 
-/// Expands the variables in the token and the alerts. Unlike a server's, they are expanded only once, when the file is
-/// read.
+/// Expands the variables in the token, the alerts and the telemetry. Unlike a server's, they are expanded only once,
+/// when the file is read.
 pub fn expand_host_secrets(config: &mut Config, root: &Entry) {
     let mut expander = Expander::new(root.folder());
-    let mut expand = |key: [&str; 2], text: &mut String, check: fn(&str) -> Result<(), String>| {
+    let mut expand = |key: &[&str], text: &mut String, check: fn(&str) -> Result<(), String>| {
         let expanded = expander.expand(text).and_then(|expanded| check(&expanded).map(|()| expanded));
-        *text = root.find(&key).and_then(|entry| entry.accept(expanded)).unwrap_or_default();
+        *text = root.find(key).and_then(|entry| entry.accept(expanded)).unwrap_or_default();
     };
     if let Some(token) = &mut config.gateway.token {
-        expand(["gateway", "token"], token, check_token);
+        expand(&["gateway", "token"], token, check_token);
         config.secrets.push(token.clone());
     }
     if let Some(webhook) = &mut config.alerts.webhook {
-        expand(["alerts", "webhook"], webhook, check_webhook);
+        expand(&["alerts", "webhook"], webhook, check_http_url);
         config.secrets.extend(secrets::with_parts(webhook));
     }
     if let Some(command) = &mut config.alerts.command {
-        command.iter_mut().for_each(|word| expand(["alerts", "command"], word, |_| Ok(())));
+        command.iter_mut().for_each(|word| expand(&["alerts", "command"], word, |_| Ok(())));
         config.secrets.extend(secrets::in_arguments(command));
+    }
+    if let Some(otlp) = &mut config.telemetry.otlp {
+        expand(&["telemetry", "otlp"], otlp, check_http_url);
+        config.secrets.extend(secrets::in_url(otlp));
+    }
+    for (name, value) in &mut config.telemetry.headers {
+        expand(&["telemetry", "headers", name], value, launch::check_header_value);
+        config.secrets.extend(secrets::in_header(name, value));
     }
     config.secrets.extend(expander.secrets);
 }
@@ -167,7 +175,7 @@ fn check_token(token: &str) -> Result<(), String> {
     }
 }
 
-fn check_webhook(url: &str) -> Result<(), String> {
+fn check_http_url(url: &str) -> Result<(), String> {
     match launch::parse_url(url) {
         Ok(url) if url.scheme().starts_with("http") => Ok(()),
         _ => Err("must be an http:// or https:// URL".into()),

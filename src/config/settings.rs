@@ -15,6 +15,7 @@ pub struct Config {
     pub control: Control,
     pub fleet: Fleet,
     pub alerts: Alerts,
+    pub telemetry: Telemetry,
     pub history: History,
     pub servers: BTreeMap<Arc<str>, Arc<Server>>,
     /// Only `--hosts` reads these. A supervisor knows of no other.
@@ -118,6 +119,12 @@ impl Default for History {
     fn default() -> Self {
         Self { keep: Duration::from_secs(30 * 86_400), max_size: 1 << 30 }
     }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Telemetry {
+    pub otlp: Option<String>,
+    pub headers: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -13,7 +13,7 @@ use crate::config::{self, Config};
 use crate::control;
 use crate::gateway::Gateway;
 use crate::model::Text;
-use crate::observe::Alerter;
+use crate::observe::{Alerter, Tracer};
 use crate::process::{self, Processes};
 use crate::snapshot::{CommandError, Commander, Event, EventKind, Identity, Request};
 use crate::store::Store;
@@ -100,6 +100,15 @@ fn log_event(event: &Event) {
     stderr::write_line(event.at, format_args!("{subject} {}: {}", event.kind, event.message.in_full()));
 }
 
+fn start_tracer(supervisor: &Handle, host: Text) -> Tracer {
+    let recorder = supervisor.clone();
+    let warn = move |warning: String| recorder.record(Event::new(EventKind::Warning, warning));
+    let tracer = Tracer::start(supervisor.config().telemetry.clone(), host, warn);
+    let spans = tracer.clone();
+    supervisor.observe_calls(move |call| spans.offer(call));
+    tracer
+}
+
 impl Startup {
     fn supervise(&self, config: Config, make: impl FnOnce(Parts) -> Handle) -> (Handle, Alerter) {
         self.processes.keep_listed_in(&self.state);
@@ -157,6 +166,7 @@ impl Startup {
             config: supervisor.reconfigured(),
         };
         let control = control::Server::start(access, &state, inherited)?;
+        let tracer = start_tracer(&supervisor, identity.host.clone());
         let daemon = Daemon {
             config_path,
             state,
@@ -165,6 +175,7 @@ impl Startup {
             lock,
             processes,
             alerter,
+            tracer,
             supervisor,
             gateway,
             control,

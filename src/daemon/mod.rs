@@ -22,7 +22,7 @@ use self::signals::{Signal, Signals};
 use crate::config::{self, Config};
 use crate::gateway::Gateway;
 use crate::model::Text;
-use crate::observe::Alerter;
+use crate::observe::{Alerter, Tracer};
 use crate::process::{self, Processes};
 use crate::snapshot::{
     Answer, Check, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind, Identity, Reply,
@@ -59,6 +59,7 @@ struct Daemon {
 
     processes: Processes,
     alerter: Alerter,
+    tracer: Tracer,
     supervisor: supervisor::Handle,
     gateway: Gateway,
     control: control::Server,
@@ -168,6 +169,7 @@ impl Daemon {
             differences.push(format!("the config has not changed in {}", self.config_path.display()));
         }
         self.alerter.configure(config.alerts.clone());
+        self.tracer.configure(config.telemetry.clone());
         self.supervisor.reconfigure(Arc::new(config));
         self.supervisor.record(Event::new(EventKind::Reloaded, differences.join("; ")).by(Some(by)));
         differences.into_iter().map(Text::from).collect()
@@ -176,7 +178,7 @@ impl Daemon {
     async fn stop(self, by: Text, asker: Option<tokio::sync::oneshot::Sender<Answer>>) {
         systemd::stopping();
         tokio::join!(self.supervisor.shut_down(), self.gateway.shutdown(), self.alerter.flush());
-        self.processes.shutdown().await;
+        tokio::join!(self.processes.shutdown(), self.tracer.flush());
         self.supervisor.record(Event::new(EventKind::SupervisorStopped, format!("stopped by {by}")).by(Some(by)));
         let _ = self.supervisor.make_durable().await;
         self.supervisor.publish();

@@ -51,7 +51,7 @@ impl Daemon {
         let _parked = self.park(wait).await?;
         // A connection can be saved only while it is parked, so only this check sees them all.
         self.verify(binary, by).await?;
-        self.alerter.flush().await;
+        tokio::join!(self.alerter.flush(), self.tracer.flush());
         let _ = self.supervisor.make_durable().await;
         ensure!(fingerprint(binary)? == checked, "{} changed after it was checked; try again", binary.display());
         log::debug!("upgrade: running {}, which has accepted the handover", binary.display());

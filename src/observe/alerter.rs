@@ -9,7 +9,7 @@ use tokio::sync::{Notify, mpsc, watch};
 
 use super::alert::{Alert, TextFormat};
 use super::limiter::AlertLimiter;
-use super::webhook;
+use super::poster::Poster;
 use crate::config::Alerts;
 use crate::model::Text;
 use crate::process::Processes;
@@ -165,7 +165,7 @@ impl Destination {
 
     async fn deliver(&self, body: Vec<u8>, processes: &Processes) -> anyhow::Result<()> {
         match self {
-            Self::Webhook(url) => webhook::post(url, body).await,
+            Self::Webhook(url) => Poster::for_json(url).await?.post(body.into()).await,
             Self::Command(argv) => {
                 let (exit, stderr) = processes.run(argv, body, COMMAND_TIMEOUT).await?;
                 ensure!(exit.success(), "it {exit}. {}", String::from_utf8_lossy(&stderr).trim());

@@ -75,6 +75,10 @@ pub fn end_of_reply(reply: &Message, mode: ErrorTextMode) -> CallEnd {
 }
 
 impl Handle {
+    pub fn observe_calls(&self, observer: impl Fn(&CallRecord) + Send + 'static) {
+        self.with(|state, _| state.call_observer = Box::new(observer));
+    }
+
     /// Records a call that ends without a permit, and gives its id. A call that has one is recorded by its permit.
     pub fn finish_unadmitted(&self, start: &CallStart, instance: Option<InstanceKey>, end: CallEnd) -> u64 {
         self.with(|state, now| {
@@ -89,6 +93,7 @@ impl State {
     /// Every call of an agent passes here exactly once, under the lock and before the policy settles it.
     pub(super) fn finish_call(&mut self, call: CallRecord) {
         log::debug!("record {}: {} from {} has the outcome {}", call.id, call.method, call.agent, call.end.outcome);
+        (self.call_observer)(&call);
         // A server that has left the config must not come back in the statistics.
         let instance = call.instance.as_ref().filter(|key| self.policy.is_configured(&key.server));
         self.stats.record(&call, instance);

@@ -15,7 +15,7 @@ use super::look::PendingLook;
 use super::runner::Resources;
 use crate::health::Monitor;
 use crate::history::Recorder;
-use crate::model::{Moment, ServerName};
+use crate::model::{CallRecord, Moment, ServerName};
 use crate::policy::{Action, CallId, Decision, InstanceId, Policy};
 use crate::snapshot::{Event, EventKind};
 use crate::stats::Stats;
@@ -27,6 +27,8 @@ pub struct State {
     pub stats: Stats,
     pub health: Monitor,
     pub call_ids: CallIds,
+    /// This hears of each finished call under the lock, so it must not block.
+    pub call_observer: Box<dyn Fn(&CallRecord) + Send>,
     pub journal: Journal,
     pub recorder: Recorder,
     pub diagnoses: Diagnoses,
@@ -60,6 +62,7 @@ impl State {
             stats: Stats::default(),
             health: Monitor::default(),
             call_ids: CallIds::new(),
+            call_observer: Box::new(|_| {}),
             journal,
             recorder,
             diagnoses: Diagnoses::default(),
