@@ -129,6 +129,15 @@ enum Operator {
         /// The call's ID, as `calls` lists it
         id: u64,
     },
+    /// Try where alerts go
+    #[command(subcommand)]
+    Alerts(Alerts),
+}
+
+#[derive(Debug, Subcommand)]
+enum Alerts {
+    /// Send a test alert to each destination, and print what each answered
+    Test,
 }
 
 impl Cli {
@@ -213,6 +222,9 @@ impl Operator {
             Self::Evict(args) => actions::run(context, |fleet| args.evict(fleet)).await,
             Self::Restart(args) => actions::run(context, |fleet| args.restart(fleet)).await,
             Self::Drain(args) => actions::run(context, |fleet| args.command(fleet)).await,
+            Self::Alerts(Alerts::Test) => {
+                actions::run(context, |_| Ok(snapshot::AlertsCommand::TestAlerts.into())).await
+            }
             Self::Cancel { id } => {
                 actions::run(context, |_| Ok(snapshot::ServerCommand::Cancel { call: id }.into())).await
             }

@@ -64,6 +64,7 @@ impl Keyed for Fleet {
 impl Keyed for Alerts {
     const KEYS: &[Key<Self>] = keys! {
         webhook: Optional<Hidden>,
+        format: Choice<AlertFormat>,
         command: Optional<Arguments>,
     };
 }
@@ -205,6 +206,7 @@ words! {
     Scope { Shared = "shared", Workspace = "workspace", Client = "client" }
     BreakerPer { Server = "server", Tool = "tool" }
     ErrorTextMode { Shown = "shown", Kept = "kept", Off = "off" }
+    AlertFormat { Json = "json", Slack = "slack", Discord = "discord", Alertmanager = "alertmanager" }
     ProbeMethod { Auto = "auto", ToolsList = "tools/list" }
 }
 

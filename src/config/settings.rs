@@ -106,7 +106,18 @@ impl Fleet {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Alerts {
     pub webhook: Option<String>,
+    pub format: AlertFormat,
     pub command: Option<Vec<String>>,
+}
+
+/// The body that the webhook takes. The command always gets `Json`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum AlertFormat {
+    #[default]
+    Json,
+    Slack,
+    Discord,
+    Alertmanager,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

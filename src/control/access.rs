@@ -101,6 +101,7 @@ fn requirement(command: &Command) -> (Role, &'static str) {
             | Query::Agents,
         ) => (Role::Viewer, "viewers may look"),
         Command::Server(_) => (Role::Operator, "operators may act on servers"),
+        Command::Alerts(_) => (Role::Operator, "operators may send a test alert"),
         Command::Daemon(_) | Command::Check(_) => {
             (Role::Owner, "the supervisor's owner and root may stop, reload, upgrade or check it")
         }

@@ -36,6 +36,7 @@ const ADDED: Table = &[
     ("events", &["kinds", "until"]),
     ("history", &["frame", "calls", "call", "totals", "incidents", "incident", "uptime", "chart", "export"]),
     ("tools", &["target"]),
+    ("test_alerts", &[]),
     ("call", &["target", "tool", "arguments", "force"]),
     ("check", &["fresh", "environment"]),
 ];

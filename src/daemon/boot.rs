@@ -13,9 +13,9 @@ use crate::config::{self, Config};
 use crate::control;
 use crate::gateway::Gateway;
 use crate::model::Text;
-use crate::observe::{Alerter, Tracer};
+use crate::observe::{Alerter, Supervised, Tracer};
 use crate::process::{self, Processes};
-use crate::snapshot::{CommandError, Commander, Event, EventKind, Identity, Request};
+use crate::snapshot::{CommandError, Commander, Event, EventKind, Identity, Request, Row};
 use crate::store::Store;
 use crate::supervisor::{Handle, Parts};
 use crate::sys::clock;
@@ -109,23 +109,28 @@ fn start_tracer(supervisor: &Handle, host: Text) -> Tracer {
     tracer
 }
 
+impl Supervised for OnceLock<Handle> {
+    fn record(&self, event: Event) {
+        if let Some(supervisor) = self.get() {
+            supervisor.record(event);
+        }
+    }
+
+    fn rows(&self) -> Vec<Arc<Row>> {
+        self.get().map(|supervisor| supervisor.snapshots().borrow().servers.clone()).unwrap_or_default()
+    }
+}
+
 impl Startup {
     fn supervise(&self, config: Config, make: impl FnOnce(Parts) -> Handle) -> (Handle, Alerter) {
         self.processes.keep_listed_in(&self.state);
         let (store, mut loaded) = Store::open(&self.state.database());
         let warnings = std::mem::take(&mut loaded.warnings);
-        // The alerter hears the supervisor's events, and its own troubles are such events.
-        let recorder = Arc::new(OnceLock::<Handle>::new());
-        let warn = {
-            let recorder = recorder.clone();
-            move |warning: String| {
-                if let Some(supervisor) = recorder.get() {
-                    supervisor.record(Event::new(EventKind::Warning, warning));
-                }
-            }
-        };
+        // The alerter hears the supervisor's events, so it must exist before the supervisor does.
+        let supervised = Arc::new(OnceLock::<Handle>::new());
+        let (settings, host) = (config.alerts.clone(), self.identity.host.clone());
         let alerter =
-            Alerter::start(config.alerts.clone(), self.identity.host.clone(), self.processes.clone(), warn.clone());
+            Alerter::start(settings, host, self.state.told_alerts(), self.processes.clone(), supervised.clone());
         let alerts = alerter.clone();
         // A supervisor with no binary of its own is inside a command that needs the terminal.
         let logs_events = self.binary.is_some();
@@ -143,8 +148,8 @@ impl Startup {
                 alerts.offer(event);
             }),
         });
-        recorder.get_or_init(|| supervisor.clone());
-        warnings.into_iter().for_each(warn);
+        supervised.get_or_init(|| supervisor.clone());
+        warnings.into_iter().for_each(|warning| supervisor.record(Event::new(EventKind::Warning, warning)));
         (supervisor, alerter)
     }
 

@@ -25,8 +25,8 @@ use crate::model::Text;
 use crate::observe::{Alerter, Tracer};
 use crate::process::{self, Processes};
 use crate::snapshot::{
-    Answer, Check, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind, Identity, Reply,
-    Request, Snapshot,
+    AlertsCommand, Answer, Check, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind,
+    Identity, Reply, Request, Snapshot,
 };
 use crate::sys::paths::StateDir;
 use crate::sys::runtime::block_on;
@@ -107,7 +107,7 @@ fn load_config(path: &std::path::Path) -> Result<Config, CommandError> {
 impl Daemon {
     async fn run(self, requests: mpsc::Receiver<Request>, mut signals: Signals) {
         let (own, mut own_requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
-        tokio::spawn(route(requests, own, self.commands.clone(), self.supervisor.clone()));
+        tokio::spawn(route(requests, own, self.commands.clone(), self.supervisor.clone(), self.alerter.clone()));
         let (why, asker) = loop {
             let request = tokio::select! {
                 Some(request) = own_requests.recv() => request,
@@ -208,6 +208,7 @@ async fn route(
     own: mpsc::Sender<Request<DaemonCommand>>,
     commands: watch::Sender<()>,
     supervisor: supervisor::Handle,
+    alerter: Alerter,
 ) {
     while let Some(Request { command, by, reply }) = requests.recv().await {
         log::debug!("{by} asks for {command:?}");
@@ -226,6 +227,7 @@ async fn route(
                 async move { supervisor::Operator::new(&supervisor, by).execute(command).await }.boxed()
             }
             Command::Query(query) => async move { supervisor::answer_query(&supervisor, query).await }.boxed(),
+            Command::Alerts(AlertsCommand::TestAlerts) => alerter.clone().test(by).boxed(),
             Command::Check(CheckCommand::Check(asked)) => async move { check(&supervisor, asked).await }.boxed(),
         };
         let under_way = commands.subscribe();

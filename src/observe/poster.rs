@@ -38,25 +38,40 @@ impl Poster {
     }
 
     pub async fn post(&self, body: Bytes) -> anyhow::Result<()> {
-        let mut waits = RETRIES.into_iter();
-        loop {
-            let request = self.client.post(self.url.clone()).timeout(TIMEOUT).headers(self.headers.clone());
-            let sent = request.body(body.clone()).send().await;
-            let (error, is_temporary) = match sent.map(|response| response.status()) {
-                Ok(status) if status.is_success() => return Ok(()),
-                Ok(status) => (
-                    anyhow::anyhow!("it answered {status}"),
-                    status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS,
-                ),
-                Err(error) => (error.without_url().into(), true),
-            };
-            match waits.next() {
-                Some(wait) if is_temporary => {
+        for wait in RETRIES {
+            match self.post_once(body.clone()).await {
+                Err(error) if is_temporary(&error) => {
                     log::debug!("a post is tried again in {wait:?}, since {error:#}");
                     tokio::time::sleep(wait).await;
                 }
-                _ => return Err(error),
+                done => return done.map(drop),
             }
         }
+        self.post_once(body).await.map(drop)
+    }
+
+    pub async fn post_once(&self, body: Bytes) -> anyhow::Result<StatusCode> {
+        let request = self.client.post(self.url.clone()).timeout(TIMEOUT).headers(self.headers.clone());
+        let status = request.body(body).send().await.map_err(reqwest::Error::without_url)?.status();
+        if status.is_success() { Ok(status) } else { Err(Refusal(status).into()) }
+    }
+}
+
+#[derive(Debug)]
+struct Refusal(StatusCode);
+
+impl std::fmt::Display for Refusal {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(formatter, "it answered {}", self.0)
+    }
+}
+
+impl std::error::Error for Refusal {}
+
+/// Says whether the same post may succeed later.
+pub fn is_temporary(error: &anyhow::Error) -> bool {
+    match error.downcast_ref() {
+        Some(Refusal(status)) => status.is_server_error() || *status == StatusCode::TOO_MANY_REQUESTS,
+        None => error.is::<reqwest::Error>(),
     }
 }

@@ -22,6 +22,7 @@ pub enum Command {
     Query(Query),
     Daemon(DaemonCommand),
     Check(CheckCommand),
+    Alerts(AlertsCommand),
 }
 
 /// An operator acts on servers or calls. The supervisor handles these.
@@ -58,6 +59,13 @@ pub enum DaemonCommand {
     Reload,
     Stop,
     Upgrade { wait: Duration },
+}
+
+/// The alerter handles these.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum AlertsCommand {
+    TestAlerts,
 }
 
 /// These try settings that are not in force, outside the fleet.
@@ -97,7 +105,7 @@ macro_rules! into_command {
     };
 }
 
-into_command!(Server(ServerCommand), Query(Query), Daemon(DaemonCommand), Check(CheckCommand));
+into_command!(Server(ServerCommand), Query(Query), Daemon(DaemonCommand), Check(CheckCommand), Alerts(AlertsCommand));
 
 /// Matches are returned oldest first: the oldest `limit` of them if `after` is set, otherwise the newest.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -107,6 +107,8 @@ named_enum! {
         UncleanEnd = "unclean_end",
         Reloaded = "reloaded",
         Upgraded = "upgraded",
+        /// An operator sent a test alert.
+        AlertTest = "alert_test",
         /// Trouble of our own, such as with the disk or an alert.
         Warning = "warning",
     } else Other = "other"

@@ -106,11 +106,16 @@ impl StateDir {
         self.0.join("history.db")
     }
 
-    /// The stderr of a detached supervisor.
     pub fn usual_times(&self) -> PathBuf {
         self.path().join("usual-times.json")
     }
 
+    /// The troubles that alerts have told of, and not yet of their ends.
+    pub fn told_alerts(&self) -> PathBuf {
+        self.path().join("alerts.json")
+    }
+
+    /// The stderr of a detached supervisor.
     pub fn log_file(&self) -> PathBuf {
         self.0.join("supervisor.log")
     }
