@@ -156,19 +156,19 @@ mod tests {
 
     #[test]
     fn a_viewer_sees_no_stderr_and_no_errors_words_in_the_past() {
-        let (at, cause) = ("2026-03-01T12:00:00Z", "it exited; stderr: private");
-        let (line, took) = (json!({"seq": 1, "at": at, "text": "private"}), json!({"secs": 0, "nanos": 0}));
-        let event = json!({"seq": 1, "at": at, "kind": "exited", "message": cause, "error": "private"});
+        let (at, cause) = ("2026-03-01T12:00:00Z", "it exited; stderr: pelican");
+        let (line, took) = (json!({"seq": 1, "at": at, "text": "pelican"}), json!({"secs": 0, "nanos": 0}));
+        let event = json!({"seq": 1, "at": at, "kind": "exited", "message": cause, "error": "pelican"});
         let call = json!({
             "seq": 1, "id": 1, "at": at, "agent": "a", "method": "m", "outcome": "failed", "delivered": true,
-            "waited": took, "took": took, "sentence": "private", "error": "private",
+            "waited": took, "took": took, "sentence": "pelican", "error": "pelican",
         });
         let incident =
             json!({"id": 1, "from": at, "servers": [], "cause": cause, "planned": false, "calls": 0, "agents": []});
         let mut snapshot = json!(Snapshot { servers: vec![Arc::default()], ..Snapshot::default() });
         snapshot["events"] = json!([event]);
         for (field, value) in
-            [("log_tail", json!([line])), ("last_error", json!(cause)), ("error_text", json!("private"))]
+            [("log_tail", json!([line])), ("last_error", json!(cause)), ("error_text", json!("pelican"))]
         {
             snapshot["servers"][0][field] = value;
         }
@@ -181,12 +181,12 @@ mod tests {
                 "first_failure": call, "stderr": [[{"server": "db"}, [line]]], "was_cut_short": false,
             }}),
         ] {
-            let is_private_seen_by = |role| {
+            let is_seen_by = |role| {
                 let mut reply = Reply::History(serde_json::from_value(reply.clone()).unwrap());
                 peer(role).censor_reply(&mut reply);
-                json!(reply).to_string().contains("private")
+                json!(reply).to_string().contains("pelican")
             };
-            assert_eq!([Role::Viewer, Role::Operator].map(is_private_seen_by), [false, true], "{reply}");
+            assert_eq!([Role::Viewer, Role::Operator].map(is_seen_by), [false, true], "{reply}");
         }
         let export = HistoryQuery::Export { since: Default::default(), until: Default::default(), cursor: None }.into();
         assert_eq!([Role::Viewer, Role::Operator].map(|role| peer(role).permit(&export).is_ok()), [false, true]);

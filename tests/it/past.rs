@@ -150,3 +150,32 @@ fn a_replay_file_is_written_whole_or_not_at_all() {
     assert_eq!(lab.run(&["report", "--replay", "state"]).code, Some(1));
     assert_eq!(std::fs::read(lab.path("night.replay")).unwrap(), before);
 }
+
+#[test]
+fn the_fixtures_of_the_database_and_of_a_replay_file_still_tell_their_story() {
+    use mcpwarden::snapshot::{CallQuery, HistoryQuery, HistoryReply, Seek};
+
+    let fixture =
+        |name: &str| std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/history").join(name);
+    let lab = Lab::new();
+    let database = lab.write("history.db", std::fs::read(fixture("database-2.db")).unwrap());
+    let stored = mcpwarden::store::Reader::open(&database, None).unwrap();
+    for reader in [stored, mcpwarden::store::replay::open(&fixture("replay-1.replay")).unwrap()] {
+        let ask = |query| reader.history(query).unwrap();
+        let HistoryReply::Calls(page) = ask(HistoryQuery::Calls(CallQuery { limit: 9, ..CallQuery::default() })) else {
+            panic!()
+        };
+        let outcomes: Vec<_> = page.calls.iter().map(|call| call.outcome.as_str()).collect();
+        assert_eq!(outcomes, ["ok", "ok", "error", "failed", "refused"]);
+        let HistoryReply::Timeline(crash) = ask(HistoryQuery::Incident { id: 1 }) else { panic!() };
+        assert_eq!((crash.incident.calls, crash.stderr[0].1[0].text.as_str()), (2, "the mock crashed on purpose"));
+        let HistoryReply::Frame(Some(frame)) = ask(HistoryQuery::Frame(Seek::IncidentAfter(crash.incident.from)))
+        else {
+            panic!()
+        };
+        assert_eq!(
+            Vec::from_iter(frame.snapshot.servers.iter().map(|row| row.breaker.state.as_str())),
+            ["open", "held"]
+        );
+    }
+}

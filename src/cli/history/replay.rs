@@ -50,7 +50,7 @@ pub async fn write(path: &Path, period: PeriodArgs, format: Format, context: &Co
     }
     let (name, size) = (path.display(), units::size(bytes));
     output::line(format_args!(
-        "Wrote {} to {} to {name} ({size}). `mcpwarden replay {name}` opens it.",
+        "{name} ({size}) now holds the time from {} to {}. `mcpwarden replay {name}` opens it.",
         stamp(since),
         stamp(until)
     ))

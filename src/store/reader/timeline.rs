@@ -64,7 +64,7 @@ impl Reader {
             let text = |column: usize| row.get_ref(column).ok().and_then(|value| value.as_str().ok());
             let is_ours = text(1).is_none_or(|server| outline.servers.iter().any(|(name, _)| name.as_str() == server));
             let at = row.get(0)?;
-            let is_change = at < outline.span.from && text(2).is_some_and(|kind| CHANGES.contains(&kind));
+            let is_change = at < first_error && text(2).is_some_and(|kind| CHANGES.contains(&kind));
             if !is_ours || !(is_change || during.contains(at)) {
                 continue;
             }

@@ -54,6 +54,8 @@ fn a_replayed_frame_has_the_states_breakers_symptoms_and_causes_that_the_live_on
         live.push(rig.snapshot.clone());
         if step == 100 {
             rig.restart(seconds(1), true);
+        } else if step % 50 == 0 {
+            rig.save();
         }
     }
     let reader = rig.reader();
