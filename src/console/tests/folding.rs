@@ -12,7 +12,7 @@ pub fn large_fleet() -> Console {
         let name = format!("server-{number:03}");
         match number {
             ..140 => Row { key: key(&name), ..Row::default() },
-            145 => Row { key: key(&name), state: State::Failed, ..Row::default() },
+            145 => Row { key: key(&name), state: State::Failed, owned: true, ..Row::default() },
             _ => ready(&name, number, number % 7 * 20),
         }
     };

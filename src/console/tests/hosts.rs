@@ -30,7 +30,8 @@ pub fn three_hosts() -> Console {
 
 pub fn fail_db(snapshot: &mut Snapshot) {
     let last_error = Some("exited with status 1".into());
-    snapshot.servers[0] = Arc::new(Row { key: key("db"), state: State::Failed, last_error, ..Row::default() });
+    snapshot.servers[0] =
+        Arc::new(Row { key: key("db"), state: State::Failed, owned: true, last_error, ..Row::default() });
 }
 
 pub fn lose(snapshot: &mut Snapshot) {
