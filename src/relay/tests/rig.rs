@@ -256,6 +256,7 @@ async fn serve(listener: TcpListener, era: Era, mut outgoing: UnboundedReceiver<
             }
             Some("server/discover") => json!({"supportedVersions": ["2026-07-28"], "capabilities": capabilities}),
             Some("tools/list") => json!({"tools": [{"name": "work", "inputSchema": {"type": "object"}}]}),
+            Some("prompts/list" | "resources/list" | "resources/templates/list") => json!({}),
             Some("notifications/initialized") => continue,
             _ => {
                 let _ = test.send(message);
