@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::server::InjectedFault;
+use super::server::{InjectedFault, LOCK_FILE};
 use crate::model::InstanceKey;
 use crate::snapshot::{Commander, ServerCommand};
 
@@ -26,8 +26,12 @@ const ROUND: Duration = Duration::from_secs(80);
 const SCRIPT: &[(u64, &str, Action)] = &[
     // At first the faults are few and brief.
     (1, "postgres", Action::Inject(InjectedFault::Stall)),
+    (2, "browser", Action::Inject(InjectedFault::Outage)),
+    (2, "github", Action::Inject(InjectedFault::Outage)),
     (6, "search", Action::Inject(InjectedFault::Hang)),
     (8, "postgres", Action::Inject(InjectedFault::Slow)),
+    (12, "browser", Action::ClearFault),
+    (12, "github", Action::ClearFault),
     (13, "github", Action::Evict),
     (15, "postgres", Action::ClearFault),
     // Then several servers fail at once.
@@ -44,6 +48,7 @@ const SCRIPT: &[(u64, &str, Action)] = &[
 ];
 
 pub async fn run(faults: PathBuf, operator: Commander) {
+    let _locked = fs::File::create(faults.join(LOCK_FILE)).and_then(|file| file.lock().map(|()| file));
     loop {
         let round = Instant::now();
         for (second, server, action) in SCRIPT {

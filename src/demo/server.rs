@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, future, process, thread};
+use std::{fs, future, process};
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ErrorData, Implementation, JsonObject,
@@ -18,6 +18,9 @@ use crate::model::named_enum;
 
 /// This folder is beside the config, where a server starts. It holds a file for each server that has a fault.
 pub const FAULTS_FOLDER: &str = "faults";
+/// This file is in that folder. The script holds its lock, and a server hangs by waiting for it.
+pub const LOCK_FILE: &str = "index.lock";
+const OUTAGE_MESSAGE: &str = "cannot reach egress-proxy:3128: connection refused";
 const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 const LEAK_STEP_MEBIBYTES: usize = 3;
 const MAX_LEAK_STEPS: usize = 32;
@@ -30,9 +33,11 @@ named_enum! {
         Slow = "slow",
         /// Every call is answered with an error.
         Reject = "reject",
+        /// A backend that several servers share is down, so every call fails at once with the same error.
+        Outage = "outage",
         /// It exits, and does so again at each start.
         Crash = "crash",
-        /// This process never answers anything again.
+        /// This process waits for a lock, and never answers anything again.
         Hang = "hang",
         /// This process grows.
         Leak = "leak",
@@ -87,7 +92,7 @@ impl Server {
             match self.fault() {
                 Some(InjectedFault::Hang) if fs::remove_file(self.fault_file()).is_ok() => {
                     log(format_args!("WARN  {}", self.0.error_message));
-                    thread::sleep(Duration::MAX);
+                    let _ = fs::File::open(Path::new(FAULTS_FOLDER).join(LOCK_FILE)).and_then(|file| file.lock());
                 }
                 Some(InjectedFault::Leak) if fs::remove_file(self.fault_file()).is_ok() => drop(tokio::spawn(leak())),
                 _ => {}
@@ -96,6 +101,9 @@ impl Server {
     }
 
     async fn work(self, tool: &str, usual_milliseconds: u64) -> CallToolResult {
+        if self.fault() == Some(InjectedFault::Outage) {
+            return CallToolResult::error(vec![ContentBlock::text(OUTAGE_MESSAGE)]);
+        }
         let usual_milliseconds = if self.fault() == Some(InjectedFault::Slow) { 800 } else { usual_milliseconds };
         let milliseconds = fastrand::u64(usual_milliseconds / 2..=usual_milliseconds * 3 / 2);
         sleep(Duration::from_millis(milliseconds)).await;

@@ -122,18 +122,15 @@ impl Latency {
         may_be_slow && self.is_slow(median(&self.recent), rules)
     }
 
-    /// Says how many slow calls in a row it takes to begin the symptom. Three slow calls among five are chance for a
-    /// tool that has such calls by nature.
+    /// Says how many slow calls in a row it takes to begin the symptom. The median alone decides, unless a tenth of
+    /// the usual calls were about as slow. For such a tool, three slow calls among five are mere chance.
     fn slow_calls_needed(&self) -> usize {
         let (usual, like_these) = (median(&self.usual), median(&self.recent) / 2);
         // Slow calls at the very beginning were a warm-up, and those at the very end are this slowdown.
         let after_warm_up = self.usual.iter().skip_while(|took| **took > usual);
         let before_slowdown = Vec::from_iter(after_warm_up).into_iter().rev().skip_while(|took| **took > usual);
-        match before_slowdown.filter(|took| **took > usual.max(like_these)).count() {
-            0 => 0,
-            slow if slow < 3 || slow * 10 < self.usual.len() => RECENT_CALLS,
-            _ => SLOW_CALLS_OF_AN_UNEVEN_TOOL,
-        }
+        let as_slow = before_slowdown.filter(|took| **took > usual.max(like_these)).count();
+        if as_slow * 10 >= self.usual.len() { SLOW_CALLS_OF_AN_UNEVEN_TOOL } else { 0 }
     }
 
     fn evidence(&self, name: &ToolName) -> Evidence {

@@ -72,3 +72,50 @@ fn a_command_that_fails_leaves_a_warning_with_its_words() {
     let warning = warden.expect_event(json!({"kind": "warning"}))["message"].to_string();
     assert!(warning.contains("exited with status 9") && warning.contains("no pager"), "{warning}");
 }
+
+fn last_kind_sent(lab: &Lab) -> Option<String> {
+    let alert: Value = serde_json::from_str(lab.read("alerts").lines().last()?).ok()?;
+    Some(alert["events"].as_array()?.last()?["kind"].as_str()?.into())
+}
+
+#[test]
+fn a_troubles_end_is_told_even_by_the_next_supervisor() {
+    let lab = Lab::new();
+    let config = format!("[alerts]\ncommand = ['sh', '-c', 'cat >>alerts']\n{}", lab.mock("db", Legacy).entry(""));
+    let mut warden = lab.serve(&config);
+    let mut agent = warden.agent("/mcp/db", Legacy);
+    (0..5).for_each(|_| assert!(!agent.call("fail", json!({})).ok()));
+    eventually("the symptom is told", || last_kind_sent(&lab).as_deref() == Some("at_risk"));
+    warden.stop(Signal::TERM);
+
+    let warden = lab.serve(&config);
+    warden.expect_event(json!({"server": "db", "kind": "recovered", "reason": "errors", "tool": "fail"}));
+    eventually("its end is told", || last_kind_sent(&lab).as_deref() == Some("recovered"));
+    assert!(!lab.read("alerts").contains("it failed"));
+}
+
+#[test]
+fn a_test_alert_says_what_each_destination_answered_and_fails_if_one_did() {
+    let (lab, (listener, setting)) = (Lab::new(), webhook());
+    let _warden = lab.serve(&format!("[alerts]\n{setting}\nformat = 'discord'\ncommand = ['tee', 'alerts']"));
+    for (status, code) in [(204, 0), (404, 1)] {
+        let run = std::thread::scope(|scope| {
+            let receiver = scope.spawn(|| answer(&listener, status));
+            let run = lab.run(&["alerts", "test"]);
+            assert!(receiver.join().unwrap()["content"].as_str().unwrap().contains("this is a test"));
+            run
+        });
+        let said = format!("{}{}", run.stdout, run.stderr);
+        assert!(run.code == Some(code) && said.contains(&format!("webhook: it answered {status}")), "{run:?}");
+        assert!(said.contains("reached the alert command") && !said.contains("secret-path"), "{said}");
+    }
+    assert_eq!(last_kind_sent(&lab).as_deref(), Some("alert_test"));
+}
+
+#[test]
+fn a_test_alert_with_nowhere_to_go_says_what_to_set() {
+    let lab = Lab::new();
+    let _warden = lab.serve("");
+    let run = lab.run(&["alerts", "test"]);
+    assert!(run.code == Some(1) && run.stderr.contains("[alerts]"), "{run:?}");
+}

@@ -227,9 +227,11 @@ fn expect_nothing_left(lab: &Lab) {
 fn with_no_terminal_the_demo_tells_its_stories_and_ends() {
     let lab = stage();
     let events = lab.run(&["demo"]).ok();
-    let stories: [&[[&str; 2]]; 4] = [
+    let stories: [&[[&str; 2]]; 6] = [
         &[["postgres", "breaker_opened"], ["postgres", "breaker_half_open"], ["postgres", "breaker_closed"]],
         &[["search", "keepalive_missed"], ["search", "ready"]],
+        &[["search", "index.lock"]],
+        &[["at_risk", "went bad at about the same time"]],
         &[["evicted", "on-call"]],
         &[["evicted", "over_cap"]],
     ];

@@ -60,10 +60,11 @@ fn at(seconds: f64) -> Moment {
 }
 
 fn tool(rng: &mut Rng, number: usize) -> Tool {
-    let (base, spread): (_, fn(f64) -> f64) = match rng.u8(..4) {
+    let (base, spread): (_, fn(f64) -> f64) = match rng.u8(..5) {
         0 => (between(rng, 0.005, 0.2), |chance| 1.0 + chance / 2.0),
         1 => (between(rng, 2.0, 20.0), |chance| 1.0 + chance),
         2 => (between(rng, 0.05, 3.0), |chance| 1.0 + 9.0 * chance),
+        3 => (between(rng, 0.05, 3.0), |chance| if chance < 0.5 { 1.0 } else { 10.0 }),
         _ => (between(rng, 0.05, 3.0), |chance| 10f64.powf(chance)),
     };
     Tool { name: format!("tool-{number}").into(), base, spread, recent: Recent::default() }

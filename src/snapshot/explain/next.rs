@@ -63,7 +63,6 @@ fn action(step: Step, row: &Row) -> &'static str {
         Step::EvictIdle => "it is evicted, if it stays idle",
         Step::QueueTimeout => "the oldest waiting call is refused",
         Step::Stable if !row.owned => "it counts as stable",
-        Step::Stable if !row.owned => "it counts as stable",
         Step::Stable => "it counts as stable, and its restart budget is refilled",
     }
 }
@@ -76,14 +75,13 @@ fn untimed(row: &Row, snapshot: &Snapshot, now: Moment) -> Option<String> {
         Condition::Held if row.breaker.until.is_none() => "Calls are refused until an operator resets it.".into(),
         Condition::NeedsAuth => format!("Renew its credential, or run `mcpwarden login {name}`, and then probe it."),
         Condition::Failed if row.next.is_empty() && !row.owned => "Its next call, or a probe, connects again.".into(),
-        Condition::Failed if row.next.is_empty() && !row.owned => "A call or a probe tries to reach it again.".into(),
         Condition::Failed if row.next.is_empty() => "Its next call, or a probe, starts it again.".into(),
         Condition::Unresponsive => after_misses(row),
         Condition::Queued => match &snapshot.fleet.next_out {
             Some(next_out) => format!("It starts once there is room; {next_out} is next out."),
             None => "It starts once there is room; no server can be evicted at present.".into(),
         },
-        Condition::AwaitingTurn => "It starts as soon as they have.".into(),
+        Condition::AwaitingTurn => "It starts when its turn comes.".into(),
         Condition::HalfOpen => trials(row),
         Condition::ToolsBlocked => tools(row, now),
         Condition::Erroring => "Calls are still let through. One good answer clears the warning.".into(),

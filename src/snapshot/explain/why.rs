@@ -21,18 +21,15 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> Cause {
         }
         Condition::Held => held(&row.breaker, snapshot, now).into(),
         Condition::NeedsAuth => error("The server refuses us until we have a valid credential."),
-        Condition::Failed if !row.owned => {
-            error(&format!("Connecting to it failed {} in a row.", count(failed, "time")))
-        }
         Condition::Failed | Condition::Backoff | Condition::Restarting if !row.owned && failed > 0 => {
             error(&format!("{} in a row to reach it failed.", count(failed, "attempt")))
         }
+        Condition::Failed if !row.owned => error("It cannot be reached."),
         Condition::Failed => {
             error(&format!("It failed {} in a row, so its restart budget is spent.", count(failed, "time")))
         }
         Condition::Backoff | Condition::Restarting if failed > 0 => {
-            let what = if row.owned { "It failed" } else { "Connecting to it failed" };
-            error(&format!("{what}, which is failure {failed} of the {budget} allowed in a row."))
+            error(&format!("It failed, which is failure {failed} of the {budget} allowed in a row."))
         }
         Condition::Backoff | Condition::Restarting => error("It is down."),
         Condition::Open => opened(row, now),
@@ -60,7 +57,7 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> Cause {
         Condition::Stopping => cause("It is being stopped").into(),
         Condition::Stopped if row.cause.is_some() => error(&cause(&format!("It has not run for {age}"))),
         Condition::Stopped if row.last_used.is_some() => error(&format!("It has not run for {age}.")),
-        Condition::Stopped => "Nothing has needed it yet.".into(),
+        Condition::Stopped => "No call has needed it since the supervisor started.".into(),
         Condition::Draining => cause("It is finishing its calls in flight").into(),
         Condition::Unknown => "A later release supervises it, and reports a state that this one does not know.".into(),
         Condition::Serving | Condition::Symptom(_) => serving(row),
@@ -97,7 +94,8 @@ fn opened(row: &Row, now: Moment) -> Cause {
     if row.breaker.cause.is_none() || row.failed_starts.0 > 0 {
         why = with_last_error(why, row);
     }
-    if row.state == State::Ready && row.keepalive.last_ok.is_some_and(|answered| answered > row.breaker.since) {
+    let has_answered_since = row.keepalive.last_ok.is_some_and(|answered| answered > row.breaker.since);
+    if row.state == State::Ready && has_answered_since && row.keepalive.misses == 0 {
         why = why.reworded(|why| format!("{} It still answers probes", as_sentence(why)));
     }
     why
