@@ -112,6 +112,7 @@ impl Keyed for Server {
         enabled: Flag,
         start: Choice<Start>,
         scope: Choice<Scope>,
+        rollout: Choice<Rollout>,
         pinned: Flag,
         memory: Optional<Memory>,
         memory_limit: Optional<Memory>,
@@ -204,6 +205,7 @@ words! {
     Environment { Supervisor = "supervisor", Agent = "agent" }
     Start { Eager = "eager", Lazy = "lazy" }
     Scope { Shared = "shared", Workspace = "workspace", Client = "client" }
+    Rollout { Replace = "replace", Overlap = "overlap" }
     BreakerPer { Server = "server", Tool = "tool" }
     ErrorTextMode { Shown = "shown", Kept = "kept", Off = "off" }
     AlertFormat { Json = "json", Slack = "slack", Discord = "discord", Alertmanager = "alertmanager" }

@@ -144,6 +144,7 @@ pub struct Server {
     pub enabled: bool,
     pub start: Start,
     pub scope: Scope,
+    pub rollout: Rollout,
     pub pinned: bool,
     pub memory: Option<u64>,
     pub memory_limit: Option<u64>,
@@ -171,6 +172,7 @@ impl Default for Server {
             enabled: true,
             start: Start::Eager,
             scope: Scope::Shared,
+            rollout: Rollout::Replace,
             pinned: false,
             memory: None,
             memory_limit: None,
@@ -260,6 +262,15 @@ pub enum Scope {
     Shared,
     Workspace,
     Client,
+}
+
+/// Says how a new process takes the place of one that serves.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Rollout {
+    /// The old one ends before the new one starts.
+    Replace,
+    /// The new one is proved while the old one serves.
+    Overlap,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

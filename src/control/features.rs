@@ -39,6 +39,9 @@ const ADDED: Table = &[
     ("test_alerts", &[]),
     ("call", &["target", "tool", "arguments", "force"]),
     ("check", &["fresh", "environment"]),
+    ("reload_with", &["dry_run", "no_wait", "force"]),
+    ("rollback", &["server", "to", "duration"]),
+    ("end_rollback", &["server"]),
 ];
 
 fn words(table: Table) -> impl Iterator<Item = String> {

@@ -121,6 +121,7 @@ impl Daemon {
             };
             let answer = match request.command {
                 DaemonCommand::Reload => self.reload(request.by).await,
+                DaemonCommand::ReloadWith(_) => Err(CommandError::failed("this build takes no option to a reload")),
                 DaemonCommand::Upgrade { wait } => tokio::select! {
                     failure = self.upgrade(wait, request.by) => Err(failure),
                     name = signals.stop() => break (Text::from(name), None),

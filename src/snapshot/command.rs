@@ -29,14 +29,45 @@ pub enum Command {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ServerCommand {
-    Probe { target: InstanceKey },
-    Trip { server: ServerName, tool: Option<ToolName>, reason: Option<Text>, duration: Option<Duration> },
-    Reset { server: ServerName, tool: Option<ToolName> },
-    Evict { target: InstanceKey, force: bool },
-    Restart { target: InstanceKey, force: bool },
-    Drain { server: ServerName, reason: Option<Text>, duration: Option<Duration> },
-    Cancel { call: u64 },
+    Probe {
+        target: InstanceKey,
+    },
+    Trip {
+        server: ServerName,
+        tool: Option<ToolName>,
+        reason: Option<Text>,
+        duration: Option<Duration>,
+    },
+    Reset {
+        server: ServerName,
+        tool: Option<ToolName>,
+    },
+    Evict {
+        target: InstanceKey,
+        force: bool,
+    },
+    Restart {
+        target: InstanceKey,
+        force: bool,
+    },
+    Drain {
+        server: ServerName,
+        reason: Option<Text>,
+        duration: Option<Duration>,
+    },
+    Cancel {
+        call: u64,
+    },
     Call(ToolCall),
+    /// Pins a server's package indexes to `to`, or else to its last known good time, and restarts it.
+    Rollback {
+        server: ServerName,
+        to: Option<DateTime<Utc>>,
+        duration: Option<Duration>,
+    },
+    EndRollback {
+        server: ServerName,
+    },
 }
 
 /// A query changes nothing, so a client may safely ask it again.
@@ -56,9 +87,13 @@ pub enum Query {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum DaemonCommand {
+    /// This is `ReloadWith` no option, in the form that every release understands.
     Reload,
+    ReloadWith(ReloadOptions),
     Stop,
-    Upgrade { wait: Duration },
+    Upgrade {
+        wait: Duration,
+    },
 }
 
 /// The alerter handles these.
@@ -66,6 +101,17 @@ pub enum DaemonCommand {
 #[serde(rename_all = "snake_case")]
 pub enum AlertsCommand {
     TestAlerts,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct ReloadOptions {
+    /// The answer says what would change, and nothing does.
+    pub dry_run: bool,
+    /// The answer comes before the verdicts on new settings.
+    pub no_wait: bool,
+    /// New settings stay even if they do not start.
+    pub force: bool,
 }
 
 /// These try settings that are not in force, outside the fleet.

@@ -106,6 +106,11 @@ named_enum! {
         SupervisorStopped = "supervisor_stopped",
         UncleanEnd = "unclean_end",
         Reloaded = "reloaded",
+        /// New settings did not start, so the server goes on with its earlier ones.
+        RolledBack = "rolled_back",
+        /// An operator's `rollback` has pinned a server's packages to a time.
+        Pinned = "pinned",
+        PinEnded = "pin_ended",
         Upgraded = "upgraded",
         /// An operator sent a test alert.
         AlertTest = "alert_test",

@@ -100,6 +100,29 @@ pub struct Row {
     /// These are the server's words for the last error, if its answers have opened a breaker.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub error_text: Option<ErrorText>,
+    /// This says how far a change of its process has come, while one is under way.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollout: Option<Text>,
+    /// This says why the file's settings were rolled back, while its server starts with earlier ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stale: Option<Text>,
+    /// Its packages are resolved as their indexes stood at this time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pinned_to: Option<DateTime<Utc>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pin_ends: Option<DateTime<Utc>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollback_offer: Option<RollbackOffer>,
+}
+
+/// An `npx` or `uvx` server that used to start no longer does, although its settings have not changed.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct RollbackOffer {
+    /// `rollback` would pin it to this time.
+    pub to: DateTime<Utc>,
+    pub last_good_start: DateTime<Utc>,
+    /// This lists the packages that differ from that start's, if they could be seen: "mcp 1.9.4 -> 2.0.0".
+    pub differences: Option<Text>,
 }
 
 impl Row {

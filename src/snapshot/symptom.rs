@@ -14,6 +14,7 @@ named_enum! {
         Slow = "slow",
         MemoryGrowth = "memory_growth",
         CpuSpin = "cpu_spin",
+        Stale = "stale",
     } else Unknown = "unknown"
 }
 

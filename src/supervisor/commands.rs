@@ -43,6 +43,9 @@ impl<'a> Operator<'a> {
                 self.drain(self.hold(server, None, reason, duration)).await
             }
             ServerCommand::Cancel { call } => self.cancel(call),
+            ServerCommand::Rollback { .. } | ServerCommand::EndRollback { .. } => {
+                Err(CommandError::failed("this build cannot roll back"))
+            }
             ServerCommand::Call(call) => {
                 let output = tools::call(self.supervisor, call, self.by.clone()).await;
                 // What the server answered matters more than a warning about the disk.

@@ -21,6 +21,7 @@ impl SymptomKind {
             Self::Slow => "slower than usual",
             Self::MemoryGrowth => "memory is growing",
             Self::CpuSpin => "spinning a CPU",
+            Self::Stale => "runs its old settings",
             Self::Unknown => "has a symptom",
         }
     }
@@ -73,6 +74,7 @@ pub fn ending(row: &Row) -> Option<String> {
         SymptomKind::Queueing => "once calls no longer wait that long".into(),
         SymptomKind::MemoryGrowth => "once its memory stops growing, or on a restart".into(),
         SymptomKind::CpuSpin => "once it rests between calls, or on a restart".into(),
+        SymptomKind::Stale => "once the file is mended or put back, and reloaded".into(),
         SymptomKind::Unknown => return None,
     };
     Some(format!("This symptom ends {end}."))
