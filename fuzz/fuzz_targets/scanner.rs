@@ -7,12 +7,14 @@ mod wire;
 use bytes::Bytes;
 use serde_json::Value;
 use serde_json::value::RawValue;
-use wire::{Field, WireErrorKind, Kind, Message, PartialEnvelope};
+use wire::spans::SpanScanner;
+use wire::{Field, Kind, Message, PartialEnvelope, WireErrorKind};
 
 libfuzzer_sys::fuzz_target!(|text: &[u8]| {
     let is_json = serde_json::from_slice::<&RawValue>(text).is_ok();
     let bytes = Bytes::copy_from_slice(text);
     assert_eq!(wire::batch(&bytes).is_some() && str::from_utf8(text).is_ok(), is_json && text.trim_ascii()[0] == b'[');
+    check_in_pieces(text);
     match Message::parse(bytes) {
         Ok(message) => {
             assert!(is_json);
@@ -26,6 +28,19 @@ libfuzzer_sys::fuzz_target!(|text: &[u8]| {
         },
     }
 });
+
+/// A text that is scanned as it arrives gets the same verdict and the same spans, wherever it is cut.
+fn check_in_pieces(text: &[u8]) {
+    let whole = SpanScanner::default().finish(text);
+    let mut byte_by_byte = SpanScanner::default();
+    for cut in 0..=text.len() {
+        let mut in_two = SpanScanner::default();
+        in_two.advance(&text[..cut]);
+        assert_eq!(in_two.finish(text), whole, "cut at {cut}");
+        byte_by_byte.advance(&text[..cut]);
+    }
+    assert_eq!(byte_by_byte.finish(text), whole);
+}
 
 /// In a longer message, the id may be past the length that the search keeps.
 fn check_id_is_found(message: &Message) {

@@ -4,14 +4,16 @@
 #[path = "../../src/wire/mod.rs"]
 mod wire;
 
-use wire::{Frame, PartialEnvelope, SseEvent, SseFramer};
+use wire::{Dropped, Excess, Frame, PartialEnvelope, SseEvent, SseFramer};
 
 const LIMIT: usize = 64;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // The framer ignores longer field lines, and the plain reading does not.
-    if input.len() >= 4096 { return; }
-let Some((&piece, stream)) = input.split_first() else { return };
+    if input.len() >= 4096 {
+        return;
+    }
+    let Some((&piece, stream)) = input.split_first() else { return };
     let (mut framer, mut events) = (SseFramer::new(LIMIT), Vec::new());
     for chunk in stream.chunks(usize::from(piece) + 1) {
         framer.push(chunk);
@@ -46,7 +48,8 @@ fn read_whole(stream: &[u8]) -> (Vec<SseEvent>, Option<&[u8]>) {
 
 fn event(name: Option<String>, data: Vec<u8>) -> Option<SseEvent> {
     if data.len() > LIMIT {
-        return Some(SseEvent { name, data: Frame::Oversized(PartialEnvelope::of(&data)) });
+        let dropped = Dropped { why: Excess::Size, envelope: PartialEnvelope::of(&data) };
+        return Some(SseEvent { name, data: Frame::Dropped(dropped) });
     }
     (!data.trim_ascii().is_empty()).then(|| SseEvent { name, data: Frame::Whole(data.into()) })
 }

@@ -1,4 +1,4 @@
-//! The bounds on what agents can make the gateway hold. The only other bound is the setting `max_message`.
+//! The bounds on what agents can make the gateway hold. The others are `max_message` and `wire::BUDGET`.
 
 use std::time::Duration;
 
@@ -13,12 +13,13 @@ pub const CALLS: usize = 1024;
 pub const HEADER_BYTES: usize = 64 << 10;
 /// The hello of a `connect` carries its environment, in base64.
 pub const HELLO_BYTES: usize = 2 * crate::model::MAX_ENVIRONMENT_BYTES;
-/// The large request bodies that are still arriving may together hold this many times `max_message`.
-pub const UPLOADS: usize = 8;
 /// With more than this unsent to an agent, its notifications are dropped and its requests are not read.
 pub const BACKLOG_BYTES: usize = 4 << 20;
 /// A `connect` that has this much unread, beyond one `max_message`, is closed.
 pub const UNREAD_BYTES: usize = 64 << 20;
+/// While the budget for messages is short, a `connect` with more than `max_message` unread is closed once it has read
+/// nothing for this long. One with less has `SILENCE_TIMEOUT`.
+pub const HOARDING_TIMEOUT: Duration = Duration::from_secs(2);
 /// A call's stream keeps this much of what it has already sent, for an agent that resumes it.
 pub const REPLAY_BYTES: usize = 256 << 10;
 /// All ended calls together keep this much for resuming. Beyond it, a stream can be resumed only while its call runs.

@@ -7,6 +7,7 @@ pub mod hello;
 mod http;
 pub mod limits;
 mod listeners;
+mod memory;
 mod saved;
 mod socket;
 mod submission;
@@ -19,7 +20,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 
 use self::connections::{Connection, Connections, Stage};
-use self::http::{Sessions, Uploads};
+use self::http::Sessions;
 use self::listeners::Listeners;
 pub use self::saved::Saved;
 use crate::config;
@@ -45,7 +46,6 @@ struct Shared {
     listeners: Mutex<Listeners>,
     connections: Connections,
     sessions: Sessions,
-    uploads: Uploads,
 }
 
 impl Gateway {
@@ -54,6 +54,7 @@ impl Gateway {
         state: &StateDir,
         inherited: Option<(Saved, &mut Descriptors)>,
     ) -> io::Result<Self> {
+        memory::keep_budget(&supervisor);
         let mut listeners = Listeners::new(state.agent_socket());
         let mut connections = Vec::new();
         let mut sessions = Sessions::default();
@@ -82,7 +83,6 @@ impl Gateway {
             listeners: Mutex::new(listeners),
             connections: Connections::default(),
             sessions,
-            uploads: Uploads::default(),
         });
         connections.into_iter().for_each(|connection| connection.serve(&shared));
         Ok(Self { acceptor: tokio::spawn(accept::run(shared.clone())), shared })

@@ -12,17 +12,23 @@ use super::connections::Stage;
 use super::error::GatewayError;
 use super::limits;
 use crate::relay::{self, Exchange, Outgoing, Peer};
-use crate::wire::{self, Kind, Message, PartialEnvelope, Payload};
+use crate::sys::blocking;
+use crate::wire::{self, Kind, Message, PartialEnvelope, Payload, WireError};
 
 pub enum Submission {
     One(Message),
-    Batch(Vec<Bytes>),
+    Batch(Vec<Result<Message, WireError>>),
 }
 
 impl Submission {
+    /// Parses a large one on another thread.
+    pub async fn scan(bytes: Bytes) -> Result<Self, GatewayError> {
+        blocking::run_if_large(bytes, Self::parse).await
+    }
+
     pub fn parse(bytes: Bytes) -> Result<Self, GatewayError> {
         match wire::batch(&bytes) {
-            Some(elements) => Ok(Self::Batch(elements.take(limits::CALLS + 1).collect())),
+            Some(elements) => Ok(Self::Batch(elements.take(limits::CALLS + 1).map(Message::parse).collect())),
             None => Ok(Self::One(Message::parse(bytes.clone())?)),
         }
     }
@@ -56,11 +62,11 @@ impl Submission {
     /// Counts the calls in this as refused, and gives the error that answers it.
     pub fn reject(&self, peer: &Peer, headers: Option<&HeaderMap>, error: GatewayError) -> GatewayError {
         let record = |message: &Message| peer.record_rejected(message, headers, error.code, &error.message);
-        match self {
-            Self::One(message) => record(message),
-            Self::Batch(elements) => elements.iter().cloned().flat_map(Message::parse).for_each(|one| record(&one)),
+        let call = self.message().and_then(record);
+        if let Self::Batch(elements) = self {
+            elements.iter().flatten().for_each(|message| _ = record(message));
         }
-        error.answering(self.request_id())
+        error.answering(self.request_id()).with_call(call)
     }
 
     /// Hands this to an agent's peer, which already has `in_flight` calls. Returns `None` if no reply is due.
@@ -116,16 +122,19 @@ pub struct Batch {
 }
 
 impl Batch {
-    fn begin(elements: Vec<Bytes>, peer: &Peer, headers: Option<&HeaderMap>) -> Option<Self> {
+    fn begin(elements: Vec<Result<Message, WireError>>, peer: &Peer, headers: Option<&HeaderMap>) -> Option<Self> {
         let mut batch = Self::default();
         for element in elements {
-            match Message::parse(element) {
+            match element.map_err(GatewayError::from) {
                 Ok(message) if message.method() == "initialize" => {
                     let error = GatewayError::new(StatusCode::BAD_REQUEST, "initialize may not be part of a batch");
                     batch.gather(error.answering(message.id()).into());
                 }
                 Ok(message) => batch.streams.extend(peer.receive(message, headers).map(ReplyStream::One)),
-                Err(malformed) => batch.gather(GatewayError::from(malformed).into()),
+                Err(error) => {
+                    error.end_question(peer);
+                    batch.gather(error.into());
+                }
             }
         }
         (!batch.streams.is_empty() || !batch.replies.is_empty()).then_some(batch)

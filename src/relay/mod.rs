@@ -83,6 +83,11 @@ impl Relay {
         Peer::restore(&self.0, saved)
     }
 
+    /// Tells whether any server waits for an agent's answer.
+    pub fn awaits_answers(&self) -> bool {
+        !self.0.hub.questions.is_empty() || !self.0.suspended.is_empty()
+    }
+
     /// Ends each subscription that holds an HTTP response open, with the reply that says it ended well.
     pub fn end_subscriptions(&self) {
         self.0.hub.watchers.end_streams();

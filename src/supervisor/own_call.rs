@@ -75,7 +75,7 @@ impl OwnCall<'_> {
         let payload = translate::request(link.era(), id, method, params, Client::OURSELVES);
         let needs_headers = link.era() == Era::Modern && link.carries_headers();
         let headers = if needs_headers { self.modern_headers(supervisor) } else { HeaderMap::new() };
-        link.call(Request { id, payload, method, headers })
+        link.own_call(Request { id, payload, method, headers })
     }
 
     fn modern_headers(&self, supervisor: &Handle) -> HeaderMap {

@@ -235,10 +235,10 @@ impl Permit {
         self.guard.handle.lease_for(&self.call.instance, self.call.demand(), length)
     }
 
-    /// Ends a call that its server has answered.
-    pub fn answered(mut self, end: CallEnd) {
+    /// Ends a call that its server has answered. Gives the id of its record, if this made one.
+    pub fn answered(mut self, end: CallEnd) -> Option<u64> {
         let is_own_fault = end.outcome == Outcome::Error && matches!(end.code, None | Some(INTERNAL_ERROR));
-        self.finish(if is_own_fault { Completion::AnsweredWithError } else { Completion::Answered }, end);
+        self.finish(if is_own_fault { Completion::AnsweredWithError } else { Completion::Answered }, end)
     }
 
     /// Ends a call for a reason that says nothing of its server. Gives the id of its record, if this made one.

@@ -8,6 +8,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::thread;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
@@ -21,6 +22,9 @@ const MAX_THREADS: usize = 512;
 /// alive all that a burst of starts had made, each with memory of its own in the allocator.
 const IDLE_THREAD_LIFE: Duration = Duration::from_millis(250);
 const RETRY_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Up to this many bytes are scanned on the thread that carries calls.
+pub const INLINE_BYTES: usize = 256 << 10;
 
 static POOL: Mutex<Pool> = Mutex::new(Pool { jobs: VecDeque::new(), threads: 0, busy: 0 });
 static JOB_ADDED: Condvar = Condvar::new();
@@ -52,6 +56,11 @@ pub async fn run<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -
     };
     // Every job is run, and sends its outcome, so the channel never closes without one.
     outcome.unwrap_or_else(|closed| Err(Box::new(closed))).unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Runs a pass over some bytes, on another thread if they are many.
+pub async fn run_if_large<T: Send + 'static>(bytes: Bytes, work: impl FnOnce(Bytes) -> T + Send + 'static) -> T {
+    if bytes.len() <= INLINE_BYTES { work(bytes) } else { Box::pin(run(|| work(bytes))).await }
 }
 
 /// Returns false if a job lacks a thread, and the system refuses to give one.

@@ -38,6 +38,8 @@ pub struct PendingCall {
     pub purpose: Purpose,
     /// This is set once the server may have acted on the request.
     pub delivered: bool,
+    /// No agent has made this call.
+    pub is_our_own: bool,
     /// The server has written what looks like a piece of its reply.
     pub has_broken_reply: bool,
     /// Over HTTP, this task carries the request.
@@ -89,6 +91,7 @@ impl PendingCalls {
         let call = PendingCall {
             purpose,
             delivered: false,
+            is_our_own: false,
             has_broken_reply: false,
             task: None,
             interim: VecDeque::new(),

@@ -20,6 +20,7 @@ use super::stdio::Stdio;
 use super::{LinkError, LinkErrorKind, LinkEvent, Options, Replies, Request, Sink};
 use crate::config::Protocol;
 use crate::model::Moment;
+use crate::sys::clock;
 use crate::wire::{Era, Handshake, Payload};
 
 pub enum LinkTransport {
@@ -67,6 +68,8 @@ pub struct State {
     pub last_reply: Option<Moment>,
     /// These are the latest calls that were answered after we had given them up, newest first.
     pub late_replies: std::collections::VecDeque<u64>,
+    /// This is the latest call that no agent made and that we gave up, and when we did.
+    pub abandoned_own_call: Option<(u64, Moment)>,
     pub stray_output: StrayOutput,
     pub recent_questions: RecentQuestions,
     pub doubts: Doubts,
@@ -92,6 +95,7 @@ impl Channel {
             ping: PingSupport::Unknown,
             last_reply: None,
             late_replies: Default::default(),
+            abandoned_own_call: None,
             stray_output: StrayOutput::default(),
             recent_questions: RecentQuestions::default(),
             doubts: Doubts::default(),
@@ -213,6 +217,9 @@ impl Channel {
         if !call.delivered {
             call.task.iter().for_each(AbortHandle::abort);
             return state.outbox.withdraw(id);
+        }
+        if call.is_our_own {
+            state.abandoned_own_call = Some((id, clock::now()));
         }
         let delay = state.cancellation_delay.clone().filter(|delay| !delay.is_cancelled());
         drop(state);

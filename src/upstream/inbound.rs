@@ -13,10 +13,8 @@ use crate::model::units;
 use crate::sys::throttle::{Tally, Throttle};
 use crate::sys::{blocking, clock};
 use crate::wire::era::{code, translate};
-use crate::wire::{self, Field, Frame, Kind, Message, PartialEnvelope, WireError, json};
+use crate::wire::{self, BUDGET, Dropped, Excess, Field, Frame, Kind, Message, PartialEnvelope, WireError, json};
 
-/// A larger message is scanned on another thread.
-const INLINE_SCAN_BYTES: usize = 256 << 10;
 /// Lines of noise past this many in a second are skipped.
 pub const MAX_NOISE_LINES_PER_SECOND: usize = 1000;
 const MAX_LATE_REPLIES: usize = 256;
@@ -41,8 +39,9 @@ impl Channel {
     /// `origin` is the call whose own HTTP response carried the frame.
     pub async fn receive(self: &Arc<Self>, frame: Frame, origin: Option<u64>) {
         match frame {
-            Frame::Oversized(envelope) => self.refuse_oversized(&envelope),
-            Frame::Whole(bytes) => match batch_of_objects(&bytes) {
+            Frame::Dropped(dropped) => self.refuse_dropped(&dropped),
+            Frame::Checked(message) => self.take(message, origin),
+            Frame::Whole(bytes) => match batch_of_objects(&bytes).await {
                 Some(elements) => {
                     for element in elements {
                         self.receive_one(element, origin).await;
@@ -131,9 +130,10 @@ impl Channel {
         self.noise(bytes);
     }
 
-    fn refuse_oversized(self: &Arc<Self>, envelope: &PartialEnvelope) {
-        let error = self.too_large();
-        if !self.refuse(envelope, error.clone()) {
+    fn refuse_dropped(self: &Arc<Self>, dropped: &Dropped) {
+        let error = self.too_large(dropped.why);
+        // A want of room is no fault of the server's.
+        if !self.refuse(&dropped.envelope, error.clone()) && dropped.why == Excess::Size {
             self.violation(error.detail);
         }
     }
@@ -153,9 +153,17 @@ impl Channel {
         false
     }
 
-    pub fn too_large(&self) -> LinkError {
-        let limit = units::size(self.max_message.get() as u64);
-        LinkErrorKind::TooLarge.after_delivery(format!("the server sent a message larger than max_message ({limit})"))
+    pub fn too_large(&self, why: Excess) -> LinkError {
+        LinkErrorKind::TooLarge.after_delivery(match why {
+            Excess::Size => {
+                let limit = units::size(self.max_message.get() as u64);
+                format!("the server sent a message larger than max_message ({limit})")
+            }
+            Excess::Budget => {
+                let total = units::size(BUDGET.total() as u64);
+                format!("other messages fill mcpwarden's {total} for messages, so the server's was dropped")
+            }
+        })
     }
 
     pub(super) fn violation(&self, what: String) {
@@ -177,17 +185,16 @@ impl Channel {
 }
 
 pub async fn scan(bytes: Bytes) -> Result<Message, WireError> {
-    off_thread_if_large(bytes, |bytes| Message::parse(bytes).map(Message::without_nulls)).await
-}
-
-pub async fn off_thread_if_large<T: Send + 'static>(bytes: Bytes, work: impl FnOnce(Bytes) -> T + Send + 'static) -> T {
-    if bytes.len() <= INLINE_SCAN_BYTES { work(bytes) } else { blocking::run(|| work(bytes)).await }
+    blocking::run_if_large(bytes, |bytes| Message::parse(bytes).map(Message::without_nulls)).await
 }
 
 /// Only an array of objects is a batch. Any other, such as `[1, 2]`, is a line of noise.
-pub fn batch_of_objects(bytes: &Bytes) -> Option<impl Iterator<Item = Bytes>> {
+pub async fn batch_of_objects(bytes: &Bytes) -> Option<Vec<Bytes>> {
     let inside = bytes.trim_ascii_start().strip_prefix(b"[")?;
-    inside.trim_ascii_start().starts_with(b"{").then(|| wire::batch(bytes))?
+    if !inside.trim_ascii_start().starts_with(b"{") {
+        return None;
+    }
+    blocking::run_if_large(bytes.clone(), |bytes| wire::batch(&bytes).map(Iterator::collect)).await
 }
 
 /// Our ids and tokens are numbers, though some servers echo them as strings.

@@ -18,6 +18,7 @@ use super::stdio::Stdio;
 use super::{Credentials, LinkError, LinkErrorKind, Options, Replies, Request, Sink, Target, handshake};
 use crate::config::{ProbeMethod, Transport};
 use crate::model::Moment;
+use crate::sys::clock;
 use crate::sys::descriptors::Descriptors;
 use crate::wire::{Era, Handshake, LineFramer, Payload};
 
@@ -176,6 +177,26 @@ impl Link {
     pub fn call(&self, request: Request) -> Replies {
         let purpose = if request.method == "subscriptions/listen" { Purpose::Listen } else { Purpose::Work };
         self.channel().call(request, purpose)
+    }
+
+    /// Sends a call that no agent has made, such as a canary's.
+    pub fn own_call(&self, request: Request) -> Replies {
+        let id = request.id;
+        let replies = self.call(request);
+        if let Some(call) = self.channel().state.lock().calls.open(id) {
+            call.is_our_own = true;
+        }
+        replies
+    }
+
+    /// Tells whether the server may be working on a call that no agent made, even one given up less than `linger` ago.
+    pub fn may_work_for_us(&self, linger: Duration) -> bool {
+        let mut state = self.channel().state.lock();
+        let is_open = state.calls.all_open().any(|(_, call)| call.is_our_own && call.delivered);
+        is_open
+            || state
+                .abandoned_own_call
+                .is_some_and(|(id, at)| clock::now() - at < linger && !state.late_replies.contains(&id))
     }
 
     /// Sends a request that the server may not know.

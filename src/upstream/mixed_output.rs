@@ -10,7 +10,8 @@ use bytes::Bytes;
 
 use super::LinkErrorKind;
 use super::channel::Channel;
-use super::inbound::{batch_of_objects, call_number, off_thread_if_large, scan};
+use super::inbound::{batch_of_objects, call_number, scan};
+use crate::sys::blocking;
 use crate::wire::era::capabilities;
 use crate::wire::{Embedded, Field, Kind, Message, PartialEnvelope, WireError, json};
 
@@ -37,11 +38,11 @@ impl RecentQuestions {
 impl Channel {
     /// Deals with a line that is not one message.
     pub(super) async fn receive_mixed(self: &Arc<Self>, line: Bytes, malformed: WireError, origin: Option<u64>) {
-        let found = off_thread_if_large(line.clone(), |line| Embedded::in_line(&line)).await;
+        let found = blocking::run_if_large(line.clone(), |line| Embedded::in_line(&line)).await;
         let mut taken_to = 0;
         for span in found.messages.into_iter().filter(|span| span.len() < line.trim_ascii().len()) {
             let value = line.slice(span.clone());
-            let elements = batch_of_objects(&value).map(Iterator::collect::<Vec<_>>);
+            let elements = batch_of_objects(&value).await;
             for element in elements.unwrap_or_else(|| vec![value]) {
                 if let Ok(message) = scan(element).await
                     && !self.is_our_own(&message)

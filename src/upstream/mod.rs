@@ -18,6 +18,7 @@ mod probe;
 mod remote;
 mod replies;
 mod rmcp_transport;
+mod room;
 mod saved;
 mod stdio;
 #[cfg(test)]

@@ -73,7 +73,8 @@ impl RmcpTransport {
             let error = json!({"code": code, "message": message, "data": value(reply.get(Field::Data))});
             return json!({"jsonrpc": "2.0", "id": id, "error": error});
         }
-        let raw = reply.share(Field::Result).unwrap_or_default();
+        // A handshake is kept for as long as its link, and as a copy it holds none of the budget for messages.
+        let raw = Bytes::copy_from_slice(reply.get(Field::Result).unwrap_or_default());
         let result = match (self.purpose, request.method()) {
             (Purpose::Handshake, "initialize") => {
                 let version = json::member(&raw, "protocolVersion").and_then(json::string).unwrap_or_default();

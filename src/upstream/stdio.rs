@@ -4,19 +4,20 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::io::{self, IoSlice};
 use std::os::fd::OwnedFd;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use bytes::BufMut;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, ReadBuf};
 use tokio::net::unix::pipe::{Receiver, Sender};
 
 use super::channel::Channel;
 use super::saved::SavedStdio;
-use super::{LinkError, LinkErrorKind};
+use super::{LinkError, LinkErrorKind, room};
 use crate::sys::descriptors::Descriptors;
 use crate::sys::pace::Pace;
 use crate::wire::LineFramer;
@@ -110,12 +111,10 @@ impl Stdio {
         let mut line_break_wait = LINE_BREAK_WAIT;
         loop {
             self.receive_lines(channel).await;
-            let frame = |chunk: &[u8]| {
-                let mut framer = self.framer.lock();
-                framer.set_limit(channel.max_message.get());
-                framer.push(chunk);
-            };
-            let mut read = poll_fn(|context| pace.poll(context, |context| self.poll_read(context, frame)));
+            if !room::wait_for(|| self.framer.lock().unfinished_line().has_room()).await {
+                self.framer.lock().unfinished_line().give_up();
+            }
+            let mut read = poll_fn(|context| pace.poll(context, |context| self.poll_lines(context, channel)));
             let may_hold_message = self.framer.lock().may_hold_message();
             let early =
                 if may_hold_message { tokio::time::timeout(line_break_wait, &mut read).await.ok() } else { None };
@@ -158,6 +157,21 @@ impl Stdio {
         while let Ok(1..) = poll_fn(|context| self.poll_read(context, |_| {})).await {
             tokio::time::sleep(FLOOD_PAUSE).await;
         }
+    }
+
+    fn poll_lines(&self, context: &mut Context, channel: &Channel) -> Poll<io::Result<usize>> {
+        let mut framer = self.framer.lock();
+        framer.set_limit(channel.max_message.get());
+        if !framer.is_within_large_line() {
+            return self.poll_read(context, |chunk| framer.push(chunk));
+        }
+        let mut stdout = self.stdout.lock();
+        let Some(stdout) = stdout.as_mut() else { return Poll::Ready(Ok(0)) };
+        framer.read_in_place(|line| {
+            line.reserve(READ_BYTES);
+            let mut space = line.limit(READ_BYTES);
+            pin!(stdout.read_buf(&mut space)).poll(context)
+        })
     }
 
     fn poll_read(&self, context: &mut Context, mut take: impl FnMut(&[u8])) -> Poll<io::Result<usize>> {

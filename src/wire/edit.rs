@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::field::Parent;
 use super::payload::SHARED_PIECE_BYTES;
 use super::scan::is_space;
-use super::{Field, Message, Payload};
+use super::{BUDGET, Field, Message, Payload};
 
 /// Collects changes to one message. The last change to a field wins, and a change to an object hides any changes to the
 /// fields inside it.
@@ -59,7 +59,7 @@ impl<'a> Edit<'a> {
         let mut writer = Writer { edit: self, source, done: Payload::default(), text: Vec::with_capacity(room) };
         let start = source.len() - source.trim_ascii_start().len();
         writer.object(Parent::Envelope, Some(start..source.trim_ascii_end().len()));
-        writer.done.push(writer.text.into());
+        writer.done.push(BUDGET.count(writer.text));
         writer.done
     }
 
@@ -168,7 +168,7 @@ impl Writer<'_> {
         if span.len() < SHARED_PIECE_BYTES {
             self.text.extend_from_slice(&self.source[span]);
         } else {
-            self.done.push(std::mem::take(&mut self.text).into());
+            self.done.push(BUDGET.count(std::mem::take(&mut self.text)));
             self.done.push(self.edit.message.bytes().slice(span));
         }
     }

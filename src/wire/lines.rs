@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Embedded, Frame, FrameCollector};
+use super::{Embedded, Frame, FrameCollector, LARGE_BYTES};
 
 /// Capacity beyond this many frames is freed once the queue is empty.
 const IDLE_FRAMES: usize = 16;
@@ -11,7 +11,7 @@ const IDLE_FRAMES: usize = 16;
 const ALWAYS_SEARCHED_BYTES: usize = 256 << 10;
 
 /// Its whole state can be saved, so bytes that were read but not yet used survive an upgrade.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct LineFramer {
     pub(super) partial: FrameCollector,
     pub(super) ready: VecDeque<Frame>,
@@ -20,6 +20,14 @@ pub struct LineFramer {
 impl LineFramer {
     pub fn new(max_line: usize) -> Self {
         Self { partial: FrameCollector::new(max_line), ready: VecDeque::new() }
+    }
+
+    pub fn for_agent(self) -> Self {
+        Self { partial: self.partial.for_agent(), ..self }
+    }
+
+    pub fn unfinished_line(&mut self) -> &mut FrameCollector {
+        &mut self.partial
     }
 
     pub fn set_limit(&mut self, max_line: usize) {
@@ -41,15 +49,28 @@ impl LineFramer {
         self.partial.push(chunk);
     }
 
+    /// Tells whether a large line is under way, which `read_in_place` can go on with.
+    pub fn is_within_large_line(&self) -> bool {
+        self.partial.held.len() >= LARGE_BYTES
+    }
+
+    /// Lets `read` append to a server's unfinished line, which saves a copy of it.
+    pub fn read_in_place<T>(&mut self, read: impl FnOnce(&mut Vec<u8>) -> T) -> T {
+        let held = &mut self.partial.held;
+        let before = held.len();
+        let outcome = read(held);
+        let rest = memchr::memchr(b'\n', &held[before..]).map(|end| held.split_off(before + end));
+        self.partial.note_growth();
+        self.push(&rest.unwrap_or_default());
+        outcome
+    }
+
     /// Ends the current line, as the end of the stream does.
     pub fn end_line(&mut self) {
+        self.partial.held.pop_if(|byte| *byte == b'\r');
         match self.partial.take() {
             Frame::Whole(line) if line.trim_ascii_start().is_empty() => {}
-            Frame::Whole(mut line) => {
-                line.truncate(line.len() - usize::from(line.ends_with(b"\r")));
-                self.ready.push_back(Frame::Whole(line));
-            }
-            oversized => self.ready.push_back(oversized),
+            frame => self.ready.push_back(frame),
         }
     }
 
@@ -62,8 +83,11 @@ impl LineFramer {
     /// Ends the current line after its last whole message, for a writer that sends no line break. Returns true if there
     /// was one.
     pub fn end_line_after_message(&mut self) -> bool {
+        if self.partial.is_within_message() {
+            return false;
+        }
         let Some(last) = Embedded::in_unfinished_line(&self.partial.held).messages.pop() else { return false };
-        let rest = self.partial.held.split_off(last.end);
+        let rest = self.partial.split_off(last.end);
         self.end_line();
         self.partial.push(&rest);
         true

@@ -1,5 +1,7 @@
 //! JSON-RPC envelopes and their framing. Messages stay bytes: they are scanned and spliced, never rebuilt.
 
+mod arriving;
+mod budget;
 mod edit;
 mod embedded;
 pub mod era;
@@ -8,24 +10,28 @@ mod field;
 mod frame;
 mod handshake;
 pub mod json;
+mod keys;
 mod lines;
 mod message;
+mod nesting;
 pub mod object;
 mod partial;
 mod payload;
 pub mod saved;
 mod scan;
 pub mod schema;
+pub mod spans;
 mod spare;
 mod specials;
 mod sse;
 #[cfg(test)]
 mod tests;
 
+pub use budget::{BUDGET, LARGE_BYTES, UNCOUNTED_BYTES};
 pub use edit::Edit;
 pub use embedded::Embedded;
 pub use field::Field;
-pub use frame::{Frame, FrameCollector};
+pub use frame::{Dropped, Excess, Frame, FrameCollector};
 pub use handshake::{Era, Handshake};
 pub use lines::LineFramer;
 pub use message::{Kind, Message, WireError, WireErrorKind, batch};

@@ -1,10 +1,12 @@
 //! Finds the id of a message that is too large to hold or too broken to parse, so that only its own call fails.
 
-use super::json;
 use super::scan::Scanner;
+use super::{Field, json};
 
 /// A longer key or id of the envelope is not recognised.
 const MAX_TOKEN_BYTES: usize = 256;
+/// Tokens are kept in the envelope and in the objects directly within it.
+const MAX_TOKEN_DEPTH: usize = 2;
 
 /// Holds what could be read of the envelope of a message that cannot be used.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -13,6 +15,8 @@ pub struct PartialEnvelope {
     pub id: Option<String>,
     pub has_method: bool,
     pub has_version: bool,
+    /// This is the `requestState` with which a modern agent sends its answers.
+    pub request_state: Option<String>,
 }
 
 impl PartialEnvelope {
@@ -35,7 +39,7 @@ impl PartialEnvelope {
 }
 
 /// Scans a message in pieces with bounded memory. It follows only strings and brackets, and keeps only the current
-/// token of the outermost object.
+/// token.
 #[derive(Clone, Debug, Default)]
 pub struct EnvelopeScanner {
     pub(super) envelope: PartialEnvelope,
@@ -43,6 +47,7 @@ pub struct EnvelopeScanner {
     pub(super) depth: usize,
     pub(super) token: Vec<u8>,
     pub(super) token_is_id: bool,
+    pub(super) token_is_state: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -76,14 +81,19 @@ impl EnvelopeScanner {
         match (self.place, byte) {
             (Place::Start, b'{') => self.depth = 1,
             (Place::Start, _) => return if byte.is_ascii_whitespace() { Place::Start } else { Place::Done },
-            (Place::Structure, b':') if self.depth == 1 => self.end_key(),
-            (Place::Structure, b',') if self.depth == 1 => self.end_value(),
-            (Place::Structure, b'}' | b']') if self.depth == 1 => {
+            (Place::Structure, b':') if self.depth <= MAX_TOKEN_DEPTH => self.end_key(),
+            (Place::Structure, b',') => self.end_value(),
+            (Place::Structure, b'}' | b']') => {
                 self.end_value();
-                return Place::Done;
+                self.depth = self.depth.saturating_sub(1);
+                if self.depth == 0 {
+                    return Place::Done;
+                }
             }
-            (Place::Structure, b'{' | b'[') => self.depth += 1,
-            (Place::Structure, b'}' | b']') => self.depth -= 1,
+            (Place::Structure, b'{' | b'[') => {
+                self.end_value();
+                self.depth += 1;
+            }
             _ => self.keep(&[byte]),
         }
         match (self.place, byte) {
@@ -94,16 +104,20 @@ impl EnvelopeScanner {
     }
 
     fn keep(&mut self, text: &[u8]) {
-        if self.depth == 1 {
+        if self.depth <= MAX_TOKEN_DEPTH {
             self.token.extend(text.iter().take(MAX_TOKEN_BYTES + 1 - self.token.len()));
         }
     }
 
     fn end_key(&mut self) {
         let key = json::string(self.token.trim_ascii()).unwrap_or_default();
-        self.token_is_id = key == "id";
-        self.envelope.has_method |= key == "method";
-        self.envelope.has_version |= key == "jsonrpc";
+        if self.depth == 1 {
+            self.token_is_id = key == "id";
+            self.envelope.has_method |= key == "method";
+            self.envelope.has_version |= key == "jsonrpc";
+        } else {
+            self.token_is_state = key == Field::RequestState.key();
+        }
         self.token.clear();
     }
 
@@ -111,6 +125,9 @@ impl EnvelopeScanner {
         let value = self.token.trim_ascii();
         if std::mem::take(&mut self.token_is_id) && self.token.len() <= MAX_TOKEN_BYTES && is_id(value) {
             self.envelope.id = String::from_utf8(value.to_vec()).ok();
+        }
+        if std::mem::take(&mut self.token_is_state) {
+            self.envelope.request_state = json::string(value).map(Into::into);
         }
         self.token.clear();
     }

@@ -6,8 +6,8 @@ use bytes::{Buf, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Message;
 use super::saved::SavedBytes;
+use super::{BUDGET, Message};
 
 /// From this size on, sharing a piece costs less than copying it.
 pub(super) const SHARED_PIECE_BYTES: usize = 8 << 10;
@@ -48,7 +48,7 @@ impl Payload {
 
     /// This copies the message unless it has only one piece.
     pub fn into_bytes(mut self) -> Bytes {
-        if self.pieces.len() > 1 { self.pieces.concat().into() } else { self.pieces.pop().unwrap_or_default() }
+        if self.pieces.len() > 1 { BUDGET.count(self.pieces.concat()) } else { self.pieces.pop().unwrap_or_default() }
     }
 
     /// Replaces line breaks with spaces. That is safe because valid JSON has them only between tokens.
@@ -56,7 +56,7 @@ impl Payload {
         for piece in self.pieces.iter_mut().filter(|piece| memchr::memchr2(b'\n', b'\r', piece).is_some()) {
             let mut text = BytesMut::from(std::mem::take(piece));
             text.iter_mut().for_each(|byte| *byte = if matches!(byte, b'\n' | b'\r') { b' ' } else { *byte });
-            *piece = text.freeze();
+            *piece = BUDGET.count(text);
         }
         self
     }
@@ -87,13 +87,13 @@ impl From<Bytes> for Payload {
 
 impl From<Vec<u8>> for Payload {
     fn from(bytes: Vec<u8>) -> Self {
-        Bytes::from(bytes).into()
+        BUDGET.count(bytes).into()
     }
 }
 
 impl From<String> for Payload {
     fn from(text: String) -> Self {
-        Bytes::from(text).into()
+        BUDGET.count(text).into()
     }
 }
 

@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::era::ListKind;
 use super::partial::{EnvelopeScanner, Place};
-use super::{Era, Frame, FrameCollector, Handshake, LineFramer, PartialEnvelope, Payload};
+use super::{BUDGET, Dropped, Era, Excess, Frame, FrameCollector, Handshake, LineFramer, PartialEnvelope, Payload};
 
 /// These bytes are written as a Base64 string.
 #[derive(Clone, Debug, Default)]
@@ -151,9 +151,9 @@ pub enum SavedFrame {
 
 impl From<&Frame> for SavedFrame {
     fn from(frame: &Frame) -> Self {
-        match frame {
-            Frame::Whole(bytes) => Self::Whole(bytes.clone().into()),
-            Frame::Oversized(envelope) => Self::Oversized(envelope.into()),
+        match frame.bytes() {
+            Ok(bytes) => Self::Whole(bytes.clone().into()),
+            Err(dropped) => Self::Oversized((&dropped.envelope).into()),
         }
     }
 }
@@ -161,8 +161,8 @@ impl From<&Frame> for SavedFrame {
 impl From<SavedFrame> for Frame {
     fn from(saved: SavedFrame) -> Self {
         match saved {
-            SavedFrame::Whole(bytes) => Self::Whole(bytes.into()),
-            SavedFrame::Oversized(envelope) => Self::Oversized(envelope.into()),
+            SavedFrame::Whole(bytes) => Self::Whole(BUDGET.count(bytes)),
+            SavedFrame::Oversized(envelope) => Self::Dropped(Dropped { why: Excess::Size, envelope: envelope.into() }),
         }
     }
 }
@@ -176,15 +176,18 @@ struct SavedCollector {
 
 impl From<&FrameCollector> for SavedCollector {
     fn from(collector: &FrameCollector) -> Self {
-        let overflow = collector.overflow.as_deref().map(Into::into);
+        let overflow = collector.overflow.as_ref().map(|(_, scanner)| scanner.as_ref().into());
         Self { limit: collector.limit, held: collector.held.clone().into(), overflow }
     }
 }
 
 impl From<SavedCollector> for FrameCollector {
     fn from(saved: SavedCollector) -> Self {
-        let overflow = saved.overflow.map(|scanner| Box::new(scanner.into()));
-        Self { limit: saved.limit, held: saved.held.into(), overflow }
+        let mut collector = Self::new(saved.limit);
+        collector.overflow = saved.overflow.map(|scanner| (Excess::Size, Box::new(scanner.into())));
+        collector.held = saved.held.into();
+        collector.note_growth();
+        collector
     }
 }
 
@@ -214,7 +217,7 @@ impl From<&EnvelopeScanner> for SavedScanner {
 impl From<SavedScanner> for EnvelopeScanner {
     fn from(saved: SavedScanner) -> Self {
         let SavedScanner { envelope, place, depth, token, token_is_id } = saved;
-        Self { envelope: envelope.into(), place: place.into(), depth, token, token_is_id }
+        Self { envelope: envelope.into(), place: place.into(), depth, token, token_is_id, token_is_state: false }
     }
 }
 
@@ -233,7 +236,7 @@ impl From<&PartialEnvelope> for SavedEnvelope {
 
 impl From<SavedEnvelope> for PartialEnvelope {
     fn from(saved: SavedEnvelope) -> Self {
-        Self { id: saved.id, has_method: saved.has_method, has_version: saved.has_version }
+        Self { id: saved.id, has_method: saved.has_method, has_version: saved.has_version, request_state: None }
     }
 }
 
@@ -254,8 +257,8 @@ mod tests {
         assert_eq!(serde_json::to_value(SavedLineFramer::from(&framer)).unwrap(), json);
 
         framer.push(b"1}\n");
-        let envelope = PartialEnvelope { id: Some("41".into()), has_method: false, has_version: true };
+        let envelope = PartialEnvelope { id: Some("41".into()), has_version: true, ..PartialEnvelope::default() };
         assert_eq!(framer.pop(), Some(Frame::Whole("{}".into())));
-        assert_eq!(framer.pop(), Some(Frame::Oversized(envelope)));
+        assert_eq!(framer.pop(), Some(Frame::Dropped(Dropped { why: Excess::Size, envelope })));
     }
 }

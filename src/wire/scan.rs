@@ -2,8 +2,7 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
+use super::nesting::{Container, Nesting};
 use super::specials::Specials;
 
 /// Holds the offset of the first byte that breaks the grammar.
@@ -19,8 +18,35 @@ pub struct Scanner<'a> {
     specials: Specials,
 }
 
+/// Holds the state of a value whose text has ended early.
+#[derive(Debug, Default)]
+pub struct OpenValue {
+    open: Nesting,
+    next: Next,
+}
+
+/// The last place from which a value can be resumed.
+struct Mark {
+    at: usize,
+    next: Next,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+enum Next {
+    #[default]
+    Value,
+    RestOfString,
+    Sibling,
+}
+
 pub fn is_space(byte: u8) -> bool {
     byte <= b' ' && matches!(byte, b' ' | b'\t' | b'\n' | b'\r')
+}
+
+/// Cuts from an unfinished text the end that would be misread: digits that may go on, and a bracket that may be empty.
+pub fn resumable(text: &[u8]) -> &[u8] {
+    let is_ambiguous = |byte: u8| byte.is_ascii_digit() || byte == b'[' || is_space(byte);
+    &text[..text.iter().rposition(|&byte| !is_ambiguous(byte)).map_or(0, |last| last + 1)]
 }
 
 impl<'a> Scanner<'a> {
@@ -32,7 +58,6 @@ impl<'a> Scanner<'a> {
         self.at
     }
 
-    /// Goes on from an offset that is not before the present one.
     pub fn seek(&mut self, offset: usize) {
         *self = Self { at: offset, ..Self::new(self.text) };
     }
@@ -85,41 +110,67 @@ impl<'a> Scanner<'a> {
     /// Passes one whole value.
     pub fn value(&mut self) -> Scanned<Range<usize>> {
         self.peek();
-        // Working on a local copy, with every step inlined, lets the compiler keep the position in a register.
-        let mut local = self.clone();
-        let mut open = Nesting::default();
-        while local.descend(&mut open)? || local.advance_to_sibling(&mut open)? {}
-        let start = std::mem::replace(self, local).at;
+        let start = self.at;
+        self.resume_value(&mut OpenValue::default())?;
         Ok(start..self.at)
+    }
+
+    /// Passes the rest of a value. After an error, the scanner and `value` stand where a longer text can be resumed,
+    /// provided that this one was cut by [`resumable`].
+    pub fn resume_value(&mut self, value: &mut OpenValue) -> Scanned<()> {
+        // Working on local copies, with every step inlined, lets the compiler keep the position in a register.
+        let mut local = self.clone();
+        let mut open = std::mem::take(&mut value.open);
+        let mut mark = Mark { at: self.at, next: std::mem::take(&mut value.next) };
+        let outcome = local.pass(&mut open, &mut mark);
+        *self = local;
+        if outcome.is_err() {
+            self.seek(mark.at);
+            *value = OpenValue { open, next: mark.next };
+        }
+        outcome
+    }
+
+    #[inline(always)]
+    fn pass(&mut self, open: &mut Nesting, mark: &mut Mark) -> Scanned<()> {
+        if mark.next == Next::RestOfString {
+            self.string_value(mark)?;
+        }
+        if mark.next == Next::Value || self.advance_to_sibling(open, mark)? {
+            while self.descend(open, mark)? || self.advance_to_sibling(open, mark)? {}
+        }
+        Ok(())
     }
 
     /// Passes the start of a value. Returns true if that opened a container, whose first value comes next.
     #[inline(always)]
-    fn descend(&mut self, open: &mut Nesting) -> Scanned<bool> {
+    fn descend(&mut self, open: &mut Nesting, mark: &mut Mark) -> Scanned<bool> {
         // Strings are the commonest values, so they skip the jump table below.
         if self.take(|byte| byte == b'"') {
-            return self.string_body().map(|()| false);
+            return self.string_value(mark).map(|()| false);
         }
+        *mark = Mark { at: self.at, next: Next::Value };
         let (container, closer) = match self.peek() {
             Some(b'{') => (Container::Object, b'}'),
             Some(b'[') => (Container::Array, b']'),
-            _ => return self.scalar().map(|()| false),
+            _ => return self.scalar(mark).map(|()| false),
         };
         self.at += 1;
         if self.accept(closer) {
             return Ok(false);
         }
-        open.push(container);
         if container == Container::Object {
             self.key()?;
         }
+        open.push(container);
         Ok(true)
     }
 
     /// Closes containers until another value must follow. Returns false when the outermost one has closed.
     #[inline(always)]
-    fn advance_to_sibling(&mut self, open: &mut Nesting) -> Scanned<bool> {
+    fn advance_to_sibling(&mut self, open: &mut Nesting, mark: &mut Mark) -> Scanned<bool> {
         while let Some(container) = open.innermost() {
+            *mark = Mark { at: self.at, next: Next::Sibling };
             match (container, self.accept(b',')) {
                 (Container::Object, true) => return self.key().map(|_| true),
                 (Container::Array, true) => return Ok(true),
@@ -132,17 +183,23 @@ impl<'a> Scanner<'a> {
     }
 
     #[inline(always)]
-    fn scalar(&mut self) -> Scanned<()> {
+    fn scalar(&mut self, mark: &mut Mark) -> Scanned<()> {
         match self.current() {
             Some(b'"') => {
                 self.at += 1;
-                self.string_body()
+                self.string_value(mark)
             }
             Some(b't') => self.literal(b"true"),
             Some(b'f') => self.literal(b"false"),
             Some(b'n') => self.literal(b"null"),
             _ => self.number(),
         }
+    }
+
+    /// Unlike other tokens, a string that is a value can be resumed in its middle.
+    #[inline(always)]
+    fn string_value(&mut self, mark: &mut Mark) -> Scanned<()> {
+        self.string_body().inspect_err(|&SyntaxError(at)| *mark = Mark { at, next: Next::RestOfString })
     }
 
     #[inline(always)]
@@ -214,44 +271,5 @@ fn rare_escape(text: &[u8]) -> Option<usize> {
         [b'/' | b'b' | b'f' | b'r' | b't', ..] => Some(2),
         [b'u', digits @ ..] => digits.get(..4)?.iter().all(u8::is_ascii_hexdigit).then_some(6),
         _ => None,
-    }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Container {
-    Array,
-    Object,
-}
-
-/// Keeps the stack of open containers at one bit each.
-#[derive(Default)]
-struct Nesting {
-    depth: usize,
-    inner: u64,
-    outer: SmallVec<[u64; 1]>,
-}
-
-impl Nesting {
-    #[inline(always)]
-    fn push(&mut self, container: Container) {
-        if self.depth.is_multiple_of(64) {
-            self.outer.push(self.inner);
-        }
-        self.inner = self.inner << 1 | u64::from(container == Container::Object);
-        self.depth += 1;
-    }
-
-    #[inline(always)]
-    fn pop(&mut self) {
-        self.depth -= 1;
-        self.inner >>= 1;
-        if self.depth.is_multiple_of(64) {
-            self.inner = self.outer.pop().unwrap_or_default();
-        }
-    }
-
-    #[inline(always)]
-    fn innermost(&self) -> Option<Container> {
-        (self.depth > 0).then_some(if self.inner & 1 == 1 { Container::Object } else { Container::Array })
     }
 }

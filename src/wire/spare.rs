@@ -5,6 +5,8 @@ use parking_lot::Mutex;
 
 /// Up to this size the allocator reuses memory well enough by itself.
 pub const SMALL_BYTES: usize = 32 << 10;
+/// A message up to this size is copied out of a buffer that is too large for it. For a larger one the buffer shrinks.
+const MAX_COPIED_BYTES: usize = 1 << 20;
 
 pub static SPARE_BUFFER: SpareBuffer = SpareBuffer(Mutex::new(Vec::new()));
 
@@ -25,10 +27,13 @@ impl SpareBuffer {
 
     /// The buffer comes back when its bytes are dropped.
     pub(super) fn lend(&'static self, buffer: Vec<u8>) -> Bytes {
-        let loan = Loan { buffer, lender: self };
+        let mut loan = Loan { buffer, lender: self };
         // A message may be kept for long, and must not hold much more than its own size.
         if loan.buffer.len() < loan.buffer.capacity() / 2 {
-            return Bytes::copy_from_slice(&loan.buffer);
+            if loan.buffer.len() <= MAX_COPIED_BYTES {
+                return Bytes::copy_from_slice(&loan.buffer);
+            }
+            loan.buffer.shrink_to_fit();
         }
         Bytes::from_owner(loan)
     }

@@ -85,6 +85,10 @@ impl SseFramer {
         self.retry
     }
 
+    pub fn unfinished_data(&mut self) -> &mut FrameCollector {
+        &mut self.data
+    }
+
     pub fn set_limit(&mut self, max_data: usize) {
         self.data.set_limit(max_data);
     }

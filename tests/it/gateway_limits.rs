@@ -61,7 +61,7 @@ fn unfinished_uploads_are_bounded_together_and_spare_small_calls() {
         connection.write(&request[..request.len() - 1]).unwrap();
         connection
     };
-    let mut uploads: Vec<_> = (0..limits::UPLOADS).map(|_| unfinished()).collect();
+    let mut uploads: Vec<_> = (0..4).map(|_| unfinished()).collect();
     let large = || warden.agent("/mcp/db", Modern).call("echo", json!({"text": "x".repeat(900_000)}));
     eventually("a large request is refused", || {
         uploads.push(unfinished());

@@ -58,7 +58,7 @@ impl Bridge {
 
     /// Forwards the agent's lines, and returns when the agent has left.
     pub fn run(self: &Arc<Self>, mut agent: impl BufRead) -> io::Result<()> {
-        let mut lines = LineFramer::new(KEPT_LINE_BYTES);
+        let mut lines = LineFramer::new(KEPT_LINE_BYTES).for_agent();
         let mut route = None;
         loop {
             let piece = match agent.fill_buf()? {

@@ -42,9 +42,9 @@ impl AwaitedRequest {
 impl ReplayState {
     /// Notes a line from the agent, and gives the requests in it.
     pub fn requests_in(&mut self, line: Frame) -> Vec<AwaitedRequest> {
-        match line {
-            Frame::Whole(line) => elements(&line).into_iter().filter_map(|element| self.request_in(element)).collect(),
-            Frame::Oversized(envelope) => Vec::from_iter(unparsed_request(envelope)),
+        match line.bytes() {
+            Ok(line) => elements(line).into_iter().filter_map(|element| self.request_in(element)).collect(),
+            Err(dropped) => Vec::from_iter(unparsed_request(dropped.envelope.clone())),
         }
     }
 

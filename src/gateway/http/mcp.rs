@@ -5,6 +5,7 @@ use std::task::Poll;
 
 use futures_util::StreamExt;
 use http::header::ACCEPT;
+use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, Uri};
 
 use super::events::{EventStream, HEARTBEAT};
@@ -56,6 +57,18 @@ pub async fn post(
         Some(call) => answer(context, PendingResponse { call: Some(call), session }, headers).await,
         None => response::empty(StatusCode::ACCEPTED),
     })
+}
+
+/// Tells a server that waits for an agent's answer if this error has refused that answer.
+pub fn end_question(context: &ConnectionContext, server: Option<&str>, head: &Parts, error: &GatewayError) {
+    if !error.is_about_unusable_message() {
+        return;
+    }
+    let enter = |id| context.shared.sessions.enter(id, server, Purpose::Calls(0)).ok();
+    let in_session = session_id(&head.headers).and_then(enter).map(|(peer, _)| peer);
+    if let Some(peer) = in_session.or_else(|| stateless_peer(context, server, &head.uri).ok()) {
+        error.end_question(&peer);
+    }
 }
 
 pub fn listen(

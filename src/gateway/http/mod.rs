@@ -27,7 +27,6 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 
 use self::request::ParkedRequest;
-pub use self::request::Uploads;
 pub use self::response::unavailable;
 pub use self::sessions::Sessions;
 use self::stream::Stream;

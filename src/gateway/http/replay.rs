@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::{Arc, Weak};
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -11,12 +12,14 @@ use crate::gateway::limits;
 use crate::gateway::saved::{SavedReplayBuffer, SavedReplayState};
 use crate::model::Moment;
 use crate::sys::clock;
-use crate::wire::Payload;
+use crate::wire::{BUDGET, Payload, UNCOUNTED_BYTES};
 
 /// Bounds the bytes that ended calls keep in case their agents come back for them.
 static RETAINED_BYTES: Semaphore = Semaphore::const_new(limits::RETAINED_REPLAY_BYTES);
 /// Each retained buffer is charged this much beside its messages.
 const RETENTION_OVERHEAD_BYTES: usize = 16 << 10;
+/// A retained buffer that holds some of the budget for messages checks this often whether that is needed.
+const BUDGET_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 pub struct ReplayBuffer {
     /// The ids of its events begin with this. A stream that has none cannot be resumed.
@@ -79,9 +82,14 @@ impl ReplayBuffer {
         }
         let cost = u32::try_from(self.bytes() + RETENTION_OVERHEAD_BYTES).ok();
         let until = self.state.lock().ended.unwrap_or_default() + limits::REPLAY_RETENTION;
-        if let Some(_room) = cost.and_then(|cost| RETAINED_BYTES.try_acquire_many(cost).ok()) {
-            tokio::time::sleep(until - clock::now()).await;
+        let Some(_room) = cost.and_then(|cost| RETAINED_BYTES.try_acquire_many(cost).ok()) else { return };
+        while self.bytes() > UNCOUNTED_BYTES && clock::now() < until {
+            tokio::time::sleep(BUDGET_CHECK_INTERVAL).await;
+            if !BUDGET.can_spare(self.bytes()) {
+                return;
+            }
         }
+        tokio::time::sleep(until - clock::now()).await;
     }
 
     fn bytes(&self) -> usize {

@@ -1,10 +1,9 @@
 //! Reads a request's target and its body.
 
 use std::future::{pending, poll_fn};
-use std::mem;
 use std::pin::Pin;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::Poll;
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -17,13 +16,13 @@ use hyper::body::{Body, Incoming};
 use super::ConnectionContext;
 use crate::gateway::connections::{Phase, Stage};
 use crate::gateway::error::GatewayError;
-use crate::gateway::limits;
 use crate::gateway::submission::Submission;
 use crate::model::{AgentName, ServerName};
 use crate::relay::{PeerInfo, PeerKind};
+use crate::wire::{FrameCollector, UNCOUNTED_BYTES};
 
-/// A body up to this size is never refused for the sake of others.
-const SMALL_BODY_BYTES: usize = 64 << 10;
+/// A refused body is read on for this long, to learn which question it answers.
+const REFUSED_BODY_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `server` is the part of the path after `/mcp/`.
 pub fn peer_info(server: Option<&str>, uri: &Uri, kind: PeerKind) -> PeerInfo {
@@ -41,22 +40,6 @@ pub fn peer_info(server: Option<&str>, uri: &Uri, kind: PeerKind) -> PeerInfo {
         names_workspace: false,
         environment: None,
         kind,
-    }
-}
-
-/// Counts the bytes held by all the request bodies that are still arriving.
-#[derive(Default)]
-pub struct Uploads(AtomicUsize);
-
-struct Upload<'a> {
-    all: &'a Uploads,
-    bytes: Vec<u8>,
-    counted: usize,
-}
-
-impl Drop for Upload<'_> {
-    fn drop(&mut self) {
-        self.all.0.fetch_sub(self.counted, Ordering::Relaxed);
     }
 }
 
@@ -106,7 +89,7 @@ pub async fn read(
 ) -> Result<Submission, GatewayError> {
     let body = read_body(context, head, body, limit).await?;
     context.status.enter(Phase::Answering);
-    let submission = Submission::parse(body.clone())?;
+    let submission = Submission::scan(body.clone()).await?;
     if submission.waits_at(context.shared.connections.stage()) && context.may_park_from(Stage::Parked) {
         return ParkedRequest::new(head, &body, None).park(context).await;
     }
@@ -119,43 +102,35 @@ async fn read_body(
     mut body: Incoming,
     limit: usize,
 ) -> Result<Bytes, GatewayError> {
-    if body.size_hint().lower() > limit as u64 {
-        return Err(GatewayError::too_large(limit));
-    }
+    let mut upload = FrameCollector::new(limit).for_agent();
+    upload.expect_length(body.size_hint().lower().try_into().unwrap_or(usize::MAX));
     // Only hyper knows its place in a chunked body, so an upgrade waits until such a body has arrived.
     let can_park = body.size_hint().exact().is_some();
-    let mut upload = Upload { all: &context.shared.uploads, bytes: Vec::new(), counted: 0 };
-    loop {
+    while upload.excess().is_none() {
         let next = poll_fn(|cx| match Pin::new(&mut body).poll_frame(cx) {
             Poll::Pending if can_park && context.may_park_from(Stage::HandingOver) => Poll::Ready(None),
             polled => polled.map(Some),
         });
         let Some(next) = next.await else {
-            return ParkedRequest::new(head, &upload.bytes, Some(body)).park(context).await;
+            return ParkedRequest::new(head, upload.held(), Some(body)).park(context).await;
         };
         let broken = |error| GatewayError::new(StatusCode::BAD_REQUEST, format!("the body could not be read: {error}"));
-        let Some(frame) = next.transpose().map_err(broken)? else { return Ok(mem::take(&mut upload.bytes).into()) };
+        let Some(frame) = next.transpose().map_err(broken)? else { break };
         let Ok(piece) = frame.into_data() else { continue };
-        if upload.bytes.is_empty() && body.is_end_stream() {
+        if upload.is_empty() && body.is_end_stream() && piece.len() <= UNCOUNTED_BYTES {
             return Ok(piece);
         }
-        upload.extend(&piece, limit)?;
+        upload.push(&piece);
         context.status.enter(Phase::Receiving);
     }
+    if upload.excess().is_some() && context.shared.relay.awaits_answers() {
+        Box::pin(tokio::time::timeout(REFUSED_BODY_TIMEOUT, read_rest(body, &mut upload))).await.ok();
+    }
+    upload.take().bytes().cloned().map_err(|dropped| GatewayError::dropped(dropped.clone(), limit))
 }
 
-impl Upload<'_> {
-    fn extend(&mut self, piece: &[u8], limit: usize) -> Result<(), GatewayError> {
-        self.counted += piece.len();
-        let of_all = self.all.0.fetch_add(piece.len(), Ordering::Relaxed) + piece.len();
-        if self.counted > limit {
-            return Err(GatewayError::too_large(limit));
-        }
-        if self.counted > SMALL_BODY_BYTES && of_all > limit.saturating_mul(limits::UPLOADS) {
-            let why = "too many large requests are arriving at once; try again shortly";
-            return Err(GatewayError::new(StatusCode::SERVICE_UNAVAILABLE, why));
-        }
-        self.bytes.extend_from_slice(piece);
-        Ok(())
+async fn read_rest(mut body: Incoming, upload: &mut FrameCollector) {
+    while let Some(Ok(frame)) = body.frame().await {
+        upload.push(&frame.into_data().unwrap_or_default());
     }
 }

@@ -2,6 +2,7 @@
 
 mod greeting;
 mod outbox;
+mod parser;
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -16,6 +17,7 @@ use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio::net::UnixStream;
 
 use self::outbox::Outbox;
+use self::parser::Parser;
 use super::connections::{Phase, Stage, Status};
 use super::error::GatewayError;
 use super::hello::Welcome;
@@ -25,7 +27,7 @@ use super::{Shared, limits};
 use crate::relay::{Notifications, Peer, Relay};
 use crate::sys::descriptors::Descriptors;
 use crate::sys::pace::Pace;
-use crate::wire::{Field, Frame, LineFramer, json};
+use crate::wire::{BUDGET, Field, Frame, LARGE_BYTES, LineFramer, json};
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -33,6 +35,7 @@ pub struct Connection {
     stream: UnixStream,
     reading: Pace,
     lines: LineFramer,
+    parser: Parser,
     /// These requests came during an upgrade and wait for its end. We read on past them, to find the answers and
     /// cancellations that let calls end.
     held: VecDeque<Frame>,
@@ -62,11 +65,12 @@ impl From<io::Error> for End {
 
 impl Connection {
     pub fn new(stream: UnixStream) -> Box<Self> {
-        let lines = LineFramer::new(limits::HELLO_BYTES);
+        let lines = LineFramer::new(limits::HELLO_BYTES).for_agent();
         Box::new(Self {
             stream,
             reading: Pace::default(),
             lines,
+            parser: Parser::default(),
             held: VecDeque::new(),
             outbox: Outbox::default(),
             agent: None,
@@ -105,7 +109,7 @@ impl Connection {
             self.take_lines(cx, shared, stage)?;
             let was_congested = self.outbox.is_congested();
             let _ = self.outbox.poll_flush(&mut self.stream, cx)?;
-            if was_congested && self.is_overrun(shared) {
+            if was_congested && self.is_overrun(shared) || self.is_hoarding(cx, shared) {
                 log::debug!("closed a `connect` that left {} bytes unread", self.outbox.len());
                 return Err(End::Closed);
             }
@@ -125,17 +129,27 @@ impl Connection {
     }
 
     fn in_flight(&self) -> usize {
-        self.agent.as_ref().map_or(0, |agent| agent.calls.len())
+        self.agent.as_ref().map_or(0, |agent| agent.calls.len()) + usize::from(self.parser.is_busy())
     }
 
     fn is_overrun(&self, shared: &Shared) -> bool {
         self.outbox.len() > shared.supervisor.config().gateway.max_message.saturating_add(limits::UNREAD_BYTES)
     }
 
+    /// Tells whether the agent leaves memory unread that other calls need.
+    fn is_hoarding(&mut self, cx: &mut Context, shared: &Shared) -> bool {
+        if self.outbox.len() <= LARGE_BYTES {
+            return false;
+        }
+        let holds_several = self.outbox.len() > shared.supervisor.config().gateway.max_message;
+        let timeout = if holds_several { limits::HOARDING_TIMEOUT } else { limits::SILENCE_TIMEOUT };
+        self.outbox.poll_stall(cx) >= timeout && BUDGET.is_short()
+    }
+
     fn wants_more(&self) -> bool {
         let size = |frame: &Frame| if let Frame::Whole(line) = frame { line.len() } else { 0 };
         let may_hold = || self.held.len() < limits::CALLS && self.held.iter().map(size).sum::<usize>() < READ_BYTES;
-        !self.outbox.is_congested() && (self.held.is_empty() || may_hold())
+        !self.outbox.is_congested() && !self.parser.is_busy() && (self.held.is_empty() || may_hold())
     }
 
     fn poll_read(&mut self, cx: &mut Context, shared: &Shared) -> Poll<Result<(), End>> {
@@ -159,21 +173,25 @@ impl Connection {
             if self.outbox.is_congested() {
                 return Ok(());
             }
-            let released = if stage == Stage::Open { self.held.pop_front() } else { None };
-            let Some(frame) = released.or_else(|| self.lines.pop()) else { return Ok(()) };
+            let released = || if stage == Stage::Open { self.held.pop_front() } else { None };
+            let Some(frame) = self.parser.take_unfinished().or_else(released).or_else(|| self.lines.pop()) else {
+                return Ok(());
+            };
             let Some(agent) = &mut self.agent else {
                 let peer = greeting::greet(frame, self.stream.peer_cred()?, shared).map_err(End::Refused)?;
                 self.agent = Some(Agent::new(peer));
                 self.outbox.push(Welcome::ACCEPTING.to_line().into());
                 continue;
             };
-            match parse(&frame, shared) {
+            let Poll::Ready(parsed) = self.parser.poll(cx, &frame, shared) else { return Ok(()) };
+            match parsed {
                 Ok(submission) if stage != Stage::Open && must_wait(&submission, stage, &self.held) => {
                     self.held.push_back(frame);
                 }
                 parsed => {
                     if let Err(error) = parsed.and_then(|submission| agent.submit(submission)) {
                         log::debug!("refused a message from a `connect`: {}", error.message);
+                        error.end_question(&agent.peer);
                         self.outbox.push_line(error);
                     }
                 }
@@ -197,21 +215,11 @@ impl Connection {
         relay: &Relay,
     ) -> io::Result<Box<Self>> {
         let mut connection = Self::new(UnixStream::from_std(descriptors.take(saved.socket)?.into())?);
-        connection.lines = saved.lines.into();
+        connection.lines = LineFramer::from(saved.lines).for_agent();
         connection.held = saved.held.into_iter().map(Into::into).collect();
         connection.outbox.push(saved.unsent.into());
         connection.agent = saved.peer.map(|peer| Agent::new(relay.restore_peer(peer)));
         Ok(connection)
-    }
-}
-
-fn parse(frame: &Frame, shared: &Shared) -> Result<Submission, GatewayError> {
-    match frame {
-        Frame::Whole(line) => Submission::parse(line.clone()),
-        Frame::Oversized(envelope) => {
-            let id = envelope.request_id().map(str::as_bytes);
-            Err(GatewayError::too_large(shared.supervisor.config().gateway.max_message).answering(id))
-        }
     }
 }
 

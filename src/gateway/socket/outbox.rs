@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::io;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use tokio::net::UnixStream;
+use tokio::time::{Instant, Interval, MissedTickBehavior};
 
 use crate::gateway::limits;
 use crate::sys::pace::Pace;
@@ -13,12 +15,15 @@ use crate::wire::Payload;
 
 /// Capacity beyond this many pieces is freed once all are written.
 const IDLE_PIECES: usize = 64;
+const STALL_CHECK_INTERVAL: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
 pub struct Outbox {
     pieces: VecDeque<Bytes>,
     bytes: usize,
     pace: Pace,
+    /// The agent has read nothing since this instant.
+    stall: Option<(Instant, Interval)>,
 }
 
 impl Outbox {
@@ -52,7 +57,19 @@ impl Outbox {
         Poll::Ready(Ok(()))
     }
 
+    /// Gives how long the agent has been seen to read nothing, and has the task woken to ask again.
+    pub fn poll_stall(&mut self, cx: &mut Context) -> Duration {
+        let (since, checks) = self.stall.get_or_insert_with(|| {
+            let mut checks = tokio::time::interval_at(Instant::now() + STALL_CHECK_INTERVAL, STALL_CHECK_INTERVAL);
+            checks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            (Instant::now(), checks)
+        });
+        while checks.poll_tick(cx).is_ready() {}
+        since.elapsed()
+    }
+
     fn advance(&mut self, mut written: usize) {
+        self.stall = None;
         self.bytes -= written;
         while let Some(piece) = self.pieces.pop_front_if(|piece| piece.len() <= written) {
             written -= piece.len();

@@ -228,9 +228,9 @@ impl Call {
         RelayError::internal(format!("Server {} {complaint}.", self.server())).into()
     }
 
-    /// Ends a call that its server has answered.
-    pub fn settle(self, end: CallEnd) {
-        self.permit.answered(end);
+    /// Ends a call that its server has answered, and gives the id of its record.
+    pub fn settle(self, end: CallEnd) -> Option<u64> {
+        self.permit.answered(end)
     }
 
     pub fn error_text_mode(&self) -> ErrorTextMode {

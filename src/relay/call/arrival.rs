@@ -67,9 +67,9 @@ impl Drop for Arrival<'_> {
 }
 
 /// Records a call that was turned away before it became a [`Request`].
-pub fn record_rejected(hub: &Hub, agent: &Arc<Agent>, message: &Message, start: CallStart, end: CallEnd) {
+pub fn record_rejected(hub: &Hub, agent: &Arc<Agent>, message: &Message, start: CallStart, end: CallEnd) -> u64 {
     let (instance, tool) = named_in(hub, agent, message, None);
-    hub.supervisor.finish_unadmitted(&CallStart { tool, ..start }, instance, end);
+    hub.supervisor.finish_unadmitted(&CallStart { tool, ..start }, instance, end)
 }
 
 /// Gives the instance and the tool that a call with no route names, by its endpoint or by the prefix of its subject.

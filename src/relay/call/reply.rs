@@ -18,8 +18,8 @@ pub fn finish(call: Call, reply: &Message) -> Result<Answer> {
         Ok(_) => end_of_reply(reply, call.error_text_mode()),
         Err(error) => error.end(call.error_text_mode(), true),
     };
-    call.settle(end);
-    answer
+    let id = call.settle(end);
+    answer.map_err(|error| error.with_call(id))
 }
 
 fn answer(call: &Call, reply: &Message) -> Result<Answer> {

@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 use super::admitted::Call;
 use crate::relay::features::questions;
 use crate::relay::state::{Agent, Answer, Caller, Question, RelayError, Request, Result, fingerprint};
+use crate::wire::era::code;
 use crate::wire::object::{Object, at, is_object};
 use crate::wire::{Era, Field, Message};
 
@@ -87,6 +88,19 @@ impl SuspendedCalls {
         self.take(retry).ok_or_else(RelayError::unknown_request_state)
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
+    /// Gives the server an error for each question of a call whose retry cannot be read. The call ends with that.
+    pub fn retry_lost(&self, agent: &Agent, state: &str, why: &str) {
+        let mut all = self.0.lock();
+        let is_own = all.get(state).is_some_and(|suspended| suspended.request.agent.info == agent.info);
+        if is_own && let Some(suspended) = all.remove(state) {
+            tokio::spawn(suspended.refuse(why.to_owned()));
+        }
+    }
+
     pub fn agent_left(&self, agent: &Agent) {
         self.0.lock().retain(|_, suspended| suspended.request.agent.number != agent.number);
     }
@@ -129,6 +143,14 @@ impl SuspendedCalls {
 }
 
 impl Suspended {
+    async fn refuse(self, why: String) {
+        drop(self.release);
+        if let Ok(Some(Ok((call, questions)))) = self.task.await {
+            questions.into_iter().for_each(|question| question.refuse(code::INTERNAL_ERROR, &why));
+            call.abandon(RelayError::invalid(why));
+        }
+    }
+
     /// Passes a retry's answers to the server. Gives the call back, with the questions that are still unanswered.
     pub(super) async fn resume(self, retry: &Arc<Request>) -> Result<WithQuestions> {
         drop(self.release);

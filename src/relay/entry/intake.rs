@@ -37,8 +37,8 @@ pub fn accept(
     let checked = if is_legacy { check_legacy(&message, headers) } else { check_modern(&message, headers) };
     let method = checked.map_err(|error| {
         log::debug!("a request from {agent} breaks the rules of the {era:?} era: {}", error.summary());
-        record_if_call(hub, agent, &message, headers, error.end(ErrorTextMode::Shown, false));
-        error.reply(message.id().unwrap_or_default(), era, Method::Unknown)
+        let call = record_if_call(hub, agent, &message, headers, error.end(ErrorTextMode::Shown, false));
+        error.with_call(call).reply(message.id().unwrap_or_default(), era, Method::Unknown)
     })?;
     let request = Arc::new(Request {
         agent: agent.clone(),
@@ -61,9 +61,16 @@ pub fn accept(
 }
 
 /// Records a message that is turned away, if it is a call. A method that we do not know may be a client's own probe.
-pub fn record_if_call(hub: &Hub, agent: &Arc<Agent>, message: &Message, headers: Option<&HeaderMap>, end: CallEnd) {
+pub fn record_if_call(
+    hub: &Hub,
+    agent: &Arc<Agent>,
+    message: &Message,
+    headers: Option<&HeaderMap>,
+    end: CallEnd,
+) -> Option<u64> {
     let method = Method::named(message.method(), Era::Legacy).unwrap_or(Method::Unknown);
-    if message.kind() == Kind::Request && method.is_call() && method != Method::Unknown {
+    let is_call = message.kind() == Kind::Request && method.is_call() && method != Method::Unknown;
+    is_call.then(|| {
         let start = CallStart {
             arrived: hub.now(),
             agent: name_of(hub, agent, message, method),
@@ -71,8 +78,8 @@ pub fn record_if_call(hub: &Hub, agent: &Arc<Agent>, message: &Message, headers:
             tool: None,
             traceparent: traceparent_of(message, headers),
         };
-        call::record_rejected(hub, agent, message, start, end);
-    }
+        call::record_rejected(hub, agent, message, start, end)
+    })
 }
 
 /// The one in `_meta` wins, since a header may belong to a span of the HTTP request.

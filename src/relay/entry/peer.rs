@@ -13,7 +13,7 @@ use crate::relay::features::subscriptions;
 use crate::relay::saved::SavedPeer;
 use crate::relay::state::{Agent, Mailbox, PeerInfo};
 use crate::wire::era::{self, BATCHING_VERSION, LATEST_LEGACY_VERSION};
-use crate::wire::{Kind, Message, Payload};
+use crate::wire::{Kind, Message, PartialEnvelope, Payload};
 
 /// The agent has left when the last clone is dropped.
 #[derive(Clone)]
@@ -73,10 +73,24 @@ impl Peer {
         None
     }
 
-    /// Counts a call that the gateway answers with a JSON-RPC error of its own. Any other message is ignored.
-    pub fn record_rejected(&self, message: &Message, headers: Option<&HeaderMap>, code: i64, why: &str) {
+    /// Ends the questions that an unusable message was meant to answer, if any.
+    pub fn answer_lost(&self, envelope: &PartialEnvelope, why: &str) {
+        let LeaveOnDrop { shared, agent } = &*self.0;
+        let why = format!("The agent's answer is lost: {why}.");
+        match envelope {
+            PartialEnvelope { has_method: false, id: Some(id), .. } => {
+                shared.hub.questions.answer_lost(agent, id, &why)
+            }
+            PartialEnvelope { request_state: Some(state), .. } => shared.suspended.retry_lost(agent, state, &why),
+            _ => {}
+        }
+    }
+
+    /// Counts a call that the gateway answers with a JSON-RPC error of its own, and gives the id of its record. Any
+    /// other message is ignored.
+    pub fn record_rejected(&self, message: &Message, headers: Option<&HeaderMap>, code: i64, why: &str) -> Option<u64> {
         let end = CallEnd::own_error(code, ErrorText::read(ErrorTextMode::Shown, || Some(why)), false);
-        intake::record_if_call(&self.0.shared.hub, &self.0.agent, message, headers, end);
+        intake::record_if_call(&self.0.shared.hub, &self.0.agent, message, headers, end)
     }
 
     /// Opens the stream of messages that belong to no request. It takes over from any earlier stream.

@@ -173,7 +173,7 @@ fn render(request: &Request, kind: ListKind, sources: &[Source], now: Moment) ->
     let mut head = translate::complete(head, request.era).with(kind.member(), "[]").finish();
     head.truncate(head.len() - "]}".len());
     let mut result = Payload::from(head);
-    result.push(items.into());
+    result.append(items.into());
     result.push(Bytes::from_static(b"]}"));
     request.answer_raw(result)
 }

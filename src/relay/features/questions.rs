@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use super::origin::Origin;
+use super::origin::{LIST_ROOTS, Origin};
 use super::tasks;
 use crate::model::{InstanceKey, ServerName, Text};
 use crate::relay::state::{Agent, Asker, Complaint, Hub, InFlight, Instance, MAX_QUESTIONS};
@@ -15,7 +15,6 @@ use crate::wire::object::{Object, at, text_at};
 use crate::wire::{Era, Field, Message, json};
 
 const ELICIT: &str = "elicitation/create";
-const LIST_ROOTS: &str = "roots/list";
 
 /// Takes a legacy server's request to the one agent that it can be for, or refuses it.
 pub(super) fn from_server(hub: &Hub, instance: &Instance, link: &Link, message: Message, origin: Origin) {

@@ -71,10 +71,15 @@ impl RelayError {
         self
     }
 
-    /// Tells the agent of a refusal which record is its call's, if one was made just now.
+    /// Tells the agent which record is its call's, if one was made just now.
     pub fn with_call(mut self, id: Option<u64>) -> Self {
-        if let Self::Refused(refusal) = &mut self {
-            refusal.call = refusal.call.or(id);
+        match (&mut self, id) {
+            (Self::Refused(refusal), _) => refusal.call = refusal.call.or(id),
+            (Self::Error(error), Some(id)) => {
+                let data = Object::of(error.data.as_deref().unwrap_or_default());
+                error.data = Some(data.with("call", id.to_string()).finish());
+            }
+            (Self::Error(_), None) => {}
         }
         self
     }

@@ -24,7 +24,7 @@ use crate::wire::era::{Level, ListKind};
 /// Past this many unanswered `input_required` results, the oldest no longer keeps its instance from eviction.
 const MAX_AWAITED_RETRIES: usize = 1024;
 /// A server may still be working on an abandoned call for this long. One that obeys a cancellation never says so.
-const ABANDONED_CALL_TIME: Duration = Duration::from_secs(30);
+pub const ABANDONED_CALL_TIME: Duration = Duration::from_secs(30);
 const MAX_ABANDONED_CALLS: usize = 256;
 const MAX_DEFERRED_QUESTIONS: usize = 16;
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(60);

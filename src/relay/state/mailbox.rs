@@ -5,7 +5,7 @@ use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 
-use crate::wire::Payload;
+use crate::wire::{BUDGET, Payload};
 
 const MAX_MESSAGES: usize = 1024;
 const MAX_BYTES: usize = 4 << 20;
@@ -47,7 +47,7 @@ impl Mailbox {
     /// Queues a message that the agent can do without, such as progress or a log. These are the first to be dropped.
     pub fn send_if_room(&self, message: Payload) {
         let mut state = self.0.lock();
-        if state.holds_less_than(1) {
+        if state.holds_less_than(1) && BUDGET.can_spare(message.len()) {
             state.push(message);
         }
     }

@@ -23,7 +23,7 @@ pub use self::error::{RelayError, Result, refusal_reply};
 pub use self::hub::{Clock, Hub, LIST_CHANGE_WEIGHT};
 pub use self::ids::fingerprint;
 pub use self::in_flight::{InFlight, Pause, Question};
-pub use self::instance::{Callers, Complaint, Granted, Instance, Wanted};
+pub use self::instance::{ABANDONED_CALL_TIME, Callers, Complaint, Granted, Instance, Wanted};
 pub use self::job::Job;
 pub use self::mailbox::Mailbox;
 pub use self::profile::{Hello, PeerInfo, PeerKind};

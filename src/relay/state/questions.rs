@@ -75,8 +75,7 @@ impl Questions {
         match asker {
             Asker::Server(question) => question.refuse(code::INTERNAL_ERROR, &why),
             Asker::Call(call) => {
-                let refusal = translate::reply(b"0", Field::Error, translate::error(code::INTERNAL_ERROR, &why, None));
-                let _ = Message::parse(refusal.into_bytes()).map(|refusal| call.send(refusal));
+                let _ = error_answer(b"0", &why).map(|refusal| call.send(refusal));
             }
         }
     }
@@ -99,6 +98,17 @@ impl Questions {
                 question.is_open = false;
             }
         }
+    }
+
+    /// Gives the asker an error in place of an answer that cannot be passed on.
+    pub fn answer_lost(&self, agent: &Agent, id: &str, why: &str) {
+        if let Some(error) = error_answer(id.as_bytes(), why) {
+            self.answer(agent, error);
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pending.lock().is_empty()
     }
 
     /// Passes on an agent's progress with its answer.
@@ -177,6 +187,11 @@ impl Questions {
         let visit = visit_in(key, params)?;
         self.visits.lock().iter().find(|(known, _)| *known == visit)?.1.upgrade()
     }
+}
+
+fn error_answer(id: &[u8], why: &str) -> Option<Message> {
+    let error = translate::error(code::INTERNAL_ERROR, why, None);
+    Message::parse(translate::reply(id, Field::Error, error).into_bytes()).ok()
 }
 
 fn visit_in(key: &InstanceKey, params: &[u8]) -> Option<u64> {

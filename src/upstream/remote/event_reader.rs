@@ -6,7 +6,7 @@ use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use reqwest::Response;
 
-use super::errors;
+use super::slices::Slices;
 use crate::upstream::channel::Limit;
 use crate::upstream::{LinkError, LinkErrorKind};
 use crate::wire::{SseEvent, SseFramer};
@@ -14,7 +14,7 @@ use crate::wire::{SseEvent, SseFramer};
 const MAX_RETRY: Duration = Duration::from_secs(300);
 
 pub struct EventReader {
-    response: Response,
+    body: Slices,
     framer: SseFramer,
     limit: Limit,
 }
@@ -34,7 +34,7 @@ pub fn is_event_stream(response: &Response) -> bool {
 
 impl EventReader {
     pub fn new(response: Response, limit: &Limit) -> Self {
-        Self { response, framer: SseFramer::new(limit.get()), limit: limit.clone() }
+        Self { body: Slices::new(response), framer: SseFramer::new(limit.get()), limit: limit.clone() }
     }
 
     /// The end of the stream is an error too, since every reader stops by itself when it has what it came for.
@@ -43,14 +43,11 @@ impl EventReader {
             if let Some(event) = self.framer.pop() {
                 return Ok(event);
             }
-            match self.response.chunk().await {
-                Ok(Some(chunk)) => {
-                    self.framer.set_limit(self.limit.get());
-                    self.framer.push(&chunk);
-                }
-                Ok(None) => return Err(LinkErrorKind::Lost.after_delivery("the server ended its event stream early")),
-                Err(error) => return Err(errors::from_transport(&self.response.url().origin(), &error)),
-            }
+            let Some(slice) = self.body.next(self.framer.unfinished_data()).await? else {
+                return Err(LinkErrorKind::Lost.after_delivery("the server ended its event stream early"));
+            };
+            self.framer.set_limit(self.limit.get());
+            self.framer.push(&slice);
         }
     }
 

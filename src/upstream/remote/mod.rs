@@ -8,8 +8,10 @@ mod event_source;
 mod redirects;
 mod request;
 mod session;
+mod slices;
 mod streamable;
 mod websocket;
+mod websocket_frames;
 
 pub use endpoint::Endpoint;
 pub use event_source::EventSource;

@@ -9,10 +9,11 @@ use reqwest::Response;
 use tokio::task::AbortHandle;
 
 use super::endpoint::{Endpoint, Fetched, retry_after_rate_limits};
-use super::errors::{self, ErrorResponse};
+use super::errors::ErrorResponse;
 use super::event_reader::{EventReader, ResumePoint, is_event_stream};
 use super::request::HttpRequest;
 use super::session::{Session, SessionId};
+use super::slices::Slices;
 use crate::upstream::calls::Purpose;
 use crate::upstream::channel::Channel;
 use crate::upstream::{LinkError, LinkErrorKind, Request};
@@ -250,16 +251,16 @@ fn conclude_refused(channel: &Arc<Channel>, id: u64, rejection: ErrorResponse) -
     Err(rejection.into_error())
 }
 
-async fn read_whole_reply(channel: &Arc<Channel>, id: u64, mut response: Response) -> Result<(), LinkError> {
+async fn read_whole_reply(channel: &Arc<Channel>, id: u64, response: Response) -> Result<(), LinkError> {
+    let status = response.status();
+    let mut slices = Slices::new(response);
     let mut body = FrameCollector::new(channel.max_message.get());
-    let origin = response.url().origin();
-    while let Some(chunk) = response.chunk().await.map_err(|error| errors::from_transport(&origin, &error))? {
-        body.push(&chunk);
-        if body.is_oversized() {
-            return Err(channel.too_large());
+    while let Some(slice) = slices.next(&mut body).await? {
+        body.push(&slice);
+        if let Some(why) = body.excess() {
+            return Err(channel.too_large(why));
         }
     }
-    let status = response.status();
     if body.is_empty() {
         return Err(LinkErrorKind::Lost.after_delivery(format!("the server sent HTTP {status} and no reply")));
     }
@@ -275,7 +276,9 @@ async fn read_until_reply(channel: &Arc<Channel>, id: u64, events: &mut EventRea
     while channel.is_waiting(id) {
         let event = events.next().await?;
         match (event.name.as_deref(), event.data) {
-            (None, Frame::Oversized(envelope)) if !envelope.has_method => return Err(channel.too_large()),
+            (None, Frame::Dropped(dropped)) if !dropped.envelope.has_method => {
+                return Err(channel.too_large(dropped.why));
+            }
             (None, data) => channel.receive(data, Some(id)).await,
             (Some("endpoint"), _) => return Err(LinkErrorKind::Rejected.before_delivery("the server speaks HTTP+SSE")),
             (Some(_), _) => {}

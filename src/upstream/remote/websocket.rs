@@ -1,55 +1,47 @@
 //! WebSocket: a message a frame, with the subprotocol `mcp`.
 
 use std::future::poll_fn;
+use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
-use futures_util::stream::{SplitSink, SplitStream};
-use futures_util::{SinkExt, StreamExt};
 use http::header::{
     CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE,
 };
 use http::{HeaderValue, Method, StatusCode};
+use parking_lot::Mutex;
 use reqwest::Upgraded;
 use tokio::sync::Notify;
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
-use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Error, Message as Packet};
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Control, Data, OpCode};
 
 use super::endpoint::Endpoint;
 use super::errors::{self, ErrorResponse};
 use super::request::HttpRequest;
+use super::websocket_frames::{self, Packet, Reader, Writer};
 use crate::upstream::channel::Channel;
 use crate::upstream::{LinkError, LinkErrorKind};
-use crate::wire::{Frame, PartialEnvelope};
+use crate::wire::Payload;
 
-/// A message must be read whole before its id is known. One that passes `max_message` by up to this much fails only
-/// its own call; a larger one ends the link.
-const OVERSIZE_ALLOWANCE: usize = 64 << 20;
-const READ_BYTES: usize = 16 << 10;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-
-type Socket = WebSocketStream<Upgraded>;
 
 #[derive(Default)]
 pub struct WebSocket {
     ping_wanted: Notify,
     awaits_pong: AtomicBool,
+    pong_wanted: Notify,
+    /// Only the server's latest ping is answered, as the protocol allows.
+    pong: Mutex<Vec<u8>>,
 }
 
 impl WebSocket {
     pub async fn connect(self: Arc<Self>, channel: &Arc<Channel>, endpoint: &Endpoint) -> Result<(), LinkError> {
-        let limit = Some(channel.max_message.get().saturating_add(OVERSIZE_ALLOWANCE));
-        let config =
-            WebSocketConfig::default().read_buffer_size(READ_BYTES).max_message_size(limit).max_frame_size(limit);
-        let socket = Socket::from_raw_socket(upgrade(channel, endpoint).await?, Role::Client, Some(config)).await;
+        let (mut reader, mut writer) = websocket_frames::split(upgrade(channel, endpoint).await?, &channel.max_message);
         let channel = channel.clone();
         tokio::spawn(async move {
-            let (mut writer, mut reader) = socket.split();
             tokio::select! {
                 cause = self.read_all(&channel, &mut reader) => channel.end_with_error(cause),
                 Err(error) = self.write_all(&channel, &mut writer) => channel.end_with_error(lost(&error)),
@@ -70,50 +62,44 @@ impl WebSocket {
         self.awaits_pong.load(Ordering::Relaxed)
     }
 
-    async fn read_all(&self, channel: &Arc<Channel>, reader: &mut SplitStream<Socket>) -> LinkError {
+    async fn read_all(&self, channel: &Arc<Channel>, reader: &mut Reader) -> LinkError {
         loop {
-            let data = match reader.next().await {
-                Some(Ok(packet @ (Packet::Text(_) | Packet::Binary(_)))) => packet.into_data(),
-                Some(Ok(Packet::Close(_))) | None => {
+            match reader.next().await {
+                Ok(Packet::Message(frame)) => channel.receive(frame, None).await,
+                Ok(Packet::Control(Control::Pong, _)) => self.awaits_pong.store(false, Ordering::Relaxed),
+                Ok(Packet::Control(Control::Ping, content)) => {
+                    *self.pong.lock() = content;
+                    self.pong_wanted.notify_one();
+                }
+                Ok(Packet::Control(..)) => {
                     return LinkErrorKind::Lost.before_delivery("the server closed the WebSocket");
                 }
-                Some(Ok(Packet::Pong(_))) => {
-                    self.awaits_pong.store(false, Ordering::Relaxed);
-                    continue;
-                }
-                Some(Ok(_)) => continue,
-                Some(Err(Error::Capacity(_))) => return channel.too_large(),
-                Some(Err(error)) => return lost(&error),
-            };
-            let fits = data.len() <= channel.max_message.get();
-            channel
-                .receive(if fits { Frame::Whole(data) } else { Frame::Oversized(PartialEnvelope::of(&data)) }, None)
-                .await;
+                Err(error) => return lost(&error),
+            }
         }
     }
 
-    async fn write_all(&self, channel: &Channel, writer: &mut SplitSink<Socket, Packet>) -> Result<(), Error> {
+    async fn write_all(&self, channel: &Channel, writer: &mut Writer) -> io::Result<()> {
         loop {
-            tokio::select! {
-                () = self.ping_wanted.notified() => writer.feed(Packet::Ping(Bytes::new())).await?,
-                () = poll_fn(|context| channel.state.lock().outbox.poll_filled(context.waker())) => {}
-            }
-            while let Some(text) = take_next(channel) {
-                writer.feed(Packet::Text(text.try_into()?)).await?;
-            }
-            writer.flush().await?;
+            let (opcode, content) = tokio::select! {
+                biased;
+                () = self.ping_wanted.notified() => (OpCode::Control(Control::Ping), Payload::default()),
+                () = self.pong_wanted.notified() => (OpCode::Control(Control::Pong), self.pong.lock().clone().into()),
+                message = poll_fn(|context| poll_outbox(channel, context)) => (OpCode::Data(Data::Text), message),
+            };
+            writer.send(opcode, content).await?;
         }
     }
 }
 
-fn take_next(channel: &Channel) -> Option<Bytes> {
+fn poll_outbox(channel: &Channel, context: &mut Context) -> Poll<Payload> {
     let mut state = channel.state.lock();
-    let (call, payload) = state.outbox.pop()?;
+    ready!(state.outbox.poll_filled(context.waker()));
+    let (call, payload) = state.outbox.pop().unwrap_or_default();
     if let Some(id) = call {
         state.calls.mark_delivered(id, true);
     }
-    drop(state);
-    Some(payload.into_bytes())
+    Poll::Ready(payload)
 }
 
 async fn upgrade(channel: &Channel, endpoint: &Endpoint) -> Result<Upgraded, LinkError> {
@@ -141,6 +127,6 @@ async fn upgrade(channel: &Channel, endpoint: &Endpoint) -> Result<Upgraded, Lin
     response.upgrade().await.map_err(|error| errors::from_transport(&origin, &error))
 }
 
-fn lost(error: &Error) -> LinkError {
+fn lost(error: &io::Error) -> LinkError {
     LinkErrorKind::Lost.before_delivery(format!("the WebSocket was lost: {error}"))
 }

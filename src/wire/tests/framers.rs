@@ -4,16 +4,16 @@ use fastrand::Rng;
 
 use super::{for_seeds, message, pick, split};
 use crate::wire::saved::SavedLineFramer;
-use crate::wire::{Frame, LineFramer, SseFramer};
+use crate::wire::{Dropped, Frame, LineFramer, SseFramer};
 
 const LIMIT: usize = 300;
 
 fn assert_frames(frames: &[Frame], messages: &[String]) {
     assert_eq!(frames.len(), messages.len());
     for (frame, text) in frames.iter().zip(messages) {
-        match frame {
-            Frame::Whole(bytes) => assert!(bytes == text && text.len() <= LIMIT, "{text}"),
-            Frame::Oversized(envelope) => {
+        match frame.bytes() {
+            Ok(bytes) => assert!(bytes == text && text.len() <= LIMIT, "{text}"),
+            Err(Dropped { envelope, .. }) => {
                 assert!(text.len() >= LIMIT, "{text}");
                 assert_eq!(envelope.id.as_deref(), Some("41"), "{text}");
                 assert_eq!(envelope.is_reply(), !text.contains("tools/call"), "{text}");

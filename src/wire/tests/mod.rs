@@ -1,5 +1,6 @@
 //! Seeded property tests, against serde_json and over arbitrary splits. A failure names its seed.
 
+mod arriving;
 mod edits;
 mod framers;
 mod messages;
