@@ -52,6 +52,8 @@ enum Local {
     Login(login::Args),
     /// Offer a server, or the whole fleet, to an agent on stdio
     Connect(connect::Args),
+    /// Open a replay file in the console; needs no config and no supervisor
+    Replay(attach::Replay),
     /// Run the supervisor without a console
     Serve(lifecycle::Serve),
     /// Print a shell's completion script
@@ -188,6 +190,7 @@ impl Local {
             Self::Check(args) => check::run(args, context),
             Self::Login(args) => login::run(args, context),
             Self::Connect(args) => connect::run(args, context),
+            Self::Replay(args) => attach::replay(args),
             Self::Serve(args) => lifecycle::serve(args, context),
             Self::Completions { shell } => manual::completions(shell),
             Self::Man => manual::man_page(),

@@ -31,7 +31,9 @@ impl App {
     pub(super) fn ask(&mut self, verb: Verb) {
         let dialog = if verb == Verb::Cancel {
             let calls = self.view_data.listed_calls(&self.hosts);
-            let Some(&call) = calls.get(self.view_data.selected(&self.hosts)) else { return };
+            let Some(&call) = calls.get(self.view_data.selected(&self.hosts)) else {
+                return self.notify(NoticeKind::Note, "Only a call in flight can be cancelled.");
+            };
             Dialog::on_call(call.clone())
         } else {
             Dialog::on_servers(verb, self.targets())
@@ -47,7 +49,11 @@ impl App {
         if hosts.is_empty() {
             hosts.extend(self.hosts.iter());
         }
-        let refusal = if hosts.iter().all(|host| host.snapshot.attachment.read_only) {
+        let refusal = if self.rewind.is_recording {
+            "This is a recording, so nothing can be done here."
+        } else if self.is_rewound() {
+            "Nothing can be done in the past. Esc returns to live."
+        } else if hosts.iter().all(|host| host.snapshot.attachment.read_only) {
             if self.hosts.are_named() {
                 "This console is read-only on that host."
             } else {

@@ -6,15 +6,16 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 
 use super::dialog::{self, Decision, Dialog};
-use super::entry::Line;
 use super::filter::Filter;
 use super::hosts::{Host, HostId, Hosts, On};
 use super::input::Key;
 use super::keys::{self, Action, Motion};
+use super::navigation::Place;
+use super::rewind::{Rewind, SeekTicket};
 use super::server_list::ServerList;
 use super::traffic::TrafficHistory;
 use super::view_data::ViewData;
-use crate::model::{InstanceKey, Text};
+use crate::model::Text;
 use crate::snapshot::{Answer, Command, Snapshot};
 
 const NOTICE_DURATION: Duration = Duration::from_secs(6);
@@ -24,22 +25,34 @@ pub enum View {
     #[default]
     Servers,
     Detail,
+    Tools,
     Logs,
     Calls,
+    /// This tells the story of one finished call.
+    Call,
     Agents,
     Evictions,
     Events,
+    Incidents,
+    Timeline,
+    Charts,
+    Uptime,
     Hosts,
     Help,
 }
 
-const TABS: [View; 6] = [View::Servers, View::Calls, View::Agents, View::Evictions, View::Events, View::Hosts];
+const TABS: &[View] = {
+    use View::*;
+    &[Servers, Calls, Agents, Evictions, Events, Incidents, Charts, Uptime, Hosts]
+};
 
 #[derive(Default)]
 pub enum Focus {
     #[default]
     View,
     Filter,
+    /// A time to go to is being typed.
+    Time(String),
     Dialog(Box<Dialog>),
 }
 
@@ -47,6 +60,7 @@ pub enum Focus {
 pub enum NoticeKind {
     Working,
     Done,
+    Note,
     Failed,
 }
 
@@ -61,12 +75,17 @@ pub struct Notice {
 #[derive(Debug, PartialEq)]
 pub enum Job {
     Query { ticket: u64, command: On<Command> },
+    Seek { ticket: SeekTicket, command: On<Command> },
     Act(Vec<On<Command>>),
 }
 
 pub enum JobResult {
     Answered {
         ticket: u64,
+        answer: On<Answer>,
+    },
+    Found {
+        ticket: SeekTicket,
         answer: On<Answer>,
     },
     /// These are in the order of their hosts.
@@ -84,12 +103,20 @@ pub struct Viewport {
 }
 
 #[derive(Default)]
+pub struct Load {
+    pub in_flight: usize,
+    pub waiting: usize,
+}
+
+#[derive(Default)]
 pub struct App {
     pub(super) hosts: Hosts,
     pub(super) view: View,
     pub(super) focus: Focus,
     pub(super) server_list: ServerList,
     pub(super) view_data: ViewData,
+    pub(super) rewind: Rewind,
+    pub(super) trail: Vec<Place>,
     pub(super) traffic: TrafficHistory,
     pub(super) notice: Option<Notice>,
     pub(super) viewport: Viewport,
@@ -128,12 +155,7 @@ impl App {
         }
         self.server_list.arrange(&self.hosts);
         self.traffic.record(&self.hosts);
-        let target = &self.view_data.target;
-        let is_shown =
-            self.server_list.current().is_some_and(|it| it.host == target.host && it.key.server == target.server);
-        if !is_shown && matches!(self.view, View::Detail | View::Logs) {
-            self.show(View::Servers);
-        }
+        self.keep_to_selected_server();
     }
 
     /// Forgets what was about the supervisor that this host had before.
@@ -152,11 +174,13 @@ impl App {
     /// `elapsed` is the time since the console opened, and `wall` is the time on this machine.
     pub fn tick(&mut self, elapsed: Duration, wall: DateTime<Utc>) {
         self.hosts.tick(elapsed, wall);
-        self.notice.take_if(|notice| notice.kind == NoticeKind::Done && elapsed > notice.at + NOTICE_DURATION);
+        let is_old = |notice: &Notice| elapsed > notice.at + NOTICE_DURATION;
+        self.notice.take_if(|notice| matches!(notice.kind, NoticeKind::Done | NoticeKind::Note) && is_old(notice));
+        self.end_search_if_due();
     }
 
     pub(super) fn tabs(&self) -> Vec<View> {
-        TABS.into_iter().filter(|tab| *tab != View::Hosts || self.hosts.are_named()).collect()
+        TABS.iter().copied().filter(|tab| *tab != View::Hosts || self.hosts.are_named()).collect()
     }
 
     /// Whether a key for this action does anything in this console.
@@ -181,24 +205,34 @@ impl App {
     /// Takes the jobs that should be started now.
     pub(super) fn jobs(&mut self) -> Vec<Job> {
         self.aim_charts();
+        let seeks = self.seeks();
+        self.actions.extend(seeks);
         self.actions.extend(self.view_data.queries(&self.hosts));
         std::mem::take(&mut self.actions)
     }
 
-    /// Keeps the overview's charts on the selected server. With no room for them, nothing is asked.
-    fn aim_charts(&mut self) {
-        let target = match self.server_list.current() {
-            Some(entry) if self.viewport.has_charts.get() => entry.host.with(entry.row.key.clone()),
-            _ => On::default(),
-        };
-        if self.view == View::Servers && self.view_data.target != target {
-            self.view_data.open(View::Servers, target, &self.hosts);
+    /// The calls view has fresher figures than the snapshots, and the header must agree with it.
+    pub(super) fn calls_in_flight(&self) -> Load {
+        let mut load = Load::default();
+        for host in self.hosts.iter().filter(|host| !host.is_stale()) {
+            let (in_flight, waiting) = if self.view == View::Calls && self.view_data.has_answered(host.id) {
+                let calls = || self.view_data.calls.iter().filter(|call| call.host == host.id);
+                let waiting = calls().filter(|call| &*call.stage == "waiting").count();
+                (calls().count() - waiting, waiting)
+            } else {
+                let waiting = host.snapshot.servers.iter().map(|row| row.waiting).fold(0, usize::saturating_add);
+                (host.snapshot.fleet.in_flight, waiting)
+            };
+            load.in_flight = load.in_flight.saturating_add(in_flight);
+            load.waiting = load.waiting.saturating_add(waiting);
         }
+        load
     }
 
     pub(super) fn finish_job(&mut self, result: JobResult) {
         match result {
             JobResult::Answered { ticket, answer } => self.view_data.receive(ticket, answer, &self.hosts),
+            JobResult::Found { ticket, answer } => self.finish_seek(ticket, answer),
             JobResult::Acted(answers) => self.finish_action(&answers),
         }
     }
@@ -211,6 +245,7 @@ impl App {
             // A terminal that is too small cannot show what a key would do, so only quitting works.
             _ if self.viewport.too_small.get() => self.done |= key == Key::Char('q'),
             Focus::Filter => self.type_filter(&key),
+            Focus::Time(typed) => self.type_time(typed, &key),
             Focus::Dialog(mut dialog) => match dialog.press(&key) {
                 Decision::Pending => self.focus = Focus::Dialog(dialog),
                 Decision::Cancelled => {}
@@ -230,12 +265,20 @@ impl App {
         match action {
             Action::Move(motion) => self.go(motion),
             Action::NextProblem => self.next_problem(),
-            Action::Show(View::Help) if self.view == View::Help => self.show(View::Servers),
+            Action::Show(View::Help) if self.view == View::Help => self.back(),
             Action::Show(view) => self.show(view),
             Action::Open => self.open(),
             Action::NextTab => self.switch_tab(1),
             Action::PreviousTab => self.switch_tab(self.tabs().len() - 1),
             Action::Filter => self.focus = Focus::Filter,
+            Action::Failures => self.show_failures(),
+            Action::Travel(movement) => self.travel(movement),
+            Action::TypeTime => self.focus = Focus::Time(String::new()),
+            Action::NextWindow if self.view == View::Uptime => self.view_data.choices.uptime_window += 1,
+            Action::NextWindow => self.view_data.choices.chart_window += 1,
+            Action::WholeFleet => self.view_data.choices.charts_whole_fleet ^= true,
+            Action::Sort if self.view == View::Agents => self.view_data.choices.agent_order += 1,
+            Action::Invert if self.view == View::Agents => self.view_data.choices.inverts_agents ^= true,
             Action::Sort => self.server_list.next_order(),
             Action::Invert => self.server_list.inverted ^= true,
             Action::Mark => self.server_list.toggle_mark(),
@@ -250,13 +293,16 @@ impl App {
             Action::Quit => self.done = true,
         }
         self.server_list.arrange(&self.hosts);
+        if self.view == View::Charts {
+            self.aim_charts();
+        }
     }
 
     pub(super) fn filter(&self) -> &Filter {
         if self.view == View::Servers { &self.server_list.filter } else { &self.view_data.filter }
     }
 
-    fn filter_mut(&mut self) -> &mut Filter {
+    pub(super) fn filter_mut(&mut self) -> &mut Filter {
         if self.view == View::Servers { &mut self.server_list.filter } else { &mut self.view_data.filter }
     }
 
@@ -272,12 +318,31 @@ impl App {
         self.server_list.arrange(&self.hosts);
     }
 
+    fn type_time(&mut self, mut typed: String, key: &Key) {
+        match key {
+            Key::Escape => return,
+            Key::Enter if typed.trim().is_empty() => return,
+            Key::Enter => match self.travel_to_typed(&typed) {
+                Ok(()) => return,
+                Err(why) => self.notify(NoticeKind::Failed, why),
+            },
+            key => dialog::edit(&mut typed, key),
+        }
+        self.focus = Focus::Time(typed);
+    }
+
     fn go(&mut self, motion: Motion) {
         let Viewport { top, page, .. } = &self.viewport;
         match self.view {
             View::Servers => self.server_list.go(motion, page.get()),
+            View::Charts => {
+                self.view_data.choices.charts_whole_fleet = false;
+                self.server_list.go(motion, page.get());
+            }
             // Drawing later clamps this to the length of the page.
-            View::Detail | View::Help => top.set(motion.apply(top.get(), usize::from(u16::MAX), page.get())),
+            View::Detail | View::Call | View::Timeline | View::Help => {
+                top.set(motion.apply(top.get(), usize::from(u16::MAX), page.get()));
+            }
             _ => self.view_data.go(motion, page.get(), &self.hosts),
         }
     }
@@ -292,61 +357,14 @@ impl App {
         match self.view {
             _ if !found => self.notify(NoticeKind::Done, "No server has a problem."),
             View::Servers => {}
-            View::Detail | View::Logs if self.server_list.current().is_some() => self.show(self.view),
+            View::Charts => self.view_data.choices.charts_whole_fleet = false,
+            view if view.is_of_one_server() => self.follow_selection(),
             _ => self.show(View::Servers),
         }
     }
 
     pub(super) fn has_problems(&self) -> bool {
         !self.server_list.problems.is_empty() || (self.hosts.are_named() && self.hosts.iter().any(Host::has_failed))
-    }
-
-    /// Opens whatever the selected line is about.
-    fn open(&mut self) {
-        match (self.view, self.server_list.current_line()) {
-            (View::Hosts, _) => self.list_servers_of_host(),
-            (View::Servers, Some(Line::Idle(_))) => self.server_list.toggle_idle(),
-            (View::Servers, Some(&Line::LostHost(host))) => {
-                self.show(View::Hosts);
-                self.view_data.cursor = Some(host.with(0));
-            }
-            _ => self.show(View::Detail),
-        }
-    }
-
-    fn list_servers_of_host(&mut self) {
-        let listed = self.view_data.listed_hosts(&self.hosts);
-        let Some(host) = listed.get(self.view_data.selected(&self.hosts)) else { return };
-        self.server_list.filter = Filter(format!("={}", host.label()));
-        self.server_list.lines.clear();
-        self.server_list.selected = 0;
-        self.show(View::Servers);
-    }
-
-    fn show(&mut self, view: View) {
-        let target = match (view, self.server_list.current()) {
-            (View::Detail, Some(entry)) => entry.host.with(entry.row.key.clone()),
-            (View::Logs, Some(entry)) => entry.target(),
-            (View::Detail | View::Logs, None) => return,
-            _ => On::<InstanceKey>::default(),
-        };
-        self.view = view;
-        self.viewport.top.set(0);
-        self.view_data.open(view, target, &self.hosts);
-    }
-
-    fn switch_tab(&mut self, by: usize) {
-        let tabs = self.tabs();
-        let at = tabs.iter().position(|tab| *tab == self.view).unwrap_or(0);
-        self.show(tabs[(at + by) % tabs.len()]);
-    }
-
-    fn back(&mut self) {
-        match self.view {
-            _ if !self.filter().0.is_empty() => self.filter_mut().0.clear(),
-            View::Servers => self.server_list.marks.clear(),
-            _ => self.show(View::Servers),
-        }
     }
 
     pub(super) fn notify(&mut self, kind: NoticeKind, text: impl Into<String>) {

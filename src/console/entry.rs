@@ -51,7 +51,7 @@ pub struct Entry {
     /// For a group, this is its worst instance.
     pub row: Arc<Row>,
     pub nesting: Nesting,
-    /// Its host is named and lost, so this is only what was last seen.
+    /// Its host is lost or its frame is awaited, so this is only what was last seen.
     pub is_stale: bool,
 }
 

@@ -3,6 +3,9 @@
 //! Every term must match, in any letter case. A term is one or more words with `|` between them, of which any may be
 //! found. A `!` before the term turns it round, and a `=` before a word makes it match a whole field.
 
+/// Among calls, a term such as `agent:NAME` is a name for the history to search by.
+const NAMED_FIELDS: [&str; 3] = ["agent", "server", "tool"];
+
 #[derive(Default)]
 pub struct Filter(pub String);
 
@@ -15,6 +18,16 @@ struct Term {
 }
 
 impl Filter {
+    /// Gives the name that follows `field:`, as it was typed.
+    pub fn named(&self, field: &str) -> Option<&str> {
+        self.0.split_whitespace().find_map(|term| name_in(term, field).filter(|name| !name.is_empty()))
+    }
+
+    pub fn without_names(&self) -> Self {
+        let is_word = |term: &&str| NAMED_FIELDS.iter().all(|field| name_in(term, field).is_none());
+        Self(self.0.split_whitespace().filter(is_word).collect::<Vec<_>>().join(" "))
+    }
+
     /// A term that has no word yet is left out, so that a list does not go blank while one is typed.
     pub fn matcher(&self) -> Matcher {
         let spaced = self.0.to_lowercase().split_whitespace().collect::<Vec<_>>().join(" ");
@@ -25,6 +38,10 @@ impl Filter {
         };
         Matcher(joined.split(' ').map(term).filter(|term| !term.words.is_empty()).collect())
     }
+}
+
+fn name_in<'a>(term: &'a str, field: &str) -> Option<&'a str> {
+    term.split_once(':').filter(|(typed, _)| typed.eq_ignore_ascii_case(field)).map(|(_, name)| name)
 }
 
 impl Matcher {

@@ -33,6 +33,12 @@ impl HostId {
     }
 }
 
+/// Puts one host's new answer in place of its last, in a list that spans the hosts.
+pub fn replace_hosts_part<T>(list: &mut Vec<On<T>>, host: HostId, items: Vec<T>) {
+    list.retain(|item| item.host != host);
+    list.extend(items.into_iter().map(|item| host.with(item)));
+}
+
 impl<T> Deref for On<T> {
     type Target = T;
 
@@ -45,7 +51,14 @@ impl<T> Deref for On<T> {
 pub struct Host {
     pub id: HostId,
     pub name: Option<Text>,
+    /// This is what is on screen, which may be of the past. Its `attachment` is always that of the present.
     pub snapshot: Snapshot,
+    /// The latest snapshot is set aside here while the past is shown.
+    present: Option<Snapshot>,
+    /// Its frame of the time that is shown has not come yet.
+    pub is_awaited: bool,
+    /// This says why it has no frame of the time that is shown.
+    pub no_record: Option<String>,
     /// This is the supervisor's clock, carried forward from the snapshot. It stands still while the link is down.
     pub now: Moment,
     /// The time since it was last heard from.
@@ -85,8 +98,40 @@ impl Host {
         at.checked_sub_signed(self.skew).unwrap_or(at)
     }
 
+    pub fn its_time(&self, ours: DateTime<Utc>) -> DateTime<Utc> {
+        ours.checked_add_signed(self.skew).unwrap_or(ours)
+    }
+
+    /// Gives its latest snapshot, whatever time is shown.
+    pub fn present(&self) -> &Snapshot {
+        self.present.as_ref().unwrap_or(&self.snapshot)
+    }
+
+    pub fn show_past(&mut self, snapshot: Snapshot) {
+        self.now = snapshot.now;
+        self.snapshot = Snapshot { attachment: self.present().attachment.clone(), ..snapshot };
+        self.is_awaited = false;
+        self.no_record = None;
+    }
+
+    /// Takes its rows off the screen. With no reason given, its frame is still awaited.
+    pub fn show_nothing(&mut self, why: Option<String>) {
+        let Snapshot { supervisor, wall, .. } = self.present();
+        self.show_past(Snapshot { supervisor: supervisor.clone(), wall: *wall, ..Snapshot::default() });
+        self.is_awaited = why.is_none();
+        self.no_record = why;
+    }
+
+    /// Whether its rows are not those of the time that is shown.
+    pub fn is_stale(&self) -> bool {
+        self.is_awaited || (self.is_lost() && self.name.is_some())
+    }
+
     fn tick(&mut self, elapsed: Duration) {
         self.age = elapsed.saturating_sub(self.heard);
+        if self.present.is_some() {
+            return;
+        }
         let estimate = self.snapshot.now + if self.is_lost() { Duration::ZERO } else { self.age };
         if estimate > self.now || self.now - estimate > CLOCK_JITTER {
             self.now = estimate;
@@ -94,7 +139,7 @@ impl Host {
     }
 
     fn measure_skew(&mut self, our_wall: DateTime<Utc>) {
-        let measured = self.snapshot.wall - our_wall;
+        let measured = self.present().wall - our_wall;
         if measured.abs() < MIN_SKEW {
             self.skew = TimeDelta::zero();
         } else if (measured - self.skew).abs() >= MIN_SKEW {
@@ -108,6 +153,10 @@ pub struct Hosts {
     list: Vec<Host>,
     /// The time since the console opened.
     pub elapsed: Duration,
+    /// This is the time that is shown, on our clock, unless that is the present.
+    pub past: Option<DateTime<Utc>>,
+    /// This is false for a recording, whose latest time never moves.
+    pub has_clock: bool,
     our_wall: DateTime<Utc>,
 }
 
@@ -122,7 +171,7 @@ impl Hosts {
         let host = |(index, name)| Host { id: HostId(index), name, ..Host::default() };
         let mut list: Vec<_> = names.into_iter().enumerate().map(host).collect();
         list.resize_with(list.len().max(1), Host::default);
-        Self { list, elapsed: Duration::ZERO, our_wall: DateTime::default() }
+        Self { list, elapsed: Duration::ZERO, past: None, has_clock: true, our_wall: DateTime::default() }
     }
 
     /// Whether the console was opened with `--hosts`, and so says which host each thing is on.
@@ -150,14 +199,46 @@ impl Hosts {
         self.live().next().is_none()
     }
 
-    /// The clock on screen is ours if the hosts are named, and otherwise the one supervisor's.
+    /// Gives the time that is shown.
     pub fn wall(&self) -> DateTime<Utc> {
+        self.past.unwrap_or_else(|| self.present_wall())
+    }
+
+    /// The clock is ours if the hosts are named, and otherwise the one supervisor's.
+    pub fn present_wall(&self) -> DateTime<Utc> {
         if self.are_named() {
             return self.our_wall;
         }
-        let Host { snapshot, now, .. } = self.first();
-        let since = TimeDelta::from_std(*now - snapshot.now).unwrap_or_default();
-        snapshot.wall.checked_add_signed(since).unwrap_or(snapshot.wall)
+        let host = self.first();
+        let since = match &host.present {
+            None => host.now - host.snapshot.now,
+            Some(_) if self.has_clock && !host.is_lost() => host.age,
+            Some(_) => Duration::ZERO,
+        };
+        let wall = host.present().wall;
+        wall.checked_add_signed(TimeDelta::from_std(since).unwrap_or_default()).unwrap_or(wall)
+    }
+
+    /// Each host's rows stay until its frame of that time comes, so that the selection keeps its place.
+    pub fn rewind_to(&mut self, at: DateTime<Utc>) {
+        self.past = Some(at);
+        for host in &mut self.list {
+            host.present.get_or_insert_with(|| host.snapshot.clone());
+            host.is_awaited = true;
+            if host.is_lost() {
+                host.show_nothing(None);
+            }
+        }
+    }
+
+    pub fn return_to_live(&mut self) {
+        self.past = None;
+        for host in &mut self.list {
+            if let Some(present) = host.present.take() {
+                host.show_past(present);
+                host.tick(self.elapsed);
+            }
+        }
     }
 
     pub fn tick(&mut self, elapsed: Duration, our_wall: DateTime<Utc>) {
@@ -172,9 +253,18 @@ impl Hosts {
         let (elapsed, our_wall) = (self.elapsed, self.our_wall);
         let host = &mut self[id];
         let is_back = host.is_lost() && snapshot.attachment.lost.is_none();
-        let is_replaced = snapshot.supervisor != host.snapshot.supervisor;
-        let is_news = snapshot.now != host.snapshot.now;
-        host.snapshot = snapshot;
+        let is_replaced = snapshot.supervisor != host.present().supervisor;
+        let is_news = snapshot.now != host.present().now;
+        if let Some(present) = &mut host.present {
+            host.snapshot.attachment = snapshot.attachment.clone();
+            *present = snapshot;
+            host.is_awaited |= is_back || is_replaced;
+        } else {
+            host.snapshot = snapshot;
+        }
+        if host.is_awaited && host.is_lost() {
+            host.show_nothing(None);
+        }
         if is_news {
             host.heard = elapsed;
         }

@@ -70,16 +70,17 @@ impl Keyboard {
 
     /// Returns the keys of one read, or `None` once the terminal is dead. It is safe to cancel.
     pub async fn keys(&mut self) -> Option<Vec<Key>> {
-        let read = match self.decoder.state {
-            State::Escape => timeout_at(self.last_read + ESCAPE_WAIT, self.reads.recv()).await,
-            _ => Ok(self.reads.recv().await),
+        let read = match self.decoder.is_undecided() {
+            true => timeout_at(self.last_read + ESCAPE_WAIT, self.reads.recv()).await,
+            false => Ok(self.reads.recv().await),
         };
         let Ok(bytes) = read else { return Some(self.decoder.pause()) };
-        if self.last_read.elapsed() > SEQUENCE_WAIT && matches!(self.decoder.state, State::LateEscape | State::Reply) {
+        let is_late = matches!(self.decoder.state, State::LateEscape | State::LateBracket | State::Reply);
+        if self.last_read.elapsed() > SEQUENCE_WAIT && is_late {
             self.decoder.state = State::Ground;
         }
         self.last_read = Instant::now();
-        Some(self.decoder.view_data(&bytes?))
+        Some(self.decoder.decode(&bytes?))
     }
 }
 
@@ -90,6 +91,12 @@ enum State {
     Escape,
     /// The escape byte was reported as a key, but the rest of a sequence may yet follow it.
     LateEscape,
+    /// An escape byte and then `[` have been read. They begin a sequence, or else they are two keys.
+    Bracket {
+        was_escape_reported: bool,
+    },
+    /// The bracket was reported as a key, but the last byte of a sequence may yet follow it.
+    LateBracket,
     /// `ESC [` or `ESC O` has been read, and then these parameters.
     Sequence(Vec<u8>),
     /// A terminal's reply is being skipped. It runs to a bell or to the next escape.
@@ -107,23 +114,39 @@ struct Decoder {
 }
 
 impl Decoder {
-    fn view_data(&mut self, bytes: &[u8]) -> Vec<Key> {
+    fn decode(&mut self, bytes: &[u8]) -> Vec<Key> {
         // Alt with a key arrives in one read. If the two bytes come in separate reads, they are Escape and then that
         // key.
         let escaped = matches!(self.state, State::Escape) && !matches!(bytes.first(), Some(b'[' | b'O'));
-        let mut keys = if escaped { self.pause() } else { Vec::new() };
+        let is_after_bracket = matches!(self.state, State::Bracket { .. }) && !continues_sequence(bytes);
+        let mut keys = if escaped || is_after_bracket { self.pause() } else { Vec::new() };
+        if matches!(self.state, State::LateBracket) {
+            let continues = continues_sequence(bytes) && !matches!(bytes, [b'0'..=b'9']);
+            self.state = if continues { State::Sequence(Vec::new()) } else { State::Ground };
+        }
         keys.extend(bytes.iter().filter_map(|&byte| self.step(byte)));
         let characters = || keys.iter().filter_map(|key| if let Key::Char(c) = key { Some(*c) } else { None });
-        // A filter that was typed ahead is a whole line too, and can do no harm.
-        let is_line = keys.last() == Some(&Key::Enter) && keys.first() != Some(&Key::Char('/'));
+        // A filter or a time that was typed ahead is a whole line too, and can do no harm.
+        let is_typed_ahead = matches!(keys[..], [Key::Char('/'), ..] | [Key::Char('t'), Key::Char('0'..='9'), ..]);
+        let is_line = keys.last() == Some(&Key::Enter) && !is_typed_ahead;
         let most = if is_line { MAX_TYPED_BEFORE_ENTER } else { MAX_TYPED_AT_ONCE };
         let pasted = characters().collect::<BTreeSet<_>>().len() > most;
         if pasted { vec![Key::Paste(characters().collect())] } else { keys }
     }
 
+    /// Whether what was read is a key, unless more follows soon.
+    fn is_undecided(&self) -> bool {
+        matches!(self.state, State::Escape | State::Bracket { .. })
+    }
+
     fn pause(&mut self) -> Vec<Key> {
-        self.state = State::LateEscape;
-        vec![Key::Escape]
+        let (state, keys) = match self.state {
+            State::Bracket { was_escape_reported: true } => (State::LateBracket, vec![Key::Char('[')]),
+            State::Bracket { .. } => (State::LateBracket, vec![Key::Escape, Key::Char('[')]),
+            _ => (State::LateEscape, vec![Key::Escape]),
+        };
+        self.state = state;
+        keys
     }
 
     fn step(&mut self, byte: u8) -> Option<Key> {
@@ -132,7 +155,10 @@ impl Decoder {
             (_, CTRL_C) => (State::Ground, Some(Key::Ctrl('c'))),
             (State::Escape, ESC) => (State::Escape, Some(Key::Escape)),
             (_, ESC) => (State::Escape, None),
-            (State::Escape | State::LateEscape, b'[' | b'O') => (State::Sequence(Vec::new()), None),
+            (State::Escape, b'[') => (State::Bracket { was_escape_reported: false }, None),
+            (State::LateEscape, b'[') => (State::Bracket { was_escape_reported: true }, None),
+            (State::Bracket { .. }, _) => sequence(Vec::new(), byte),
+            (State::Escape | State::LateEscape, b'O') => (State::Sequence(Vec::new()), None),
             (State::Escape, b']' | b'P' | b'_') => (State::Reply, None),
             // This is Alt with a key.
             (State::Escape, _) => (State::Ground, Some(Key::Other)),
@@ -146,6 +172,12 @@ impl Decoder {
         self.state = state;
         key
     }
+}
+
+/// Says whether a read that follows `ESC [` can be the rest of a key's sequence. A second bracket alone is taken for
+/// the key that rewinds, although the Linux console's function keys have one there.
+fn continues_sequence(bytes: &[u8]) -> bool {
+    matches!(bytes, [b'0'..=b'9' | b'A'..=b'Z' | b'<' | b'?', ..] | [b'[', b'A'..=b'E', ..])
 }
 
 fn ascii(byte: u8) -> Key {
@@ -208,7 +240,7 @@ mod tests {
         let mut decoder = Decoder::default();
         let mut keys = Vec::new();
         for byte in bytes {
-            keys.extend(decoder.view_data(&[*byte]));
+            keys.extend(decoder.decode(&[*byte]));
             if matches!(decoder.state, State::Escape) {
                 decoder.pause();
             }
@@ -219,8 +251,19 @@ mod tests {
     #[test]
     fn no_piece_of_a_slow_sequence_is_a_key() {
         // These are F3, keypad 5, Left, Shift+F3 and the Linux console's F5. Each holds the letter of an action.
-        assert_eq!(slowly(b"\x1bOR\x1b[E\x1b[D\x1b[1;2R\x1b[[E"), vec![Key::Other; 5]);
-        assert_eq!(Decoder::default().view_data(b"\x1b]11;rgb:EE/DD/EE\x07j"), [Key::Char('j')]);
+        assert_eq!(slowly(b"\x1bOR\x1b[E\x1b[D\x1b[1;2R"), vec![Key::Other; 4]);
+        assert_eq!(Decoder::default().decode(b"\x1b[[E"), [Key::Other]);
+        assert_eq!(Decoder::default().decode(b"\x1b]11;rgb:EE/DD/EE\x07j"), [Key::Char('j')]);
+    }
+
+    #[test]
+    fn a_bracket_that_is_typed_after_escape_is_a_key() {
+        assert_eq!(slowly(b"\x1b[[{j"), "[[{j".chars().map(Key::Char).collect::<Vec<_>>());
+        let mut decoder = Decoder::default();
+        assert_eq!(decoder.decode(b"\x1b["), []);
+        assert_eq!(decoder.pause(), [Key::Escape, Key::Char('[')]);
+        // The rest of a very slow sequence is still not taken for the key that drains.
+        assert_eq!(decoder.decode(b"D"), [Key::Other]);
     }
 
     #[test]
@@ -232,22 +275,22 @@ mod tests {
     fn a_paste_is_one_bounded_piece_of_text_however_it_arrives() {
         assert_eq!(slowly(b"\x1b[200~Ty\x03q\x1b[201~k"), [Key::Paste("Ty\x03q".into()), Key::Char('k')]);
         let flood = [b"\x1b[200~".as_slice(), &[b'y'; 10 * MAX_PASTE_BYTES], PASTE_END].concat();
-        assert_eq!(Decoder::default().view_data(&flood), [Key::Paste("y".repeat(MAX_PASTE_BYTES))]);
+        assert_eq!(Decoder::default().decode(&flood), [Key::Paste("y".repeat(MAX_PASTE_BYTES))]);
     }
 
     #[test]
     fn an_unmarked_paste_is_told_from_a_held_key() {
-        assert_eq!(Decoder::default().view_data(b"Type quickly"), [Key::Paste("Type quickly".into())]);
-        assert_eq!(Decoder::default().view_data(b"top\n"), [Key::Paste("top".into())]);
-        assert_eq!(Decoder::default().view_data(b"/top\r").len(), 5);
-        assert_eq!(Decoder::default().view_data(&[b'j'; 40]).len(), 40);
+        assert_eq!(Decoder::default().decode(b"Type quickly"), [Key::Paste("Type quickly".into())]);
+        assert_eq!(Decoder::default().decode(b"top\n"), [Key::Paste("top".into())]);
+        assert_eq!(Decoder::default().decode(b"/top\r").len(), 5);
+        assert_eq!(Decoder::default().decode(&[b'j'; 40]).len(), 40);
     }
 
     #[test]
     fn a_key_after_escape_is_a_key_unless_both_come_in_one_read() {
         let mut decoder = Decoder::default();
-        assert_eq!(decoder.view_data(b"\x1bT\x1b"), [Key::Other]);
-        assert_eq!(decoder.view_data(b"T"), [Key::Escape, Key::Char('T')]);
+        assert_eq!(decoder.decode(b"\x1bT\x1b"), [Key::Other]);
+        assert_eq!(decoder.decode(b"T"), [Key::Escape, Key::Char('T')]);
     }
 
     #[tokio::test(start_paused = true)]

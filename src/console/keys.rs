@@ -3,6 +3,7 @@
 use super::app::View::{self, *};
 use super::dialog::Verb;
 use super::input::Key::{self, Char, Ctrl};
+use super::rewind::Move;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Action {
@@ -13,6 +14,11 @@ pub enum Action {
     NextTab,
     PreviousTab,
     Filter,
+    Failures,
+    Travel(Move),
+    TypeTime,
+    NextWindow,
+    WholeFleet,
     Sort,
     Invert,
     Mark,
@@ -60,6 +66,7 @@ pub struct Binding {
     pub keys: &'static [Key],
     pub action: Action,
     pub views: &'static [View],
+    /// A binding with no help is told of by another of the same key.
     pub help: &'static str,
     /// This is the key's word in the footer and its rank there. The highest ranks are dropped first when room runs
     /// short.
@@ -77,51 +84,74 @@ impl Binding {
     }
 }
 
-const ALL: &[View] = &[Servers, Detail, Logs, Calls, Agents, Evictions, Events, Hosts, Help];
+#[rustfmt::skip]
+const ALL: &[View] =
+    &[Servers, Detail, Tools, Logs, Calls, Call, Agents, Evictions, Events, Incidents, Timeline, Charts, Uptime, Hosts, Help];
 const ONE_SERVER: &[View] = &[Servers, Detail, Logs];
-const LISTS: &[View] = &[Servers, Logs, Calls, Agents, Evictions, Events, Hosts];
+const LISTS: &[View] = &[Servers, Tools, Logs, Calls, Agents, Evictions, Events, Incidents, Uptime, Hosts];
 
 #[rustfmt::skip]
 pub const SECTIONS: &[(&str, &[Binding])] = &[
     ("Find", &[
         bind(&[Char('n')], Action::NextProblem, ALL, "next problem: why, who is hurt").hint("next problem", 1),
-        bind(&[Key::Enter], Action::Open, &[Servers, Logs, Hosts], "detail: breaker, latency, tools").hint("detail", 4),
+        bind(&[Key::Enter], Action::Open, &[Servers, Logs, Charts], "open what the line is about").hint("detail", 4),
+        bind(&[Key::Enter], Action::Open, &[Calls, Incidents, Hosts], "").hint("open", 1),
+        bind(&[Key::Enter], Action::Open, &[Evictions, Events], "").hint("its server", 1),
+        bind(&[Key::Enter], Action::Open, &[Agents, Tools], "").hint("its calls", 1),
+        bind(&[Key::Enter], Action::Open, &[Detail], "").hint("tools", 3),
+        bind(&[Key::Enter], Action::Open, &[Uptime], "").hint("its incidents", 1),
+        bind(&[Key::Enter], Action::Open, &[Call, Timeline], "").hint("rewind to it", 1),
         bind(&[Char('l')], Action::Show(Logs), &[Servers, Detail], "the server's live log").hint("log", 3),
-        bind(&[Char('/')], Action::Filter, LISTS, "filter or search: !not, this|that").hint("filter", 5),
-        bind(&[Char('s')], Action::Sort, &[Servers], "sort by the next column").hint("sort", 9),
-        bind(&[Char('i')], Action::Invert, &[Servers], "invert the order"),
+        bind(&[Char('x')], Action::Failures, &[Servers, Detail, Charts], "the calls that failed").hint("failures", 7),
+        bind(&[Char('x')], Action::Failures, &[Calls], "").hint("failed or all", 1),
+        bind(&[Char('/')], Action::Filter, LISTS, "filter: !not, a|b, agent:NAME").hint("filter", 5),
+        bind(&[Char('s')], Action::Sort, &[Servers, Agents], "sort").hint("sort", 9),
+        bind(&[Char('i')], Action::Invert, &[Servers, Agents], "invert"),
         bind(&[Char('z')], Action::Fold, &[Servers, Evictions, Events], "unfold idle servers or repeats"),
     ]),
     ("Act", &[
         bind(&[Char('p')], Action::Probe, ONE_SERVER, "probe now").hint("probe", 2),
+        bind(&[Char('S')], Action::Confirm(Verb::Restart), ONE_SERVER, "restart").hint("restart", 8),
         bind(&[Char('T')], Action::Confirm(Verb::Trip), ONE_SERVER, "trip: refuse new calls").hint("trip", 2),
         bind(&[Char('R')], Action::Confirm(Verb::Reset), ONE_SERVER, "reset: let calls through again").hint("reset", 2),
         bind(&[Char('E')], Action::Confirm(Verb::Evict), ONE_SERVER, "evict: stop until its next call").hint("evict", 2),
         bind(&[Char('D')], Action::Confirm(Verb::Drain), ONE_SERVER, "drain for maintenance").hint("drain", 6),
-        bind(&[Char('S')], Action::Confirm(Verb::Restart), ONE_SERVER, "restart").hint("restart", 8),
-        bind(&[Char('X')], Action::Confirm(Verb::Cancel), &[Calls], "cancel a call (in Calls)").hint("cancel call", 1),
-        bind(&[Char(' ')], Action::Mark, &[Servers], "mark, to act on several").hint("mark", 9),
-        bind(&[Char('*')], Action::MarkAll, &[Servers], "mark all that are listed"),
+        bind(&[Char('X')], Action::Confirm(Verb::Cancel), &[Calls], "cancel a call (in Calls)").hint("cancel", 2),
+        bind(&[Char(' ')], Action::Mark, &[Servers], "mark").hint("mark", 9),
+        bind(&[Char('*')], Action::MarkAll, &[Servers], "mark all"),
+        bind(&[Char('*')], Action::WholeFleet, &[Charts], "").hint("fleet or server", 2),
         bind(&[Char('m')], Action::MarkAcrossHosts, &[Servers], "mark it on the other hosts too").hint("mark on hosts", 5),
     ]),
     ("Views", &[
         bind(&[Char('1')], Action::Show(Servers), ALL, "servers"),
-        bind(&[Char('2'), Char('c')], Action::Show(Calls), ALL, "calls in flight"),
+        bind(&[Char('2'), Char('c')], Action::Show(Calls), ALL, "calls"),
         bind(&[Char('3'), Char('a')], Action::Show(Agents), ALL, "agents"),
         bind(&[Char('4'), Char('v')], Action::Show(Evictions), ALL, "evictions"),
-        bind(&[Char('5'), Char('e')], Action::Show(Events), ALL, "all events"),
-        bind(&[Char('0'), Char('o')], Action::Show(Hosts), ALL, "hosts"),
+        bind(&[Char('5'), Char('e')], Action::Show(Events), ALL, "events"),
+        bind(&[Char('6')], Action::Show(Incidents), ALL, "incidents"),
+        bind(&[Char('7')], Action::Show(Charts), ALL, "charts"),
+        bind(&[Char('8'), Char('u')], Action::Show(Uptime), ALL, "uptime"),
         bind(&[Key::Tab], Action::NextTab, ALL, "next view").hint("views", 7),
-        bind(&[Key::BackTab], Action::PreviousTab, ALL, "previous view"),
+        bind(&[Key::BackTab], Action::PreviousTab, ALL, "previous"),
+        bind(&[Char('0'), Char('o')], Action::Show(Hosts), ALL, "hosts"),
+    ]),
+    ("Rewind", &[
+        bind(&[Char('[')], Action::Travel(Move::StepBack), ALL, "step back").hint("rewind", 4),
+        bind(&[Char(']')], Action::Travel(Move::StepForward), ALL, "forward"),
+        bind(&[Char('{')], Action::Travel(Move::PreviousIncident), ALL, "to the previous incident"),
+        bind(&[Char('}')], Action::Travel(Move::NextIncident), ALL, "to the next incident"),
+        bind(&[Char('t')], Action::TypeTime, ALL, "to a time that you type"),
+        bind(&[Char('w')], Action::NextWindow, &[Charts, Uptime], "chart 5m, hour, day or week").hint("period", 1),
+        bind(&[Char('w')], Action::NextWindow, &[Servers, Detail], ""),
     ]),
     ("Move", &[
         bind(&[Char('j'), Key::Down], Action::Move(Motion::Down), ALL, "down"),
         bind(&[Char('k'), Key::Up], Action::Move(Motion::Up), ALL, "up"),
-        bind(&[Char('f'), Key::PageDown], Action::Move(Motion::PageDown), ALL, "a page down"),
-        bind(&[Char('b'), Key::PageUp], Action::Move(Motion::PageUp), ALL, "a page up"),
+        bind(&[Char('f'), Key::PageDown], Action::Move(Motion::PageDown), ALL, "page down"),
+        bind(&[Char('b'), Key::PageUp], Action::Move(Motion::PageUp), ALL, "page up"),
         bind(&[Char('g'), Key::Home], Action::Move(Motion::First), ALL, "first"),
-        bind(&[Char('G'), Key::End], Action::Move(Motion::Last), ALL, "last, and follow"),
-        bind(&[Key::Escape, Char('h')], Action::Back, ALL, "clear filter, marks; back").hint("back", 1),
+        bind(&[Char('G'), Key::End], Action::Move(Motion::Last), ALL, "last"),
+        bind(&[Key::Escape, Char('h')], Action::Back, ALL, "clear; go back; back to live").hint("back", 1),
         bind(&[Ctrl('l')], Action::Repaint, ALL, "repaint"),
         bind(&[Char('?')], Action::Show(Help), ALL, "this help").hint("help", 0),
         bind(&[Char('q'), Ctrl('c')], Action::Quit, ALL, "quit the console").hint("quit", 0),

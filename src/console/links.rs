@@ -68,6 +68,7 @@ impl Links {
                 Job::Query { ticket, command } => {
                     JobResult::Answered { ticket, answer: ask(command, &commanders).await }
                 }
+                Job::Seek { ticket, command } => JobResult::Found { ticket, answer: ask(command, &commanders).await },
                 Job::Act(commands) => JobResult::Acted(act(commands, &commanders).await),
             }
         }

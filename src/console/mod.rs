@@ -11,8 +11,13 @@ mod job_control;
 mod keys;
 mod links;
 mod listing;
+mod navigation;
 mod problems;
+mod question;
+mod records;
 mod repeats;
+mod rewind;
+mod selection;
 mod server_list;
 mod terminal;
 #[cfg(test)]
@@ -38,6 +43,7 @@ use input::Keyboard;
 use job_control::JobControl;
 pub use links::Link;
 use links::Links;
+pub use rewind::Start;
 use terminal::Screen;
 use theme::Theme;
 pub use view::draw;
@@ -52,6 +58,8 @@ pub struct Options {
     /// Draw with ASCII only (the default when the locale is not UTF-8)
     #[arg(long)]
     pub ascii: bool,
+    #[arg(skip)]
+    pub start: Start,
 }
 
 /// Runs on one supervisor until the operator leaves, a signal arrives or the terminal dies.
@@ -71,6 +79,9 @@ pub async fn run_on_hosts(links: Vec<Link>, options: Options) -> io::Result<()> 
     let mut links = Links::new(links);
     let mut jobs = JoinSet::new();
     let opened = Instant::now();
+    app.tick(Duration::ZERO, Utc::now());
+    app.update(links.take_news());
+    app.start(options.start);
 
     while !app.is_done() {
         app.tick(opened.elapsed(), Utc::now());
@@ -117,9 +128,10 @@ async fn news(links: &mut Links, jobs: &mut JoinSet<JobResult>, at_least: Durati
 
 /// Returns the instant just after the clock on screen next changes.
 fn next_second(app: &App) -> Instant {
-    let millis = app.hosts.wall().timestamp_subsec_millis().min(1000);
-    // The clock of a lost supervisor stands still, and its age goes on.
-    let millis = if app.hosts.are_all_lost() { app.hosts.first().age.subsec_millis() } else { millis };
+    let millis = app.hosts.present_wall().timestamp_subsec_millis().min(1000);
+    // The clock of a lost supervisor or of a recording stands still, and its age goes on.
+    let stands_still = app.hosts.are_all_lost() || !app.hosts.has_clock;
+    let millis = if stands_still { app.hosts.first().age.subsec_millis() } else { millis };
     Instant::now() + Duration::from_millis(u64::from(1005 - millis))
 }
 

@@ -41,7 +41,7 @@ impl Problems {
     /// A named host that is lost is a problem itself, and its old rows are not counted beside it.
     pub fn find(hosts: &Hosts) -> Self {
         let mut problems = BTreeMap::new();
-        for host in hosts.iter().filter(|host| !host.is_lost() || !hosts.are_named()) {
+        for host in hosts.iter().filter(|host| !host.is_stale()) {
             for row in host.snapshot.servers.iter().filter(|row| row.health() != Health::Healthy) {
                 let new = || Problem { worst: Health::Healthy, hosts: Vec::new() };
                 let problem = problems.entry(ProblemKey::of(row)).or_insert_with(new);

@@ -70,7 +70,24 @@ impl ServerList {
 
     /// Lists the rows afresh. The selection and the marks stay with their names.
     pub fn arrange(&mut self, hosts: &Hosts) {
-        let chosen = self.current_line().map(Line::id);
+        self.arrange_around(self.current_line().map(Line::id), hosts);
+    }
+
+    /// Selects a server, clearing a filter that hides it. It returns false if there is no such server.
+    pub fn select(&mut self, target: &On<InstanceKey>, hosts: &Hosts) -> bool {
+        if hosts[target.host].snapshot.servers.iter().all(|row| row.key.server != target.server) {
+            return false;
+        }
+        let id = || LineId::Server(target.clone());
+        self.arrange_around(Some(id()), hosts);
+        if self.find(id()).is_none() {
+            self.filter = Filter::default();
+            self.arrange_around(Some(id()), hosts);
+        }
+        true
+    }
+
+    fn arrange_around(&mut self, chosen: Option<LineId>, hosts: &Hosts) {
         let matcher = self.filter.matcher();
         let mut heads: Vec<_> = hosts.iter().flat_map(|host| heads(host, &matcher)).collect();
         // A server's rows on all hosts stand together.
@@ -96,7 +113,7 @@ impl ServerList {
         self.selected = found.unwrap_or(self.selected).min(self.lines.len().saturating_sub(1));
         self.problems = Problems::find(hosts);
         self.marks.retain(|mark| {
-            let rows = &hosts[mark.host].snapshot.servers;
+            let rows = &hosts[mark.host].present().servers;
             rows.get(rows.partition_point(|row| row.key < mark.item)).is_some_and(|row| mark.covers(&row.key))
         });
     }
@@ -209,7 +226,7 @@ fn heads(host: &Host, matcher: &Matcher) -> Vec<Entry> {
         matcher.matches(&[row.key.server.as_str(), &scope, state, breaker, health, name])
     };
     let listed: Vec<_> = host.snapshot.servers.iter().filter(|row| matcher.matches_all() || matches(row)).collect();
-    let is_stale = host.is_lost() && host.name.is_some();
+    let is_stale = host.is_stale();
     let servers = listed.chunk_by(|one, other| one.key.server == other.key.server);
     servers.filter_map(|instances| Entry::head(host.id, instances, is_stale)).collect()
 }

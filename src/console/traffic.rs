@@ -35,7 +35,7 @@ impl TrafficHistory {
 
 fn last_minute(hosts: &Hosts) -> Option<CallCount> {
     let mut total = CallCount::default();
-    for row in hosts.live().flat_map(|host| &host.snapshot.servers) {
+    for row in hosts.live().flat_map(|host| &host.present().servers) {
         total.calls = total.calls.saturating_add(row.traffic.calls);
         total.errors = total.errors.saturating_add(row.traffic.errors);
     }

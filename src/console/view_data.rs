@@ -1,29 +1,68 @@
 //! Holds what a view shows beyond the snapshots. It asks each host one query at a time, and merges their answers.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
+
 use super::app::{Job, View};
 use super::filter::Filter;
-use super::hosts::{Host, HostId, Hosts, On};
-use super::keys::Motion;
-use crate::model::InstanceKey;
+use super::hosts::{Host, HostId, Hosts, On, replace_hosts_part};
+use super::records::{Reading, Records};
+use crate::model::{AgentName, InstanceKey, ServerName, ToolName};
 use crate::snapshot::{
-    AgentView, Answer, CallView, Detail, Event, EventKind, EventQuery, LogLine, Query, RECENT_EVENTS, Reply,
+    AgentView, Answer, CallView, Detail, Event, EventKind, EventQuery, LogLine, PastCall, Query, RECENT_EVENTS, Reply,
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(900);
+/// A frame's time is in whole milliseconds, and the events of that millisecond belong to it.
+const LAST_MILLISECOND: Duration = Duration::from_micros(999);
 const EVENTS_A_PAGE: usize = 500;
 /// The hosts share this equally, but each keeps at least what its snapshot has.
 pub const MAX_EVENTS: usize = 10_000;
 const MAX_LOG_LINES: usize = 5_000;
-/// Older events are fetched when the cursor is this near the oldest one held.
+/// Older events and calls are fetched when the cursor is this near the oldest one held.
 const READ_AHEAD: usize = 100;
+
+/// Says what a view was opened on. A view that is opened as a tab is about everything.
+#[derive(Clone, Default)]
+pub struct Subject {
+    pub host: Option<HostId>,
+    pub server: Option<ServerName>,
+    pub agent: Option<AgentName>,
+    pub tool: Option<ToolName>,
+    pub is_failed_only: bool,
+    pub call: Option<PastCall>,
+    pub incident: Option<u64>,
+}
+
+/// These outlast the view in which they were chosen. Each number is a place in a list that goes round.
+#[derive(Clone, Copy)]
+pub struct Choices {
+    pub chart_window: usize,
+    pub uptime_window: usize,
+    pub charts_whole_fleet: bool,
+    pub agent_order: usize,
+    pub inverts_agents: bool,
+}
+
+impl Default for Choices {
+    /// Charts begin with an hour, and uptime with a day.
+    fn default() -> Self {
+        Self { chart_window: 1, uptime_window: 2, charts_whole_fleet: false, agent_order: 0, inverts_agents: false }
+    }
+}
 
 #[derive(Default)]
 pub struct ViewData {
     pub target: On<InstanceKey>,
+    pub subject: Subject,
     pub filter: Filter,
+    pub choices: Choices,
+    pub records: Records,
+    /// Drawing notes here how many bars a chart has room for.
+    pub chart_steps: Cell<usize>,
     pub detail: Option<Box<Detail>>,
     pub logs: VecDeque<LogLine>,
     /// These are oldest first, and their times are on our clock.
@@ -33,7 +72,7 @@ pub struct ViewData {
     /// This is the id of the selected item. While it is `None`, a log or a history follows its newest line.
     pub cursor: Option<On<u64>>,
     pub shows_repeats: bool,
-    view: View,
+    pub view: View,
     sources: BTreeMap<HostId, Source>,
     last_ticket: u64,
 }
@@ -59,31 +98,66 @@ enum Direction {
 
 impl ViewData {
     /// Forgets the last view, and begins on this one.
-    pub fn open(&mut self, view: View, target: On<InstanceKey>, hosts: &Hosts) {
-        *self = Self { view, target, last_ticket: self.last_ticket, ..Self::default() };
+    pub fn open(&mut self, view: View, target: On<InstanceKey>, subject: Subject, hosts: &Hosts) {
+        let Self { choices, records, chart_steps, last_ticket, .. } = std::mem::take(self);
+        let records = records.cleared();
+        *self = Self { view, target, subject, choices, records, chart_steps, last_ticket, ..Self::default() };
+        hosts.iter().for_each(|host| self.add_source(host, hosts));
+        self.sort_events(hosts);
+    }
+
+    pub fn has_target(&self) -> bool {
+        self.target.item != InstanceKey::default()
+    }
+
+    pub fn concerns(&self, id: HostId) -> bool {
+        self.subject.host.is_none_or(|host| host == id) && (!self.has_target() || self.target.host == id)
+    }
+
+    /// Forgets all that was of another time.
+    pub fn restart_sources(&mut self, hosts: &Hosts) {
+        hosts.iter().for_each(|host| self.forget(host.id));
         hosts.iter().for_each(|host| self.add_source(host, hosts));
         self.sort_events(hosts);
     }
 
     /// Forgets what one host has answered, and asks it afresh.
     pub fn restart_source(&mut self, id: HostId, hosts: &Hosts) {
-        self.events.retain(|event| event.host != id);
-        self.calls.retain(|call| call.host != id);
-        self.agents.retain(|agent| agent.host != id);
-        self.cursor.take_if(|cursor| cursor.host == id);
-        if id == self.target.host {
-            self.detail = None;
-            self.logs.clear();
-        }
+        self.forget(id);
         self.add_source(&hosts[id], hosts);
         self.sort_events(hosts);
     }
 
+    fn forget(&mut self, id: HostId) {
+        self.sources.remove(&id);
+        self.events.retain(|event| event.host != id);
+        self.calls.retain(|call| call.host != id);
+        self.agents.retain(|agent| agent.host != id);
+        if matches!(self.view, View::Logs | View::Calls | View::Events | View::Evictions) {
+            self.cursor.take_if(|cursor| cursor.host == id);
+        }
+        if id == self.target.host {
+            self.detail = None;
+            self.logs.clear();
+        }
+    }
+
     fn add_source(&mut self, host: &Host, hosts: &Hosts) {
-        match self.view {
-            View::Help | View::Hosts => return,
-            View::Servers | View::Detail | View::Logs if host.id != self.target.host => return,
-            _ => drop(self.sources.insert(host.id, Source::default())),
+        if !self.concerns(host.id) || host.is_awaited || host.no_record.is_some() {
+            return;
+        }
+        match (self.view, hosts.past) {
+            (View::Events | View::Evictions, _)
+            | (View::Servers | View::Detail | View::Tools | View::Logs | View::Calls | View::Agents, None) => {
+                self.sources.insert(host.id, Source::default());
+            }
+            // A frame holds only the last lines of each log.
+            (View::Logs, Some(_)) => {
+                let rows = host.snapshot.servers.iter().filter(|row| self.target.covers(&row.key));
+                self.logs = rows.flat_map(|row| row.log_tail.iter().cloned()).collect();
+                self.logs.make_contiguous().sort_by_key(|line| line.seq);
+            }
+            _ => {}
         }
         // What the snapshot holds can be read even while the link is down.
         if matches!(self.view, View::Events | View::Evictions) {
@@ -108,24 +182,39 @@ impl ViewData {
             if direction == Direction::Newer && !is_due {
                 continue;
             }
-            let Some(query) = self.query(source, direction) else { continue };
+            let until = hosts.past.map(|at| host.its_time(at) + LAST_MILLISECOND);
+            let Some(query) = self.query(source, direction, until) else { continue };
             self.last_ticket += 1;
             let source = self.sources.entry(host.id).or_default();
             source.asking = Some((self.last_ticket, direction));
             source.asked = Some(hosts.elapsed);
             jobs.push(Job::Query { ticket: self.last_ticket, command: host.id.with(query.into()) });
         }
+        jobs.extend(self.history_queries(hosts));
         jobs
     }
 
-    fn query(&self, source: &Source, direction: Direction) -> Option<Query> {
+    fn history_queries(&mut self, hosts: &Hosts) -> Vec<Job> {
+        let nears_oldest = self.view == View::Calls && self.below_selected(hosts) < READ_AHEAD;
+        let reading = Reading { follows_newest: !self.is_on_finished_call(), nears_oldest };
+        let mut jobs = Vec::new();
+        for host in hosts.live() {
+            let ticket = self.last_ticket + 1;
+            let Some(question) = self.question(host, hosts) else { continue };
+            let Some(query) = self.records.ask(question, reading, host.id.with(ticket), hosts) else { continue };
+            self.last_ticket = ticket;
+            jobs.push(Job::Query { ticket, command: host.id.with(query.into()) });
+        }
+        jobs
+    }
+
+    fn query(&self, source: &Source, direction: Direction, until: Option<DateTime<Utc>>) -> Option<Query> {
         let target = self.target.item.clone();
-        let events = EventQuery { kind: self.kind(), limit: EVENTS_A_PAGE, ..EventQuery::default() };
+        let events = EventQuery { kind: self.kind(), until, limit: EVENTS_A_PAGE, ..EventQuery::default() };
         let held = &source.event_numbers;
         Some(match (self.view, direction) {
-            (View::Help | View::Hosts, _) => return None,
-            (View::Servers, _) if target == InstanceKey::default() => return None,
-            (View::Servers | View::Detail, _) => Query::Detail { target },
+            (View::Servers, _) if !self.has_target() => return None,
+            (View::Servers | View::Detail | View::Tools, _) => Query::Detail { target },
             (View::Logs, _) => Query::Logs { target, after: self.logs.back().map(|line| line.seq) },
             (View::Calls, _) => Query::Calls,
             (View::Agents, _) => Query::Agents,
@@ -135,15 +224,15 @@ impl ViewData {
     }
 
     pub fn receive(&mut self, ticket: u64, On { host, item: answer }: On<Answer>, hosts: &Hosts) {
+        if self.records.expects(host.with(ticket)) {
+            return self.records.receive(host.with(answer), hosts);
+        }
         let Some(source) = self.sources.get_mut(&host) else { return };
         let Some((_, direction)) = source.asking.take_if(|(asked, _)| *asked == ticket) else { return };
         source.status = Some(answer.as_ref().map(drop).map_err(|failure| failure.lines.join(" ")));
         match answer {
             Ok(Reply::Detail(detail)) => self.detail = Some(detail),
-            Ok(Reply::Agents(agents)) => {
-                replace_hosts_part(&mut self.agents, host, agents);
-                self.agents.sort_by_key(|agent| agent.host);
-            }
+            Ok(Reply::Agents(agents)) => replace_hosts_part(&mut self.agents, host, agents),
             Ok(Reply::Calls(calls)) => {
                 replace_hosts_part(&mut self.calls, host, calls);
                 self.calls.sort_by_key(|call| (call.host, call.id));
@@ -206,40 +295,8 @@ impl ViewData {
         self.sources.iter().filter(|(id, source)| is_missing(**id, source)).map(|(id, _)| *id).collect()
     }
 
-    /// Returns the ids of the listed items. Those of one host are in ascending order.
-    fn ids(&self, hosts: &Hosts) -> Vec<On<u64>> {
-        match self.view {
-            View::Logs => self.listed_logs().iter().map(|line| self.target.host.with(line.seq)).collect(),
-            View::Calls => self.listed_calls(hosts).iter().map(|call| call.host.with(call.id)).collect(),
-            View::Agents => self.listed_agents(hosts).iter().zip(0..).map(|(agent, n)| agent.host.with(n)).collect(),
-            View::Hosts => self.listed_hosts(hosts).iter().map(|host| host.id.with(0)).collect(),
-            _ => self.listed_events(hosts).iter().map(|line| line.host.with(line.event.seq)).collect(),
-        }
-    }
-
-    fn follows(&self) -> bool {
-        matches!(self.view, View::Logs | View::Events | View::Evictions)
-    }
-
-    /// If the selected item is gone, the next one of its host is selected, or else the last.
-    fn position(&self, ids: &[On<u64>]) -> usize {
-        let last = ids.len().saturating_sub(1);
-        let Some(cursor) = &self.cursor else { return if self.follows() { last } else { 0 } };
-        let is_of_host = |id: &On<u64>| id.host == cursor.host;
-        let next = ids.iter().position(|id| is_of_host(id) && id.item >= cursor.item);
-        next.or_else(|| ids.iter().rposition(is_of_host)).unwrap_or(last)
-    }
-
-    /// Returns the index of the selected item among those listed.
-    pub fn selected(&self, hosts: &Hosts) -> usize {
-        self.position(&self.ids(hosts))
-    }
-
-    pub fn go(&mut self, motion: Motion, page: usize, hosts: &Hosts) {
-        let ids = self.ids(hosts);
-        let index = motion.apply(self.position(&ids), ids.len(), page);
-        let at_end = self.follows() && index + 1 == ids.len();
-        self.cursor = if at_end { None } else { ids.get(index).cloned() };
+    pub fn has_answered(&self, id: HostId) -> bool {
+        self.sources.get(&id).is_some_and(|source| source.status == Some(Ok(())))
     }
 }
 
@@ -251,10 +308,4 @@ impl Source {
 
 fn events_a_host(hosts: &Hosts) -> usize {
     (MAX_EVENTS / hosts.count()).max(RECENT_EVENTS)
-}
-
-/// Puts one host's new answer in place of its last, in a list that spans the hosts.
-fn replace_hosts_part<T>(list: &mut Vec<On<T>>, host: HostId, items: Vec<T>) {
-    list.retain(|item| item.host != host);
-    list.extend(items.into_iter().map(|item| host.with(item)));
 }

@@ -1,5 +1,6 @@
 //! What the supervisor publishes and answers: snapshots, events and commands.
 
+mod call_story;
 mod command;
 mod detail;
 mod diagnosis;

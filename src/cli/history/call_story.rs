@@ -5,8 +5,7 @@ use chrono::TimeDelta;
 use super::{Source, calls};
 use crate::cli::output::{self, Format};
 use crate::cli::{Context, status, wrong_reply};
-use crate::model::time::stamp;
-use crate::model::{InstanceKey, Outcome, Refusal, units};
+use crate::model::{InstanceKey, Outcome};
 use crate::snapshot::{
     CommandError, Health, HistoryQuery, HistoryReply, Incident, PastCall, Period, Query, Reply, Row, Seek, Snapshot,
 };
@@ -32,7 +31,7 @@ pub async fn run(id: u64, format: Format, context: &Context) -> anyhow::Result<(
     if format.json {
         return output::json(&calls::as_json(&call));
     }
-    output::lines(story(&call))?;
+    output::lines(call.story())?;
     let Some(key) = &call.instance else { return Ok(()) };
     output::lines(describe_server(&call, key, &mut source).await?)?;
     if let Some(incident) = incident_of(&call, key, &mut source).await? {
@@ -42,52 +41,6 @@ pub async fn run(id: u64, format: Format, context: &Context) -> anyhow::Result<(
         ))?;
     }
     Ok(())
-}
-
-/// Says who called what, and how that ended.
-pub fn story(call: &PastCall) -> Vec<String> {
-    let server = call.instance.as_ref().map_or_else(|| "no known server".into(), ToString::to_string);
-    let began = TimeDelta::from_std(call.waited.saturating_add(call.took))
-        .ok()
-        .and_then(|span| call.at.checked_sub_signed(span));
-    let began = stamp(began.unwrap_or(call.at));
-    let mut lines = vec![format!("Call {}: at {began}, {} called {} on {server}.", call.id, call.agent, call.label())];
-    if call.waited.as_millis() > 0 {
-        lines.push(format!("It waited {} in mcpwarden.", units::duration(call.waited)));
-    }
-    lines.push(ending(call));
-    lines.extend(call.error.as_ref().map(|error| format!("The error was: {}", error.for_operator())));
-    if call.outcome == Outcome::Error && call.error.is_none() {
-        lines.push("The error's words are not available; see `error_text` in the config.".into());
-    }
-    lines.extend(call.sentence.as_ref().map(|sentence| format!("The agent was told: {sentence}")));
-    let fate = Refusal::fate(call.delivered);
-    if !matches!(call.outcome, Outcome::Ok | Outcome::Error)
-        && !call.sentence.as_ref().is_some_and(|it| it.contains(fate))
-    {
-        lines.push(
-            if call.delivered { "It was delivered, so it may have taken effect." } else { "It was not delivered." }
-                .into(),
-        );
-    }
-    lines.extend(call.trace_id.as_ref().map(|trace| format!("Its trace is {trace}.")));
-    lines
-}
-
-pub fn ending(call: &PastCall) -> String {
-    let took = units::duration(call.took);
-    let code = call.code.map(|code| format!("JSON-RPC error {code}"));
-    let reason =
-        call.reason.map(|reason| reason.to_string()).or(code.clone()).map(|it| format!(" ({it})")).unwrap_or_default();
-    match call.outcome {
-        Outcome::Ok => format!("It succeeded in {took}."),
-        Outcome::Error => {
-            format!("The server answered after {took} with {}.", code.as_deref().unwrap_or("an error result"))
-        }
-        Outcome::Failed => format!("It failed after {took}{reason}."),
-        Outcome::Refused => format!("mcpwarden refused it{reason}."),
-        Outcome::Cancelled => format!("It was cancelled after {took}."),
-    }
 }
 
 fn row_of<'a>(snapshot: &'a Snapshot, key: &InstanceKey) -> Option<&'a Row> {

@@ -52,6 +52,6 @@ impl PeriodArgs {
     }
 }
 
-fn in_the_future(at: DateTime<Utc>) -> CommandError {
+pub fn in_the_future(at: DateTime<Utc>) -> CommandError {
     CommandError::failed(format!("{} is in the future; times are in UTC unless you give --local", stamp(at)))
 }

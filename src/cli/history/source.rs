@@ -19,7 +19,11 @@ pub enum Source {
 
 impl Source {
     pub async fn open(context: &Context) -> anyhow::Result<Self> {
-        let error = match Client::open(&context.target()?, Purpose::Watch).await {
+        Self::open_for(context, Purpose::Watch).await
+    }
+
+    pub async fn open_for(context: &Context, purpose: Purpose) -> anyhow::Result<Self> {
+        let error = match Client::open(&context.target()?, purpose).await {
             Ok(client) => return Ok(Self::Supervisor(Box::new(client))),
             Err(error) => error,
         };

@@ -4,7 +4,6 @@
 
 use chrono::{DateTime, Utc};
 
-use super::call_story;
 use crate::cli::table::{self, Column};
 use crate::cli::{events, logs};
 use crate::model::time::stamp;
@@ -105,7 +104,7 @@ fn cause(page: &mut Page, timeline: &Timeline) {
 }
 
 fn first_failure(call: &PastCall) -> impl Iterator<Item = String> {
-    let what = format!("{} called {}. {}", call.agent, call.label(), call_story::ending(call));
+    let what = format!("{} called {}. {}", call.agent, call.label(), call.ending());
     [what].into_iter().chain(call.error.as_ref().map(|error| format!("The error was: {}", error.for_operator())))
 }
 

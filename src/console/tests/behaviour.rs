@@ -131,7 +131,7 @@ fn nothing_is_sent_when_read_only_or_disconnected() {
 fn a_supervisor_that_does_not_answer_is_asked_a_bounded_number_of_things() {
     let mut console = Console::new();
     assert_eq!(console.press(&"p".repeat(100)).sent().len(), 16);
-    assert_eq!(console.press("c").0.jobs().len(), 1);
+    assert_eq!(console.press("c").0.jobs().len(), 2);
     console.at(60);
     assert_eq!(console.0.jobs(), []);
 }

@@ -213,11 +213,20 @@ impl Console {
         self
     }
 
-    /// Answers the one query that is due, and returns it.
+    /// Answers the one query about the present that is due, and returns it. The history is left without an answer.
     pub fn answer(&mut self, reply: Reply) -> Command {
-        let [Job::Query { ticket, command }] = &self.0.jobs()[..] else { panic!("no query is due") };
+        let [(ticket, command)] = &self.queries_of_the_present()[..] else { panic!("no query is due") };
         self.0.finish_job(JobResult::Answered { ticket: *ticket, answer: command.host.with(Ok(reply)) });
         command.item.clone()
+    }
+
+    pub fn queries_of_the_present(&mut self) -> Vec<(u64, On<Command>)> {
+        let query = |job| match job {
+            Job::Query { command: On { item: Command::Query(Query::History(_)), .. }, .. } => None,
+            Job::Query { ticket, command } => Some((ticket, command)),
+            _ => None,
+        };
+        self.0.jobs().into_iter().filter_map(query).collect()
     }
 
     pub fn sent(&mut self) -> Vec<Command> {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use chrono::TimeDelta;
 
 use super::fixture::*;
-use crate::console::app::{Job, JobResult};
+use crate::console::app::JobResult;
 use crate::console::links::Links;
 use crate::console::{App, HostId, Link, On};
 use crate::snapshot::*;
@@ -114,8 +114,7 @@ fn each_row_counts_on_its_own_hosts_clock_and_events_are_put_in_order_by_ours() 
 #[test]
 fn a_host_that_does_not_answer_delays_no_other_and_a_call_is_cancelled_on_its_own_host() {
     let mut console = three_hosts();
-    for job in console.press("c").0.jobs().into_iter().skip(1) {
-        let Job::Query { ticket, command } = job else { panic!("{job:?} is no query") };
+    for (ticket, command) in console.press("c").queries_of_the_present().into_iter().skip(1) {
         console.0.finish_job(JobResult::Answered { ticket, answer: command.host.with(Ok(calls(&[7]))) });
     }
     console.shows("Calls in flight 2");

@@ -12,7 +12,7 @@ use crate::model::Moment;
 use crate::snapshot::LatencyStep;
 
 const EIGHTHS: [&str; 9] = [" ", "▁", "▂", "▃", "▄", "▅", "▆", "▇", "█"];
-const AXIS_WIDTH: usize = 7;
+pub const AXIS_WIDTH: usize = 7;
 /// The time before a server's first call is left out of its chart, as long as this many steps remain.
 const MIN_STEPS: usize = 8;
 
@@ -109,7 +109,6 @@ fn plot(bars: &[Bar], top: &str, time_span: Duration, rows: usize) -> Vec<Styled
 }
 
 impl Bar {
-    /// Draws the part of the bar that lies in one row. Even the lowest bar can be seen.
     fn part(&self, row: usize, rows: usize) -> StyledSpan {
         let Some(height) = self.height else { return " ".into() };
         let colour = match self.count.errors {
@@ -117,9 +116,14 @@ impl Bar {
             errors if errors.saturating_mul(2) < self.count.calls => WARN,
             _ => BAD,
         };
-        let eighths = ((height * (rows * 8) as f64).round() as usize).max(1);
-        StyledSpan::styled(block(eighths.saturating_sub(row * 8)), colour)
+        bar_part(height, row, rows, colour)
     }
+}
+
+/// Draws the part of a bar that lies in one row. `height` is from 0 to 1, and even the lowest bar can be seen.
+pub fn bar_part(height: f64, row: usize, rows: usize, colour: Style) -> StyledSpan {
+    let eighths = ((height * (rows * 8) as f64).round() as usize).max(1);
+    StyledSpan::styled(block(eighths.saturating_sub(row * 8)), colour)
 }
 
 pub fn time_axis(time_span: Duration, indent: usize, width: usize) -> StyledLine {

@@ -6,7 +6,7 @@ use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::text::Line;
 
 use super::pane::{Canvas, StyledLine, StyledSpan, pad, span, take_bottom, why_empty};
-use super::{chart, detail, figures};
+use super::{chart, detail, figures, history_chart};
 use crate::console::app::App;
 use crate::console::hosts::Host;
 use crate::console::theme::{ACCENT, BOLD, FAINT, PLAIN};
@@ -30,7 +30,9 @@ const OF_FLEET: &[Pane] = &[traffic, busiest];
 
 pub fn draw(app: &App, canvas: &mut Canvas, mut area: Rect) {
     let height = usize::from(area.height);
-    if app.server_list.current().is_none() {
+    if app.hosts.past.is_some() {
+        history_chart::draw_in_overview(app, canvas, area);
+    } else if app.server_list.current().is_none() {
         draw_row(OF_FLEET, app, canvas, area);
     } else if height < 2 * MIN_ROWS {
         draw_row(ONE_ROW, app, canvas, area);
@@ -89,7 +91,7 @@ fn tools(app: &App, canvas: &mut Canvas, area: Rect) {
         if lines.len() > rows {
             lines.truncate(rows.saturating_sub(1));
             let hidden = detail.tools.len().saturating_sub(rows.saturating_sub(2));
-            lines.push(span(format!("and {hidden} quieter; enter lists them"), FAINT).into());
+            lines.push(span(format!("and {hidden} quieter; the detail has all"), FAINT).into());
         }
         Some(lines)
     });

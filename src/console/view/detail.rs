@@ -8,11 +8,11 @@ use ratatui::text::Line;
 use unicode_width::UnicodeWidthStr;
 
 use super::figures::{self, counter, or_dash};
-use super::pane::{Canvas, StyledLine, pad, scrolled, side_by_side, span, why_empty, wrap_beside};
+use super::pane::{Canvas, StyledLine, list_title, pad, scrolled, side_by_side, span, why_empty, wrap_beside};
 use super::server_cells::breaker_style;
 use super::table::Align::{Left, Rest, Right};
 use super::table::{Column, Table, column};
-use super::{chart, why};
+use super::{chart, history_chart, list, why};
 use crate::console::app::App;
 use crate::console::hosts::Host;
 use crate::console::theme::{ACCENT, BOLD, FAINT, PLAIN, WARN};
@@ -23,6 +23,7 @@ use crate::snapshot::{BreakerState, Detail, Row, ToolView, elapsed};
 const TWO_COLUMNS_FROM: usize = 110;
 const COLUMN_GAP: usize = 4;
 const CHART_ROWS: usize = 6;
+const MIN_HISTORY_ROWS: usize = 12;
 const MAX_EXPLANATION_LINES: usize = 40;
 const MAX_TOOLS: usize = 200;
 const MAX_ERROR_LINES: usize = 4;
@@ -38,6 +39,29 @@ const TOOLS: &[Column<ToolView>] = &[
     }),
 ];
 
+const ALL_TOOLS: &[Column<ToolView>] = &[
+    column("TOOL", 24, Left, 0, |tool, _| span(tool.name.to_string(), BOLD)),
+    column("CALLS", 5, Right, 0, |tool, _| counter(tool.calls, PLAIN)),
+    column("ERRORS", 6, Right, 0, |tool, _| counter(tool.errors, WARN)),
+    column("P95", 5, Right, 2, |tool, _| or_dash(tool.p95.map(figures::latency))),
+    column("LAST OK", 7, Right, 3, |tool, host| or_dash(tool.last_ok.map(|at| figures::age(host.now - at)))),
+    column("LAST ERROR", 15, Rest, 1, |tool, _| {
+        tool.last_error_shown().map_or(or_dash(None), |error| span(error.as_str(), WARN))
+    }),
+];
+
+pub fn draw_tools(app: &App, canvas: &mut Canvas, area: Rect) {
+    let target = &app.view_data.target;
+    let tools: Vec<_> = app.view_data.listed_tools().into_iter().map(|tool| target.host.with(tool.clone())).collect();
+    let title = list_title(app, format!("Tools of {}", figures::name_on_host(target, &app.hosts[target.host])));
+    let inner = canvas.pane(area, FAINT, title, vec![span(count(tools.len(), "tool"), FAINT)]);
+    if tools.is_empty() {
+        return canvas.empty(inner, &why_empty(app, "It has listed no tool."));
+    }
+    let selected = app.view_data.selected(&app.hosts);
+    list::draw(app, canvas, inner, ALL_TOOLS, &tools.iter().collect::<Vec<_>>(), Some(selected));
+}
+
 pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let host = &app.hosts[app.view_data.target.host];
     let Some(row) = host.snapshot.servers.iter().find(|row| app.view_data.target.covers(&row.key)) else {
@@ -49,6 +73,11 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let mut page = why::lines(app, host, row, width, MAX_EXPLANATION_LINES);
     match &app.view_data.detail {
         Some(detail) => page.extend(sections(host, row, detail, width)),
+        None if app.hosts.past.is_some() => {
+            let rows = usize::from(inner.height).saturating_sub(page.len() + 2).max(MIN_HISTORY_ROWS);
+            let title = format!("The {} before", app.view_data.window().name);
+            page.extend(section(&title, history_chart::stacked(app, width, rows), width));
+        }
         None => page.extend([Line::default(), span(why_empty(app, ""), FAINT).into()]),
     }
     let (shown, more) = scrolled(app, page, inner.height.into());
@@ -71,7 +100,7 @@ fn sections(host: &Host, row: &Row, detail: &Detail, full_width: usize) -> Vec<S
     .concat()
 }
 
-fn section(title: &str, body: Vec<StyledLine>, width: usize) -> Vec<StyledLine> {
+pub fn section(title: &str, body: Vec<StyledLine>, width: usize) -> Vec<StyledLine> {
     let rule = span(format!(" {}", "─".repeat(width.saturating_sub(title.len() + 1))), FAINT);
     [Line::default(), Line::from(vec![span(title, ACCENT.patch(BOLD)), rule])].into_iter().chain(body).collect()
 }

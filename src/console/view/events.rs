@@ -12,6 +12,7 @@ use crate::console::app::{App, View};
 use crate::console::hosts::{HostId, Hosts};
 use crate::console::repeats::{self, Folded};
 use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, PLAIN, WARN};
+use crate::model::time::shown;
 use crate::snapshot::{Event, EventKind};
 
 const KIND_WIDTH: usize = 14;
@@ -23,8 +24,8 @@ pub fn recent(app: &App, canvas: &mut Canvas, area: Rect) {
     let inner = canvas.pane(area, FAINT, vec![span("Events", BOLD)], vec![span("e for history", FAINT)]);
     // Starts are left out, since each is followed at once by an event that says how it went.
     let events = newest_first(&app.hosts).take(MAX_RECENT_EVENTS).filter(|(_, event)| event.kind != EventKind::Started);
-    let shown = repeats::fold(events, inner.height.into());
-    if shown.is_empty() {
+    let folded = repeats::fold(events, inner.height.into());
+    if folded.is_empty() {
         return canvas.empty(inner, "Nothing has happened yet.");
     }
     let hosts = HostColumn::plain(&app.hosts, inner.width.into());
@@ -32,7 +33,7 @@ pub fn recent(app: &App, canvas: &mut Canvas, area: Rect) {
         let event = Event { at: app.hosts[line.host].our_time(line.event.at), ..line.event.clone() };
         lines(app, hosts, &Folded { event: &event, ..*line }, inner.width.into(), 1)
     };
-    canvas.lines(inner, shown.iter().flat_map(line));
+    canvas.lines(inner, folded.iter().flat_map(line));
 }
 
 /// Merges the events of all snapshots by our clock, reading only as many as are taken.
@@ -72,10 +73,10 @@ pub fn history(app: &App, canvas: &mut Canvas, area: Rect) {
     canvas.lines(inner, tail(events.len(), selected, inner.height.into(), item));
 }
 
-fn lines(app: &App, hosts: HostColumn, line: &Folded, width: usize, max_lines: usize) -> Vec<StyledLine> {
+pub fn lines(app: &App, hosts: HostColumn, line: &Folded, width: usize, max_lines: usize) -> Vec<StyledLine> {
     let event = line.event;
-    let today = event.at.date_naive() == app.hosts.wall().date_naive();
-    let time = event.at.format(if today { "%H:%M:%S  " } else { "%b %d %H:%M  " }).to_string();
+    let today = shown(event.at).date_naive() == shown(app.hosts.wall()).date_naive();
+    let time = shown(event.at).format(if today { "%H:%M:%S  " } else { "%b %d %H:%M  " }).to_string();
     let name = event.subject().map_or_else(|| "-".into(), |key| figures::short_name(&key));
     let (kind, style) = label(event.kind);
     let kind = if app.view == View::Evictions { event.reason.as_deref().unwrap_or(kind) } else { kind };

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use ratatui::style::Style;
 
 use super::pane::{StyledSpan, span};
 use crate::console::hosts::Host;
 use crate::console::theme::{BAD, FAINT, PLAIN, WARN};
 use crate::model::InstanceKey;
+use crate::model::time::shown;
 use crate::snapshot::Traffic;
 
 pub fn or_dash(figure: Option<String>) -> StyledSpan {
@@ -84,4 +86,14 @@ pub fn short_name(key: &InstanceKey) -> String {
 /// Gives `db on prod-1`, or `db` alone in a console on one supervisor.
 pub fn name_on_host(key: &InstanceKey, host: &Host) -> String {
     host.name.as_ref().map_or_else(|| short_name(key), |name| format!("{} on {name}", short_name(key)))
+}
+
+pub fn day_and_time(at: DateTime<Utc>) -> String {
+    shown(at).format("%b %d %H:%M").to_string()
+}
+
+/// Gives the time of day of something on a host's clock, or its date if it is over a day before the time on screen.
+pub fn time_or_day(at: DateTime<Utc>, host: &Host) -> String {
+    let format = if (host.snapshot.wall - at).num_days() == 0 { "%H:%M:%S" } else { "%b %d" };
+    shown(host.our_time(at)).format(format).to_string()
 }

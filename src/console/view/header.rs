@@ -5,17 +5,21 @@ use ratatui::text::Line;
 use super::hosts::STALE_AFTER;
 use super::pane::{StyledLine, StyledSpan, cut, joined, span, spread};
 use super::{chart, figures};
-use crate::console::app::{App, View};
+use crate::console::app::{App, Load, View};
 use crate::console::hosts::{Host, Hosts};
 use crate::console::keys::{self, Action};
-use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, GOOD, KEY, PLAIN, WARN, badge};
+use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, KEY, PLAIN, WARN, badge};
+use crate::model::time::shown;
 use crate::model::units::count;
 use crate::snapshot::{Fleet, elapsed};
 
+/// When the tabs do not fit they are dropped in this order, but never the one on screen.
+const MINOR_TABS: [View; 4] = [View::Uptime, View::Evictions, View::Charts, View::Events];
+
 pub fn lines(app: &App, width: usize) -> Vec<StyledLine> {
     let gauges = match app.hosts.are_named() {
-        true => gauges(&total_fleet(&app.hosts), width),
-        false => gauges(&app.hosts.first().snapshot.fleet, width),
+        true => gauges(&total_fleet(&app.hosts), app.calls_in_flight(), width),
+        false => gauges(&app.hosts.first().snapshot.fleet, app.calls_in_flight(), width),
     };
     vec![identity(app, width), gauges]
 }
@@ -23,44 +27,64 @@ pub fn lines(app: &App, width: usize) -> Vec<StyledLine> {
 /// Adds up the fleets of the hosts that answer. They have a memory budget together only if each has one.
 fn total_fleet(hosts: &Hosts) -> Fleet {
     let mut total = Fleet { max_memory_bytes: (!hosts.are_all_lost()).then_some(0), ..Fleet::default() };
-    for fleet in hosts.live().map(|host| &host.snapshot.fleet) {
+    for fleet in hosts.live().filter(|host| host.no_record.is_none()).map(|host| &host.snapshot.fleet) {
         total.running = total.running.saturating_add(fleet.running);
         total.max_servers = total.max_servers.saturating_add(fleet.max_servers);
         total.memory_bytes = total.memory_bytes.saturating_add(fleet.memory_bytes);
         total.max_memory_bytes = total.max_memory_bytes.zip(fleet.max_memory_bytes).map(|(a, b)| a.saturating_add(b));
-        total.in_flight = total.in_flight.saturating_add(fleet.in_flight);
         total.queue.extend(fleet.queue.iter().cloned());
     }
     total
 }
 
 fn identity(app: &App, width: usize) -> StyledLine {
-    let hosts = &app.hosts;
-    let mut right = Line::default();
-    if hosts.iter().all(|host| host.snapshot.attachment.read_only) {
-        right.extend([span(" read-only ", badge(WARN)), " ".into()]);
-    }
-    right.push_span(if hosts.are_named() { links(hosts) } else { link(hosts.first()) });
-    if width >= 70 {
-        right.push_span(span(hosts.wall().format("  %H:%M:%S UTC ").to_string(), PLAIN));
-    }
+    let mut right = if app.hosts.past.is_some() { replay(&app.hosts, width) } else { live(&app.hosts, width) };
     let mut left = Line::from(vec![span(" mcpwarden ", badge(ACCENT).patch(BOLD)), " ".into()]);
     let room = width.saturating_sub(left.width() + right.width() + 1);
-    left.extend(joined(subject(hosts), "  ", room).spans);
-    let tabs = tabs(app);
-    if left.width() + tabs.width() + right.width() + 4 <= width {
+    left.extend(joined(subject(&app.hosts), "  ", room).spans);
+    let room = width.saturating_sub(left.width() + right.width() + 2);
+    let mut choices = (0..=MINOR_TABS.len()).map(|dropped| tabs(app, &MINOR_TABS[..dropped]));
+    if let Some(tabs) = choices.find(|tabs| tabs.width() <= room) {
         right.spans.splice(..0, tabs.spans);
     }
     spread(left, right, width)
+}
+
+fn live(hosts: &Hosts, width: usize) -> StyledLine {
+    let mut line = Line::default();
+    if hosts.iter().all(|host| host.snapshot.attachment.read_only) {
+        line.extend([span(" read-only ", badge(WARN)), " ".into()]);
+    }
+    line.push_span(if hosts.are_named() { links(hosts) } else { link(hosts.first()) });
+    if width >= 70 {
+        line.push_span(span(format!("  {} ", clock(hosts, "%H:%M:%S")), PLAIN));
+    }
+    line
+}
+
+fn replay(hosts: &Hosts, width: usize) -> StyledLine {
+    let behind = (hosts.present_wall() - hosts.wall()).to_std().unwrap_or_default();
+    let badge_text = if hosts.has_clock { format!(" replay -{} ", figures::age(behind)) } else { " replay ".into() };
+    let time = clock(hosts, if width >= 70 { "%b %d %H:%M:%S" } else { "%H:%M:%S" });
+    Line::from(vec![span(badge_text, badge(DELIBERATE).patch(BOLD)), span(format!(" {time} "), DELIBERATE.patch(BOLD))])
+}
+
+fn clock(hosts: &Hosts, format: &str) -> String {
+    let time = shown(hosts.wall());
+    let zone = if time.offset().local_minus_utc() == 0 { "UTC".into() } else { time.offset().to_string() };
+    format!("{} {zone}", time.format(format))
 }
 
 fn subject(hosts: &Hosts) -> Vec<StyledSpan> {
     if hosts.are_named() {
         return vec![span(count(hosts.count(), "host"), BOLD)];
     }
-    let Host { snapshot, now, .. } = hosts.first();
-    let uptime = format!("up {}", elapsed(*now - snapshot.supervisor.started));
-    vec![span(cut(&snapshot.supervisor.host, 24), BOLD), span(uptime, FAINT)]
+    let Host { snapshot, now, no_record, .. } = hosts.first();
+    let mut subject = vec![span(cut(&snapshot.supervisor.host, 24), BOLD)];
+    if no_record.is_none() {
+        subject.push(span(format!("up {}", elapsed(*now - snapshot.supervisor.started)), FAINT));
+    }
+    subject
 }
 
 fn link(host: &Host) -> StyledSpan {
@@ -82,18 +106,18 @@ fn links(hosts: &Hosts) -> StyledSpan {
     }
 }
 
-fn tabs(app: &App) -> StyledLine {
-    let current = if matches!(app.view, View::Detail | View::Logs) { View::Servers } else { app.view };
+fn tabs(app: &App, dropped: &[View]) -> StyledLine {
+    let current = app.current_tab();
     let tab = |tab: View| {
         let (number, name) = if tab == current { (KEY, KEY.underlined()) } else { (ACCENT, FAINT) };
         let binding = keys::bindings(app.view).find(|binding| binding.action == Action::Show(tab));
         let key = binding.and_then(|binding| binding.keys.first()).map(keys::name).unwrap_or_default();
         [span(format!("{key} "), number), span(format!("{tab:?}"), name), "  ".into()]
     };
-    app.tabs().into_iter().flat_map(tab).chain(["  ".into()]).collect()
+    app.tabs().into_iter().filter(|tab| *tab == current || !dropped.contains(tab)).flat_map(tab).collect()
 }
 
-fn gauges(fleet: &Fleet, width: usize) -> StyledLine {
+fn gauges(fleet: &Fleet, load: Load, width: usize) -> StyledLine {
     let bar = (width / 10).clamp(4, 20).min(if width < 100 { 6 } else { 20 });
     let (running, cap) = (fleet.running, fleet.max_servers);
     let full = if running >= cap && cap > 0 { " at cap" } else { "" };
@@ -113,7 +137,9 @@ fn gauges(fleet: &Fleet, width: usize) -> StyledLine {
         more => span(format!("queued: {} +{more}", figures::short_name(first)), WARN),
     });
     let next_out = fleet.next_out.as_ref().map(|key| span(format!("next out: {}", figures::short_name(key)), PLAIN));
-    let facts = queue.into_iter().chain(next_out).chain([span(format!("{} in flight", fleet.in_flight), PLAIN)]);
+    let in_flight = span(format!("{} in flight", load.in_flight), PLAIN);
+    let waiting = (load.waiting > 0).then(|| span(format!("{} waiting", load.waiting), WARN));
+    let facts = queue.into_iter().chain(next_out).chain([in_flight]).chain(waiting);
     let mut facts = joined(facts, " · ", width.saturating_sub(line.width() + 3));
     facts.push_span(" ");
     spread(line, facts, width)

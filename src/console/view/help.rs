@@ -9,7 +9,9 @@ use crate::console::keys::{self, Binding, SECTIONS};
 use crate::console::theme::{BOLD, FAINT, KEY, PLAIN};
 
 const KEYS_WIDTH: usize = 8;
-const COLUMN_WIDTH: usize = 42;
+const COLUMN_WIDTH: usize = 41;
+/// Two keys with short help share a line, so that all the keys fit on a small screen.
+const HALF_WIDTH: usize = 19;
 const TWO_COLUMNS_FROM: usize = 76;
 
 const LEGEND: &[(&str, &str)] = &[
@@ -32,10 +34,15 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let inner = canvas.inner(area);
     let width = usize::from(inner.width);
     let (left, right) = SECTIONS.split_at(SECTIONS.len() / 2);
-    let [left, right] = [left, right].map(|half| half.iter().flat_map(|keys| section(app, keys)).collect::<Vec<_>>());
+    let column = |half: &[(&str, &[Binding])]| {
+        let sections: Vec<_> = half.iter().map(|keys| section(app, keys)).collect();
+        let spaced = sections.join(&Line::default());
+        if spaced.len() <= usize::from(inner.height) { spaced } else { sections.concat() }
+    };
+    let [left, right] = [left, right].map(column);
     let mut page =
         if width >= TWO_COLUMNS_FROM { side_by_side(left, right, COLUMN_WIDTH) } else { [left, right].concat() };
-    page.push(span("Reading the table", BOLD).into());
+    page.extend([Line::default(), span("Reading the table", BOLD).into()]);
     let term = |term| vec![span(pad(term, KEYS_WIDTH), KEY)];
     page.extend(LEGEND.iter().flat_map(|(name, meaning)| wrap_beside(term(name), meaning, PLAIN, width.min(100), 5)));
 
@@ -50,6 +57,22 @@ fn section(app: &App, (title, bindings): &(&str, &[Binding])) -> Vec<StyledLine>
         let names: Vec<_> = binding.keys.iter().map(keys::name).collect();
         Line::from(vec![span(pad(&names.join(" "), KEYS_WIDTH), KEY), span(binding.help, PLAIN)])
     };
-    let offered = bindings.iter().filter(|binding| app.offers(binding.action));
-    [span(*title, BOLD).into()].into_iter().chain(offered.map(line)).chain([Line::default()]).collect()
+    let offered = bindings.iter().filter(|binding| !binding.help.is_empty() && app.offers(binding.action));
+    let mut lines = vec![Line::from(span(*title, BOLD))];
+    let mut has_room = false;
+    for entry in offered.map(line) {
+        let is_short = entry.width() < HALF_WIDTH;
+        match lines.last_mut() {
+            Some(last) if has_room && is_short => {
+                last.push_span(" ".repeat(HALF_WIDTH - last.width()));
+                last.extend(entry.spans);
+                has_room = false;
+            }
+            _ => {
+                lines.push(entry);
+                has_room = is_short;
+            }
+        }
+    }
+    lines
 }

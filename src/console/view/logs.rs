@@ -7,13 +7,15 @@ use super::figures;
 use super::pane::{Canvas, StyledLine, following, highlighted, list_title, span, tail, why_empty, wrap_beside};
 use crate::console::app::App;
 use crate::console::theme::{ACCENT, FAINT, PLAIN, WARN, badge};
+use crate::model::time::shown;
 use crate::model::units::count;
 
 pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let log = app.view_data.listed_logs();
     let target = &app.view_data.target;
     let title = list_title(app, format!("Log of {}", figures::name_on_host(target, &app.hosts[target.host])));
-    let inner = canvas.pane(area, FAINT, title, vec![following(app), span(count(log.len(), "line"), FAINT)]);
+    let extent = if app.hosts.past.is_some() { span("only its last lines are recorded", WARN) } else { following(app) };
+    let inner = canvas.pane(area, FAINT, title, vec![extent, span(count(log.len(), "line"), FAINT)]);
     let (width, rows) = (usize::from(inner.width), usize::from(inner.height));
     app.viewport.page.set(rows);
     if log.is_empty() {
@@ -26,7 +28,7 @@ pub fn draw(app: &App, canvas: &mut Canvas, area: Rect) {
     let selected = app.view_data.selected(&app.hosts);
     let item = |index: usize| {
         let Some(line) = log.get(index) else { return Vec::new() };
-        let time = span(app.hosts[target.host].our_time(line.at).format("%H:%M:%S  ").to_string(), FAINT);
+        let time = span(shown(app.hosts[target.host].our_time(line.at)).format("%H:%M:%S  ").to_string(), FAINT);
         let decorate = |line| match &finder {
             _ if index == selected && app.view_data.cursor.is_some() => highlighted(line, ACCENT),
             Some(finder) => highlight_matches(line, finder),

@@ -1,6 +1,7 @@
 //! Draws the console's state. Each panel has a file of its own.
 
-mod activity;
+mod agents;
+mod calls;
 mod chart;
 mod dashboard;
 mod detail;
@@ -10,7 +11,10 @@ mod figures;
 mod footer;
 mod header;
 mod help;
+mod history_chart;
 mod hosts;
+mod incidents;
+mod list;
 mod logs;
 mod pane;
 mod server_cells;
@@ -54,8 +58,14 @@ pub fn draw(app: &App, buffer: &mut Buffer) {
         View::Servers => overview(app, canvas, area),
         View::Detail => detail::draw(app, canvas, area),
         View::Logs => logs::draw(app, canvas, area),
-        View::Calls => activity::calls(app, canvas, area),
-        View::Agents => activity::agents(app, canvas, area),
+        View::Tools => detail::draw_tools(app, canvas, area),
+        View::Calls => calls::draw(app, canvas, area),
+        View::Call => calls::story(app, canvas, area),
+        View::Agents => agents::draw(app, canvas, area),
+        View::Incidents => incidents::draw(app, canvas, area),
+        View::Timeline => incidents::timeline(app, canvas, area),
+        View::Uptime => incidents::uptime(app, canvas, area),
+        View::Charts => history_chart::draw(app, canvas, area),
         View::Evictions | View::Events => events::history(app, canvas, area),
         View::Hosts => hosts::draw(app, canvas, area),
         View::Help => help::draw(app, canvas, area),
@@ -87,7 +97,9 @@ fn overview(app: &App, canvas: &mut Canvas, mut area: Rect) {
     let left = usize::from(area.height) - explanation_rows;
     let events_keep = if canvas.is_large() { left / 4 } else { 0 };
     let below = left.saturating_sub(table_wants).max(events_keep);
-    let chart_rows = rows_for_charts(canvas, area, left.saturating_sub(table_wants));
+    // The past has charts of one server only.
+    let has_subject = app.hosts.past.is_none() || app.server_list.current().is_some();
+    let chart_rows = if has_subject { rows_for_charts(canvas, area, left.saturating_sub(table_wants)) } else { 0 };
     app.viewport.has_charts.set(chart_rows > 0);
     if below - chart_rows >= events_need {
         events::recent(app, canvas, take_bottom(&mut area, below - chart_rows));

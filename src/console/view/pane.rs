@@ -209,6 +209,10 @@ pub fn tail(length: usize, selected: usize, rows: usize, item: impl Fn(usize) ->
 pub fn why_empty(app: &App, nothing: &str) -> String {
     match app.view_data.status() {
         Some(Err(error)) => error.clone(),
+        None if app.hosts.past.is_some() => match app.view {
+            View::Events | View::Evictions | View::Logs => "Nothing is on record for this time.".into(),
+            _ => "This is not recorded, so it is known only live.".into(),
+        },
         None if app.view_data.is_unreachable(&app.hosts) => "This cannot be fetched until the link is back.".into(),
         None => "Asking the supervisor…".into(),
         Some(Ok(())) if !app.filter().0.is_empty() => "Nothing matches the filter. Esc clears it.".into(),
@@ -220,10 +224,23 @@ pub fn why_empty(app: &App, nothing: &str) -> String {
 pub fn list_title(app: &App, name: String) -> Vec<StyledSpan> {
     let filter = Some(&app.filter().0).filter(|filter| !filter.is_empty());
     let mut title = vec![span(name, theme::BOLD)];
+    let subject = &app.view_data.subject;
+    let names = [
+        subject.agent.as_ref().map(|agent| format!("of {agent}")),
+        subject.tool.as_ref().map(|tool| format!("to {tool}")),
+        subject.server.as_ref().map(|server| format!("on {server}")),
+        subject.host.and_then(|host| app.hosts[host].name.as_ref()).map(|host| format!("at {host}")),
+    ];
+    let names = names.into_iter().flatten().collect::<Vec<_>>().join(" ");
+    title.extend((!names.is_empty()).then(|| span(names, theme::KEY)));
     title.extend(filter.map(|filter| span(format!("/{filter}"), theme::KEY)));
     let missing = app.hosts.names(app.view_data.missing_hosts(&app.hosts));
     if app.hosts.are_named() && app.view != View::Servers && !missing.is_empty() {
         title.push(span(format!("no answer from {}", first_few(&missing)), theme::WARN));
+    }
+    let without_history = app.hosts.names(app.view_data.records.failed_hosts());
+    if app.hosts.are_named() && app.view != View::Servers && !without_history.is_empty() {
+        title.push(span(format!("no history from {}", first_few(&without_history)), theme::WARN));
     }
     title
 }

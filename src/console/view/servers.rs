@@ -97,6 +97,8 @@ fn idle(app: &App, servers: usize) -> Vec<StyledSpan> {
 
 fn why_empty(app: &App) -> &'static str {
     match app.hosts.iter().all(|host| host.snapshot.servers.is_empty()) {
+        true if app.hosts.live().any(|host| host.is_awaited) => "Reading the history…",
+        true if app.hosts.past.is_some() => "No server is on record for this time.",
         true if app.hosts.are_all_lost() => "The supervisor has not been reached yet.",
         true => {
             "No server is configured. Add one to the config, or run `mcpwarden import`, and then `mcpwarden reload`."
@@ -127,7 +129,8 @@ fn title(app: &App) -> Vec<StyledSpan> {
             (number > 0).then(|| span(format!("{} {number} {health}", theme::mark(health)), theme::of(health))),
         );
     }
-    if servers > 0 && !app.has_problems() && !app.hosts.iter().any(Host::is_connecting) {
+    let is_unknown = |host: &Host| host.is_connecting() || host.is_awaited || host.no_record.is_some();
+    if servers > 0 && !app.has_problems() && !app.hosts.iter().any(is_unknown) {
         title.push(span("all well", GOOD));
     }
     title.extend(
