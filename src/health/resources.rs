@@ -105,10 +105,17 @@ impl Resources {
         if growth >= LEAST_GROWTH { rates.get(MEMORY_STEPS / 2).copied() } else { None }
     }
 
-    fn memory_finding(&self, headroom: Option<Headroom>) -> Finding {
+    /// Gives the rise without its largest step, spread over the window. One leap and a little garbage are not growth.
+    fn rate_without_leap(&self, window: Duration) -> f64 {
+        let rises = self.sizes.iter().zip(self.sizes.iter().skip(1)).map(|(from, to)| to.1.saturating_sub(from.1));
+        let rest = rises.clone().sum::<u64>() - rises.max().unwrap_or(0);
+        rest as f64 / window.as_secs_f64()
+    }
+
+    fn memory_finding(&self, headroom: Option<Headroom>, window: Duration) -> Finding {
         if let Some(rate) = self.growth_rate()
             && let Some(Headroom { bytes, bound }) = headroom
-            && bytes as f64 <= rate * GROWTH_HORIZON.as_secs_f64()
+            && bytes as f64 <= rate.min(self.rate_without_leap(window)) * GROWTH_HORIZON.as_secs_f64()
             && let Some((&(began, from), &(seen_at, to))) = self.sizes.front().zip(self.sizes.back())
         {
             let message = format!(
@@ -127,13 +134,21 @@ impl Resources {
         }
     }
 
+    /// A busy start and some calls after it can add up to most of a window, but they do not fill its second half.
+    fn has_run_lately(&self) -> bool {
+        let later = self.cpu_steps.iter().skip(self.cpu_steps.len() / 2);
+        let seen: Duration = later.clone().map(|step| step.length).sum();
+        later.map(|step| step.runnable).sum::<Duration>() > seen.mul_f64(SPINNING_SHARE)
+    }
+
     fn cpu_finding(&self, window: Duration) -> Finding {
         let total = |part: fn(&CpuStep) -> Duration| self.cpu_steps.iter().map(part).sum::<Duration>();
         let (seen, runnable, serving) =
             (total(|step| step.length), total(|step| step.runnable), total(|step| step.serving));
+        let spins = runnable > seen.mul_f64(SPINNING_SHARE) && serving < seen.mul_f64(SERVING_SHARE);
         match self.cpu_steps.back() {
             _ if seen < window => Finding::Unknown,
-            Some(last) if runnable > seen.mul_f64(SPINNING_SHARE) && serving < seen.mul_f64(SERVING_SHARE) => {
+            Some(last) if spins && self.has_run_lately() => {
                 let [runnable, serving] = [runnable, serving].map(|part| part.div_duration_f64(seen) * 100.0);
                 let message = format!(
                     "it ran or waited for a CPU for {runnable:.0}% of {}, with calls in flight for {serving:.0}% of that time",
@@ -153,7 +168,7 @@ impl Instance {
         if self.resources.last.is_some_and(|(_, sample)| Some(sample.activity.spawned) != started) {
             self.resources = Resources::default();
         }
-        let memory = self.resources.memory_finding(self.headroom(row, fleet));
+        let memory = self.resources.memory_finding(self.headroom(row, fleet), window);
         for (kind, finding) in [(MemoryGrowth, memory), (CpuSpin, self.resources.cpu_finding(window))] {
             let subject = Subject::server(kind);
             if self.symptoms.get(subject).is_some_and(|symptom| started.is_none_or(|started| started > symptom.since)) {

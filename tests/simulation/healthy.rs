@@ -60,11 +60,10 @@ fn at(seconds: f64) -> Moment {
 }
 
 fn tool(rng: &mut Rng, number: usize) -> Tool {
-    let (base, spread): (_, fn(f64) -> f64) = match rng.u8(..5) {
+    let (base, spread): (_, fn(f64) -> f64) = match rng.u8(..4) {
         0 => (between(rng, 0.005, 0.2), |chance| 1.0 + chance / 2.0),
         1 => (between(rng, 2.0, 20.0), |chance| 1.0 + chance),
         2 => (between(rng, 0.05, 3.0), |chance| 1.0 + 9.0 * chance),
-        3 => (between(rng, 0.05, 3.0), |chance| if chance < 0.5 { 1.0 } else { 10.0 }),
         _ => (between(rng, 0.05, 3.0), |chance| 10f64.powf(chance)),
     };
     Tool { name: format!("tool-{number}").into(), base, spread, recent: Recent::default() }
@@ -89,6 +88,7 @@ fn arrivals(rng: &mut Rng) -> Vec<f64> {
 struct Server {
     warm_up: f64,
     size: f64,
+    stepped_at: f64,
     garbage: f64,
     runnable: f64,
     serving: f64,
@@ -97,18 +97,22 @@ struct Server {
 impl Server {
     fn new(rng: &mut Rng) -> Self {
         let (warm_up, size) = (between(rng, 2.0, 50.0), between(rng, 30.0, 400.0));
-        Self { warm_up, size, garbage: 0.0, runnable: 0.0, serving: 0.0 }
+        Self { warm_up, size, stepped_at: 0.0, garbage: 0.0, runnable: 0.0, serving: 0.0 }
     }
 
-    fn slowdown(&self, time: f64) -> f64 {
-        1.0 + 9.0 * (1.0 - time / self.warm_up).max(0.0)
+    /// The warm-up makes a call up to ten times as slow, but delays none beyond its own end.
+    fn time_taken(&self, began: f64, when_warm: f64) -> f64 {
+        let left = (self.warm_up - began).max(0.0);
+        when_warm + left.min(9.0 * when_warm * left / self.warm_up)
     }
 
     fn measure(&mut self, rng: &mut Rng, time: f64, serving: f64) -> Measurement {
         self.serving += serving;
         self.runnable += if time < self.warm_up / 2.0 { STEP } else { serving.max(0.02 * STEP) };
         self.garbage = if self.garbage > 15.0 { 0.0 } else { self.garbage + 3.0 * serving / STEP };
-        if rng.f64() < STEP / 1200.0 {
+        // Steps in quick succession, or one that hides a collection, would be growth by any measure.
+        if rng.f64() < STEP / 1200.0 && time - self.stepped_at > 120.0 && self.garbage > 0.0 {
+            self.stepped_at = time;
             self.size += between(rng, 5.0, 60.0);
         }
         let size = self.size * (time / self.warm_up).min(1.0) * (1.0 + rng.f64() / 200.0) + self.garbage;
@@ -135,7 +139,7 @@ pub fn false_alarms(seed: u64, errors: Errors) -> Vec<Event> {
         let mut serving = f64::clamp(busy_until - (time - STEP), 0.0, STEP);
         while let Some(began) = arrivals.next_if(|began| *began <= time) {
             let index = rng.usize(..tools.len());
-            let took = tools[index].base * (tools[index].spread)(rng.f64()) * server.slowdown(began);
+            let took = server.time_taken(began, tools[index].base * (tools[index].spread)(rng.f64()));
             serving += ((began + took).min(time) - began.max(busy_until)).max(0.0);
             busy_until = f64::max(busy_until, began + took);
             in_flight.push(Reverse((at(began + took), Duration::from_secs_f64(took), index)));

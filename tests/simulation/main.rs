@@ -58,7 +58,12 @@ fn false_alarms(errors: Errors) -> Vec<String> {
         let alarms = healthy::false_alarms(seed, errors).into_iter();
         alarms.map(move |event| format!("SEED={seed}: {}", event.message.summary))
     };
-    seeds.flat_map(of_seed).collect()
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let share = |core| Vec::from_iter(seeds.clone().skip(core).step_by(cores).flat_map(of_seed));
+    std::thread::scope(|scope| {
+        let workers: Vec<_> = (0..cores).map(|core| scope.spawn(move || share(core))).collect();
+        workers.into_iter().flat_map(|worker| worker.join().unwrap()).collect()
+    })
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use mcpwarden::config::Config;
+use mcpwarden::config::{Config, Scope};
 use mcpwarden::health::{FinishedCall, Monitor, Observation};
 use mcpwarden::model::{CallEnd, CallRecord, InstanceKey, Moment, ToolName};
 use mcpwarden::policy::Policy;
@@ -48,9 +48,13 @@ impl SymptomAuditor {
         }
     }
 
-    pub fn logged(&mut self, now: Moment, event: &Event) {
+    pub fn logged(&mut self, now: Moment, event: &Event, config: &Config) {
         self.monitor.note(now, event);
-        if TROUBLES.contains(&event.kind) {
+        // A process that dies while it is stopped for a change of config is no trouble of what follows it.
+        let settings = event.server.as_ref().and_then(|name| config.servers.get(name.as_str()));
+        let is_wanted =
+            settings.is_some_and(|it| it.enabled && (it.scope == Scope::Shared) == event.instance.is_none());
+        if is_wanted && TROUBLES.contains(&event.kind) {
             self.troubled.extend(event.subject());
         }
     }

@@ -250,7 +250,7 @@ impl World {
                 Action::Record(event) => {
                     let pinned = self.settings(event.server.as_ref().unwrap()).pinned;
                     self.auditor.logged(self.now, &event, pinned);
-                    self.symptoms.logged(self.now, &event);
+                    self.symptoms.logged(self.now, &event, &self.config);
                 }
                 Action::Forget(_, key) => self.auditor.forgotten(&key),
                 Action::HoldsChanged | Action::Diagnose(..) => {}

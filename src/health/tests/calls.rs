@@ -133,6 +133,19 @@ fn slowness_needs_twenty_earlier_calls_the_factor_and_a_second_more() {
 }
 
 #[test]
+fn three_slow_calls_in_five_are_slowness_unless_the_tool_is_often_that_slow() {
+    let is_slow = |one_in| {
+        let mut rig = Rig::new("");
+        for call in 1..=60 {
+            rig.call("lookup", took(if call % one_in == 1 { 3000 } else { 300 }), 1);
+        }
+        rig.call("lookup", took(3000), 3);
+        rig.symptoms() == ["slow of lookup"]
+    };
+    assert_eq!([100, 20, 5].map(is_slow), [true, true, false]);
+}
+
+#[test]
 fn a_slow_spell_teaches_nothing_until_a_reset_accepts_it() {
     let mut rig = Rig::new("");
     rig.call("lookup", took(30), 25);

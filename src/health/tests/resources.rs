@@ -42,13 +42,14 @@ fn a_leak_that_comes_in_stairs_is_growth() {
 
 #[test]
 fn a_warm_up_one_step_a_sawtooth_and_a_trickle_are_not_growth() {
-    let shapes: [fn(u64) -> u64; 4] = [
+    let shapes: [fn(u64) -> u64; 5] = [
+        |age| (50 + (age.clamp(100, 124) - 100) / 2 + if age > 130 { 60 } else { 0 }) * MIB,
         |age| (50 + age.min(80) * 5) * MIB,
         |age| (50 + (age.clamp(100, 105) - 100) * 100) * MIB,
         |age| (50 + age % 30 * 5) * MIB,
         |age| 50 * MIB + age * MIB / 10,
     ];
-    assert_eq!(shapes.map(|shape| told_of_memory(shape).len()), [0; 4]);
+    assert_eq!(shapes.map(|shape| told_of_memory(shape).len()), [0; 5]);
 }
 
 #[test]

@@ -146,8 +146,8 @@ impl News {
     }
 
     fn open(&mut self, event: &Arc<Event>) {
-        // The end of a hold says that a breaker is open without naming its instance.
-        let may_be_unwatched = event.kind == EventKind::BreakerOpened;
+        // The monitor does not watch a disabled server, nor an open breaker that a hold's end tells of with no instance.
+        let may_be_unwatched = !matches!(event.kind, EventKind::AtRisk | EventKind::FleetFull);
         self.open.retain(|open| !is_repeat(&open.event, event));
         let open = OpenTrouble { event: event.clone(), may_be_unwatched, was_missing_from_rows: false };
         push_bounded(&mut self.open, open);

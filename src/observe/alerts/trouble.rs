@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::snapshot::{Event, EventKind, EvictionReason, Health, Row, State, SymptomKind};
+use crate::snapshot::{Condition, Event, EventKind, EvictionReason, Row, SymptomKind};
 
 const MAJOR: &[EventKind] =
     &[EventKind::AtRisk, EventKind::BreakerOpened, EventKind::Failed, EventKind::NeedsAuth, EventKind::FleetFull];
@@ -97,13 +97,13 @@ pub fn may_go_on(trouble: &Event, rows: &[Arc<Row>]) -> bool {
             .symptoms
             .iter()
             .any(|one| one.kind.as_str() == topic(trouble) && is_shown_alike(&one.tool, &trouble.tool)),
-        _ => row.health() != Health::Healthy || matches!(row.state, State::Queued | State::Starting),
+        _ => !matches!(row.condition(), Condition::Serving | Condition::Stopped | Condition::Disabled),
     })
 }
 
 /// Makes the end of a trouble that the health monitor knows nothing of.
 pub fn end_of(trouble: &Event) -> Event {
-    let message = format!("the trouble ({}) that an earlier alert told of is no longer seen", topic(trouble));
+    let message = format!("the earlier trouble ({}) is no longer seen", topic(trouble));
     Event {
         server: trouble.server.clone(),
         instance: trouble.instance.clone(),
