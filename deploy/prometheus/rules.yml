@@ -53,7 +53,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Most calls to {{ $labels.server }} on {{ $labels.instance }} end in an error"
-          description: "Results with isError count here, though they open no breaker. An expired key looks like this."
+          description: "Results with isError count here, though they open no breaker. `mcpwarden tools {{ $labels.server }}` quotes the errors."
+
+      - alert: McpwardenSymptom
+        expr: mcpwarden_symptom > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.server }} on {{ $labels.instance }} has the symptom {{ $labels.kind }}"
+          description: "It runs, but serves its agents badly. `mcpwarden status {{ $labels.server }}` says how."
 
       - alert: McpwardenCrashLoop
         expr: sum without (kind) (increase(mcpwarden_events_total{kind=~"exited|start_failed"}[15m])) > 3.5

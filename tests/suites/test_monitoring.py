@@ -145,6 +145,7 @@ def test_each_rule_fires_for_its_fault_and_for_nothing_else(prometheus: Promethe
         ("McpwardenServerFailed", "broken"),
         ("McpwardenNeedsAuth", "hosted"),
         ("McpwardenHighErrorRate", "keyless"),
+        ("McpwardenSymptom", "keyless"),
         ("McpwardenCrashLoop", "broken"),
         ("McpwardenFleetFull", prometheus.up),
         ("McpwardenOverMemory", prometheus.up),
@@ -155,7 +156,8 @@ def test_each_rule_fires_for_its_fault_and_for_nothing_else(prometheus: Promethe
 
     def all_fire() -> bool:
         nonlocal firing
-        firing = prometheus.firing()
+        # The call that gets no room is a symptom too, but only for half a minute.
+        firing = prometheus.firing() - {("McpwardenSymptom", "latecomer")}
         return firing >= expected
 
     with suppress(AssertionError):
