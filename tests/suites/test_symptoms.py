@@ -141,5 +141,8 @@ async def test_each_incident_is_flagged_explained_and_ended(lab: Lab) -> None:
     for name, seconds in stage.flagged_after.items():
         assert 0 < seconds <= (10 if name in SHARING_A_BACKEND else 90), stage.flagged_after
     expected = {(name, "errors") for name in SHARING_A_BACKEND} | {(name, one[1]) for name, one in ALONE.items()}
+    # A wait of 31 s is longer than `queue_timeout`.
+    expected.add(("exports", "refusing"))
+    stage.expect("exports", "recovered", "refusing")
     assert {(event["server"], event["reason"]) for event in stage.events(kind="at_risk")} == expected
     stage.console.expect("all well")
