@@ -172,3 +172,16 @@ pub fn deliverable(outgoing: Outgoing, backlog: usize) -> Option<Payload> {
         Outgoing::Interim(payload) | Outgoing::Reply(payload, _) => Some(payload),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn past_the_backlog_an_agent_loses_notifications_and_keeps_questions() {
+        let is_sent = |text: &str, backlog| deliverable(Outgoing::Interim(text.to_owned().into()), backlog).is_some();
+        let (notification, question) = (r#"{"method":"m","params":{"id":1}}"#, r#"{"method":"m","id":1}"#);
+        assert!(is_sent(notification, limits::BACKLOG_BYTES) && !is_sent(notification, limits::BACKLOG_BYTES + 1));
+        assert!(is_sent(question, limits::BACKLOG_BYTES + 1));
+    }
+}

@@ -137,4 +137,13 @@ mod tests {
             assert_eq!(environment.get("A"), None);
         }
     }
+
+    #[test]
+    fn one_of_exactly_the_limit_is_kept() {
+        let is_kept = |size: usize| {
+            let variable = ("A".into(), "x".repeat(size - "A=\0".len()).into());
+            through_json(&AgentEnvironment::new([variable], [].into())).variables().is_ok()
+        };
+        assert_eq!([MAX_ENVIRONMENT_BYTES, MAX_ENVIRONMENT_BYTES + 1].map(is_kept), [true, false]);
+    }
 }

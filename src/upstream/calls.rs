@@ -158,3 +158,19 @@ impl PendingCalls {
         Poll::Ready(Some(Next::Last(result)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_call_holds_only_so_many_messages_or_bytes_ahead_of_its_reply() {
+        for (bytes, room) in [(30, MAX_INTERIM_MESSAGES), (MAX_INTERIM_BYTES / 64, 64)] {
+            let text = r#"{"jsonrpc":"2.0","method":"m"}"#;
+            let message = Message::parse((" ".repeat(bytes - text.len()) + text).into()).unwrap();
+            let mut calls = PendingCalls::default();
+            let call = calls.insert(1, Purpose::Work);
+            assert_eq!((0..=room).position(|_| call.offer(message.clone()).is_err()), Some(room));
+        }
+    }
+}

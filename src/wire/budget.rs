@@ -80,6 +80,11 @@ impl Budget {
         bytes <= UNCOUNTED_BYTES || self.is_within(SPARE_PARTS, 0)
     }
 
+    /// Tells whether a reply of our own, which is already counted, may be kept. It may unless others fill every part.
+    pub fn can_keep(&self, bytes: usize) -> bool {
+        bytes <= UNCOUNTED_BYTES || self.used.load(Relaxed).saturating_sub(bytes) <= self.total()
+    }
+
     /// While this number changes, room is being made.
     pub fn freed_messages(&self) -> u64 {
         self.freed.load(Relaxed)
@@ -209,6 +214,8 @@ mod tests {
         assert_eq!([LARGE_BYTES, LARGE_BYTES + 1].map(fits), [true, false]);
         let _last = holding(budget, LARGE_BYTES);
         assert_eq!([UNCOUNTED_BYTES, UNCOUNTED_BYTES + 1].map(fits), [true, false]);
+        let own_replies = [(); 2].map(|()| (holding(budget, PART), budget.can_keep(PART)));
+        assert_eq!(own_replies.map(|(_, is_kept)| is_kept), [true, false]);
     }
 
     #[test]

@@ -107,6 +107,17 @@ impl<'a> Scanner<'a> {
         Ok(key)
     }
 
+    /// Passes a whole string if one comes next, which costs less than `value` does.
+    #[inline(always)]
+    pub fn accept_string(&mut self) -> bool {
+        let start = self.at;
+        let is_string = self.take(|byte| byte == b'"') && self.string_body().is_ok();
+        if !is_string {
+            self.at = start;
+        }
+        is_string
+    }
+
     /// Passes one whole value.
     pub fn value(&mut self) -> Scanned<Range<usize>> {
         self.peek();

@@ -81,4 +81,11 @@ mod tests {
             "examples":[{"items":{"type":"x"}}],"const":{"type":"x"},"x-own":{"type":"x"},"dependencies":{"type":["a"]}}"#;
         assert_eq!(unknown_type(schema), None);
     }
+
+    #[test]
+    fn a_type_is_checked_only_so_deep() {
+        let at_depth = |depth| r#"{"not":"#.repeat(depth) + r#"{"type":"int"}"# + &"}".repeat(depth);
+        let is_found = |depth| unknown_type(at_depth(depth).as_bytes()).is_some();
+        assert_eq!([MAX_DEPTH, MAX_DEPTH + 1].map(is_found), [true, false]);
+    }
 }

@@ -127,6 +127,7 @@ impl SpanScanner {
                 self.objects.push(OpenObject { member, parent, lookalikes });
                 Ok(Step::FirstMember)
             }
+            _ if scanner.accept_string() => Ok(self.close(member, scanner)),
             _ => Ok(Step::Value(member)),
         }
     }

@@ -80,3 +80,15 @@ fn the_ids_of_refused_and_failed_calls_rise_across_an_upgrade_and_a_restart() {
     ids.push(id(&lab.serve(&config)));
     assert!(ids.is_sorted_by(|one, next| one < next) && ids[3] < 1 << 53, "{ids:?}");
 }
+
+#[test]
+fn an_error_of_our_own_names_its_call() {
+    let lab = Lab::new();
+    let warden = lab.serve(&lab.mock("db", Legacy).entry(""));
+    let mut outdated = warden.agent("/mcp/db", Modern);
+    outdated.version = "2027-01-01";
+    for reply in [warden.agent("/mcp", Legacy).call("nowhere__echo", json!({})), outdated.call("echo", json!({}))] {
+        let id = reply.message["error"]["data"]["call"].as_u64().unwrap_or_else(|| panic!("{reply:?}"));
+        assert_eq!(lab.run(&["calls", &id.to_string(), "--json"]).json()["outcome"], "refused");
+    }
+}

@@ -40,6 +40,45 @@ fn an_oversized_request_is_refused_by_name_and_reaches_no_server() {
 }
 
 #[test]
+fn a_request_of_exactly_max_message_passes_and_one_byte_more_does_not() {
+    fn check<T: Transport>(mut agent: Agent<T>) {
+        let mut passes = |bytes: usize| {
+            let request = agent.compose("tools/call", json!({"name": "echo", "arguments": {}})).to_string();
+            agent.send(&(" ".repeat(bytes - request.len()) + &request)).ok()
+        };
+        assert_eq!([passes(1 << 20), passes((1 << 20) + 1)], [true, false]);
+    }
+    let lab = Lab::new();
+    let warden = lab.serve_capped(&format!("max_message = '1MiB'\n{}", lab.mock("db", Legacy).entry("")));
+    check(warden.agent("/mcp/db", Legacy));
+    check(warden.connect(&["db"], Legacy));
+}
+
+#[test]
+fn a_batch_or_a_session_has_only_so_many_calls_in_flight() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve_capped(&format!("[fleet]\nqueue_timeout = '5m'\n{}", db.entry("max_in_flight = 1")));
+    let agent = Agent::new(Http::new(lab.port, "/mcp/db"), Legacy);
+    let mut agent = Agent { version: "2025-03-26", ..agent }.opened();
+    let mut batch = |count, method, params: Value| {
+        (0..count).map(|_| agent.compose(method, params.clone())).collect::<Value>().to_string()
+    };
+    let pings = [limits::CALLS, limits::CALLS + 1].map(|count| batch(count, "ping", json!({})));
+    let hanging = [limits::CALLS - 1, 1].map(|count| batch(count, "tools/call", json!({"name": "hang"})));
+    assert_eq!(pings.map(|pings| agent.send(&pings).status), [200, 429]);
+
+    let mut connections = [agent.transport.fork(), agent.transport.fork()];
+    connections[0].begin(&hanging[0]).unwrap();
+    db.expect("tools/call", 1);
+    assert!(agent.request("ping", json!({})).ok());
+    connections[1].begin(&hanging[1]).unwrap();
+    warden.expect("db", json!({"waiting": limits::CALLS - 1}));
+    let reply = agent.call("echo", json!({}));
+    assert!(reply.status == 429 && reply.refusal()["call"].is_u64(), "{reply:?}");
+}
+
+#[test]
 fn oversized_headers_are_refused() {
     let warden = Lab::new().serve_capped("");
     let status = |bytes| Connection::once(warden.lab.port, "GET", "/healthz", &[("x", &"x".repeat(bytes))], "").status;
@@ -173,10 +212,10 @@ fn a_connect_that_hoards_results_is_cut_off_told_which_server_and_served_again()
     const RESULT: usize = 4_000_000;
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
-    let warden = lab.serve_capped(&format!("max_message = '4MiB'\n{}", db.entry("")));
+    let warden = lab.serve_capped(&format!("max_message = '32MiB'\n{}", db.entry("")));
     let mut agent = warden.connect(&[], Legacy);
     // Sent in one piece, so that all are taken before the first result stops the gateway from reading.
-    let calls = limits::UNREAD_BYTES / RESULT + 5;
+    let calls = ((32 << 20) + limits::UNREAD_BYTES) / RESULT + 4;
     let big = json!({"name": "db__big", "arguments": {"bytes": RESULT}});
     let lines: String = (0..calls).map(|_| format!("{}\n", agent.compose("tools/call", big.clone()))).collect();
     agent.transport.write(&lines).unwrap();

@@ -285,3 +285,31 @@ fn a_tool_past_those_that_are_held_is_refused_and_a_held_one_can_still_be_change
     trip(0).ok();
     warden.command(&["trip", "db"]);
 }
+
+#[test]
+fn a_handshake_may_declare_only_so_much() {
+    const BYTES: usize = 64 << 10;
+    let lab = Lab::new();
+    let _warden = lab.serve_capped(&lab.mock("db", Legacy).entry(UNHURRIED));
+    let declaring = |bytes: usize| {
+        let capabilities = json!({"x": "x".repeat(bytes - r#"{"x":""}"#.len())});
+        Agent { capabilities, ..Agent::new(Http::new(lab.port, "/mcp/db"), Legacy) }.initialize()
+    };
+    assert!(declaring(BYTES).ok());
+    assert_refused(&declaring(BYTES + 1), "65536 bytes");
+}
+
+#[test]
+fn only_a_burst_of_notifications_leaves_an_event() {
+    const A_SECOND: usize = 200;
+    let lab = Lab::new();
+    let warden = lab.serve_capped(&lab.mock("db", Legacy).entry(UNHURRIED));
+    let mut agent = warden.agent("/mcp/db", Legacy);
+    let line = json!({"jsonrpc": "2.0", "method": "notifications/indexing"}).to_string();
+    let mut has_event_after = |count| {
+        assert!(agent.call("emit", json!({"line": line, "count": count})).ok());
+        warden.command(&["events"]).contains("a burst of notifications")
+    };
+    // The burst is twice the limit, since a second may end in its middle.
+    assert_eq!([has_event_after(A_SECOND - 1), has_event_after(2 * A_SECOND)], [false, true]);
+}

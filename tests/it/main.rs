@@ -4,6 +4,7 @@
 pub mod harness;
 
 mod alerts;
+mod budget;
 mod canaries;
 mod check;
 mod commands;
@@ -26,6 +27,7 @@ mod import;
 mod limits;
 mod lists;
 mod login;
+mod lost_answers;
 mod names;
 mod notifications;
 mod past;

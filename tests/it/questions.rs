@@ -156,3 +156,17 @@ fn a_call_that_was_given_up_may_still_be_the_one_that_asks_until_it_is_answered(
     lab.write("open", "");
     eventually("the other agent is asked again", || other.call("ask", json!({})).before.len() == 1);
 }
+
+#[test]
+fn a_question_that_an_operators_call_has_caused_reaches_no_agent() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve(&db.entry(""));
+    let mut bystander = warden.connect(&["db"], Legacy);
+    bystander.begin_call("wait", json!({"gate": "open"}));
+    db.expect("tools/call", 1);
+    assert!(warden.command(&["call", "db", "ask"]).contains("cannot tell which agent"));
+    lab.write("open", "");
+    assert!(bystander.finish().before.is_empty());
+    assert!(bystander.call("ask", json!({})).text().contains("accept"));
+}

@@ -162,7 +162,10 @@ impl Drop for PendingResponse {
 
 /// Answers with plain JSON if the reply comes first and soon. Otherwise it opens a stream, which heartbeats keep alive.
 async fn answer(context: &ConnectionContext, mut pending: PendingResponse, headers: HeaderMap) -> Response {
-    let is_overdue = || clock::now() - context.status.activity.lock().since >= HEARTBEAT;
+    // A call that has only just begun needs no look at the clock.
+    let mut is_new = true;
+    let mut is_overdue =
+        || !std::mem::take(&mut is_new) && clock::now() - context.status.activity.lock().since >= HEARTBEAT;
     let first = poll_fn(|cx| {
         let Some(call) = &mut pending.call else { return Poll::Ready(None) };
         loop {

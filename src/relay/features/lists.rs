@@ -15,7 +15,7 @@ use crate::supervisor::{Handle, ListError, ListFetcher, Room};
 use crate::upstream::LinkErrorKind;
 use crate::wire::era::{ListKind, capabilities, translate};
 use crate::wire::object::Object;
-use crate::wire::{Era, Field, Handshake, Payload, json};
+use crate::wire::{BUDGET, Era, Field, Handshake, Payload, json};
 
 /// An agent waits this long for a list that its answer can do without.
 const FETCH_WAIT: Duration = Duration::from_secs(3);
@@ -29,6 +29,11 @@ pub async fn serve(hub: &Hub, request: &Request, kind: ListKind) -> Result<Answe
     }
     let answer = answer(hub, request, kind).await;
     request.agent.profile(|profile| profile.has_listed = true);
+    // Each agent gets a copy of its own, so agents that do not read could otherwise take any amount of memory.
+    if matches!(&answer, Ok(Answer::Reply(list, _)) if !BUDGET.can_keep(list.len())) {
+        BUDGET.note_refusal();
+        return Err(RelayError::internal("Other messages fill mcpwarden's memory for messages. Try again shortly."));
+    }
     answer
 }
 

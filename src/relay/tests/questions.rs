@@ -89,3 +89,17 @@ async fn a_server_that_asks_for_retries_for_ever_is_paced_until_the_call_times_o
     pass_millis(100).await;
     assert_eq!(pending.next().await["result"]["_meta"]["mcpwarden/error"]["reason"], "timeout");
 }
+
+#[tokio::test(start_paused = true)]
+async fn only_so_many_questions_wait_until_a_private_servers_agent_can_be_asked() {
+    const WAITING: usize = 16;
+    let mut rig = Rig::new(Legacy, "scope = 'client'").await;
+    let _agent = rig.agent(Modern).await;
+    for number in 0..WAITING {
+        rig.ask(&number.to_string()).await;
+    }
+    rig.expect_nothing().await;
+    rig.ask("one more").await;
+    let told = rig.receive().await;
+    assert!(told["id"] == "one more" && told["error"].is_object(), "{told}");
+}

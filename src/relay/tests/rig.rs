@@ -95,7 +95,8 @@ impl Rig {
         let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}}});
         let method = if era == Era::Legacy { "initialize" } else { "server/discover" };
         let greeting = agent.request(0, method, hello).next().await;
-        assert!(greeting["result"]["capabilities"]["tools"].is_object() && self.is_running(), "{greeting}");
+        assert!(greeting["result"]["capabilities"]["tools"].is_object(), "{greeting}");
+        assert!(self.is_running() || self.supervisor.config().servers["db"].scope == crate::config::Scope::Client);
         agent
     }
 

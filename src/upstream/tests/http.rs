@@ -288,3 +288,15 @@ async fn a_probe_leaves_no_spare_connection_to_go_stale() {
     let _calls = [call(&link), call(&link)];
     assert!([server.next().await, server.next().await].iter().all(|received| !old_ports.contains(&received.port)));
 }
+
+#[tokio::test]
+async fn only_so_many_notifications_are_on_their_way_at_once() {
+    const AT_ONCE: usize = 256;
+    let (link, mut server, _events) = modern().await;
+    (0..=AT_ONCE).for_each(|_| link.send(notification("note", json!({})).to_string().into()));
+    let mut unanswered = Vec::new();
+    for _ in 0..AT_ONCE {
+        unanswered.push(server.expect("note").await);
+    }
+    server.expect_only_a_new_call(&link).await;
+}

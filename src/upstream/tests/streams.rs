@@ -5,6 +5,8 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message as Packet;
 use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse, Request, Response};
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 
 use super::http_server::{HttpServer, Stream, target};
 use super::*;
@@ -97,6 +99,30 @@ async fn an_oversized_websocket_message_fails_only_its_own_call() {
     socket.answer("x".repeat(MAX_MESSAGE).into()).await;
     socket.answer(json!(1)).await;
     assert_eq!((failure(large).await, result(small).await), ((LinkErrorKind::TooLarge, true), json!(1)));
+}
+
+#[tokio::test]
+async fn a_websocket_message_may_come_in_frames_with_a_ping_between_them() {
+    let (link, mut socket, _events) = websocket().await;
+    let text = "é".repeat(40_000);
+    let replies = request(&link, "tools/call", json!({"text": text}));
+    let request = socket.read().await;
+    let reply = reply_to(&request, request["params"]["text"].clone()).to_string();
+    let (first, last) = reply.as_bytes().split_at(70_001);
+    let frame =
+        |part: &[u8], data, is_final| Packet::Frame(Frame::message(part.to_vec(), OpCode::Data(data), is_final));
+    for packet in [frame(first, Data::Text, false), Packet::Ping("there?".into()), frame(last, Data::Continue, true)] {
+        socket.0.send(packet).await.unwrap();
+    }
+    assert_eq!(result(replies).await, text);
+    assert_eq!(soon(socket.0.next()).await.unwrap().unwrap(), Packet::Pong("there?".into()));
+}
+
+#[tokio::test]
+async fn a_websocket_frame_that_continues_nothing_ends_the_link() {
+    let (_link, mut socket, mut events) = websocket().await;
+    socket.0.send(Packet::Frame(Frame::message("{}", OpCode::Data(Data::Continue), true))).await.unwrap();
+    assert!(matches!(soon(events.recv()).await, Some(LinkEvent::Closed(error)) if error.detail.contains("forbids")));
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use fastrand::Rng;
 
 use super::{for_seeds, message, pick, split};
 use crate::wire::saved::SavedLineFramer;
-use crate::wire::{Dropped, Frame, LineFramer, SseFramer};
+use crate::wire::{Dropped, Frame, LARGE_BYTES, LineFramer, SseFramer};
 
 const LIMIT: usize = 300;
 
@@ -46,6 +46,20 @@ fn lines_survive_any_split_and_a_handover_at_any_point() {
         assert_frames(&frames, &messages);
         assert!(framer.is_empty());
     });
+}
+
+#[test]
+fn a_line_of_exactly_the_limit_is_kept_and_one_byte_more_is_not() {
+    const LIMIT: usize = 2 * LARGE_BYTES;
+    for (length, is_kept) in [(LIMIT, true), (LIMIT + 1, false)] {
+        let line = [vec![b'x'; length], vec![b'\n']].concat();
+        let (beginning, rest) = line.split_at(LARGE_BYTES);
+        let mut framer = LineFramer::new(LIMIT);
+        framer.push(&line);
+        framer.push(beginning);
+        framer.read_in_place(|held| held.extend(rest));
+        assert_eq!([(); 2].map(|()| framer.pop().unwrap().bytes().is_ok()), [is_kept; 2]);
+    }
 }
 
 #[test]
