@@ -6,9 +6,10 @@ use sha2::{Digest, Sha256};
 
 use super::syntax::Members;
 
-/// Only these keys are digested. If a key that `import` learns later were added, the entries that have always had it
-/// would no longer match their comments.
-const KEYS: &[&str] = &["allow_tools", "args", "command", "cwd", "deny_tools", "env", "env_file", "headers", "url"];
+/// Only these keys are digested. A key may be added only if no release has imported an entry that has it, since that
+/// entry would no longer match its comment.
+const KEYS: &[&str] =
+    &["allow_tools", "args", "client_cert", "command", "cwd", "deny_tools", "env", "env_file", "headers", "url"];
 
 /// Returns eight hexadecimal digits.
 pub fn digest(identity: &Members) -> String {

@@ -86,6 +86,9 @@ impl<'a> Reader<'a> {
             ignored_keys: self.members.keys().filter(|key| keys::is_left_to_client(key)).cloned().collect(),
             differences: self.differences(),
         };
+        if is_remote && let Some(ca_file) = self.ca_file()? {
+            draft.launch.insert("ca_file".into(), ca_file.into());
+        }
         let spellings = self.translator.spellings(&Value::from(self.members.clone()).to_string());
         let forwarded = self.forwarded()?;
         handoff::arrange(
@@ -160,7 +163,27 @@ impl<'a> Reader<'a> {
         if let Some(variable) = self.text(&["bearer_token_env_var"])? {
             headers.insert("Authorization".into(), format!("Bearer ${{{variable}}}").into());
         }
-        Ok(members([("url", self.template(URL)?.into()), ("headers", headers.into())]))
+        Ok(members([
+            ("url", self.template(URL)?.into()),
+            ("headers", headers.into()),
+            ("client_cert", self.client_cert()?.into()),
+        ]))
+    }
+
+    fn client_cert(&self) -> Result<Option<String>, String> {
+        if self.members.contains_key("client_key") || self.members.get("client_cert").is_some_and(Value::is_array) {
+            let remedy = "put both in one PEM file, with the key unencrypted, and name only that in `client_cert`";
+            return Err(format!("its certificate and its key are in two files; {remedy}"));
+        }
+        Ok(self.template(&["client_cert"])?.map(|path| self.absolute_path(path)))
+    }
+
+    /// `ssl_verify` is either a flag or the path of the certificates to trust.
+    fn ca_file(&self) -> Result<Option<String>, String> {
+        if self.flag("ssl_verify").is_ok() {
+            return Ok(None);
+        }
+        Ok(self.template(&["ssl_verify"])?.map(|path| self.absolute_path(path)))
     }
 
     fn filters(&self) -> Result<Members, String> {
@@ -189,6 +212,9 @@ impl<'a> Reader<'a> {
         let mut differences = Vec::new();
         for key in LOGIN.iter().filter(|key| self.members.get(**key).is_some_and(|value| value != false)) {
             differences.push(format!("not carried over: {key}; if the server asks for a login, use `mcpwarden login`"));
+        }
+        if self.flag("ssl_verify") == Ok(Some(false)) {
+            differences.push("its certificate is checked; if that is self-signed, name it in `ca_file`".into());
         }
         let words = ["command", "args"].iter().filter_map(|key| self.members.get(*key)?.as_array()).flatten();
         if words.filter_map(Value::as_str).any(|word| word == "~" || word.starts_with("~/")) {

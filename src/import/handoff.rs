@@ -17,7 +17,8 @@ use super::variables::VariableSyntax;
 use crate::config::template::{self, WORKSPACE, escape};
 
 /// Our config expands variables in these keys, besides `env`.
-const TEMPLATE_KEYS: &[&str] = &["command", "args", "cwd", "env_file", "url", "headers", "proxy"];
+const TEMPLATE_KEYS: &[&str] =
+    &["command", "args", "cwd", "env_file", "url", "headers", "proxy", "ca_file", "client_cert"];
 /// Every client gives a server these.
 const ALWAYS_GIVEN: &[&str] = &["HOME", "PATH"];
 

@@ -9,7 +9,9 @@ pub const KIND: &[&str] = &["type", "transportType", "transport"];
 /// With these and `ENV`, a client works out the environment and the folder of a process. They stay in an applied entry.
 pub const SURROUNDINGS: &[&str] = &["cwd", "envFile", "env_vars"];
 const OTHER_LAUNCH_KEYS: &[&str] = &["command", "args", "env_http_headers", "bearer_token_env_var"];
-/// These say how to log in to a hosted server or to trust it. They are not imported, and no stdio entry may have them.
+/// With these Hermes names its own certificate, and the authority that it trusts.
+const TLS: &[&str] = &["client_cert", "ssl_verify"];
+/// These say how to log in to a hosted server. They are not imported, and no stdio entry may have them.
 pub const LOGIN: &[&str] = &[
     "oauth",
     "auth",
@@ -18,7 +20,6 @@ pub const LOGIN: &[&str] = &[
     "oauthClientId",
     "oauthPublicClient",
     "http_headers_helper_env_vars",
-    "ssl_verify",
     "skip_preflight",
 ];
 pub const ALLOWED: &[&str] = &["includeTools", "enabled_tools", "include"];
@@ -39,7 +40,6 @@ pub const UNSUPPORTED: &[&str] = &[
     "http_headers_helper",
     "sandboxEnabled",
     "authProviderType",
-    "client_cert",
     "bearer_token",
     "environment_id",
     "experimental_environment",
@@ -52,7 +52,7 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 
 /// Tells whether the key says how to start or reach the server.
 pub fn is_launch_key(key: &str) -> bool {
-    [ENV, URL, HEADERS, KIND, LOGIN, SURROUNDINGS, OTHER_LAUNCH_KEYS].iter().any(|keys| keys.contains(&key))
+    [ENV, URL, HEADERS, KIND, TLS, LOGIN, SURROUNDINGS, OTHER_LAUNCH_KEYS].iter().any(|keys| keys.contains(&key))
 }
 
 /// Tells whether the key is one that only the client acts on, such as a list of approved tools.

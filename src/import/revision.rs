@@ -9,13 +9,12 @@ use super::draft::Draft;
 use super::found::FoundEntry;
 use super::ours::{self, OurConfig};
 use super::plan::{Existing, Plan};
-use super::server_table::{self, Addition, IDENTITY_KEYS, Provenance};
+use super::server_table::{self, Addition, CONNECTION_KEYS, IDENTITY_KEYS, Provenance};
 use super::syntax::Members;
 use super::undo_log::{Change, UndoLog};
 
-/// Import writes these besides the keys of a server's identity.
-const WRITTEN_SETTINGS: &[&str] =
-    &["proxy", "transport", "scope", "environment", "call_timeout", "start_timeout", "enabled"];
+/// Import writes these besides the keys of a server's identity and of its connection.
+const WRITTEN_SETTINGS: &[&str] = &["transport", "scope", "environment", "call_timeout", "start_timeout", "enabled"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Reason {
@@ -43,7 +42,8 @@ pub struct Revision {
 impl Revision {
     /// Tells whether the user has added keys of their own to the server.
     pub fn has_own_settings(&self) -> bool {
-        self.new.table.keys().any(|key| !IDENTITY_KEYS.contains(&&**key) && !WRITTEN_SETTINGS.contains(&&**key))
+        let written = [IDENTITY_KEYS, CONNECTION_KEYS, WRITTEN_SETTINGS].concat();
+        self.new.table.keys().any(|key| !written.contains(&key.as_str()))
     }
 
     pub fn make(&self, server: &str, ours: &mut OurConfig, undo_log: &mut UndoLog) -> anyhow::Result<()> {
@@ -149,10 +149,10 @@ fn replace_launch(server: &str, table: &mut Members, draft: &Draft) {
     let is_saved = |key: &str, value: &Value| key == "env_file" && *value == ours::env_file(server);
     table.retain(|key, value| !IDENTITY_KEYS.contains(&key.as_str()) || is_saved(key, value));
     if !draft.launch.contains_key("url") {
-        table.remove("proxy");
+        table.retain(|key, _| !CONNECTION_KEYS.contains(&key.as_str()));
     }
     for (key, value) in &draft.launch {
-        if key != "proxy" || !table.contains_key(key) {
+        if !CONNECTION_KEYS.contains(&key.as_str()) || !table.contains_key(key) {
             table.insert(key.clone(), value.clone());
         }
     }

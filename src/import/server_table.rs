@@ -13,7 +13,9 @@ use super::syntax::{Members, inline};
 
 /// These keys decide whether two servers are the same. They are written in this order.
 pub const IDENTITY_KEYS: &[&str] =
-    &["command", "args", "cwd", "env", "env_file", "url", "headers", "allow_tools", "deny_tools"];
+    &["command", "args", "cwd", "env", "env_file", "url", "headers", "client_cert", "allow_tools", "deny_tools"];
+/// These say how a hosted server is reached. They do not tell servers apart, and a value in our config stays.
+pub const CONNECTION_KEYS: &[&str] = &["proxy", "ca_file"];
 
 /// The comment above each server that we add begins with this.
 pub const ORIGIN: &str = "# From ";
@@ -70,9 +72,8 @@ impl fmt::Display for Provenance {
 
 /// Lists the keys of a new server's table, in the order in which they are written.
 pub fn table(draft: &Draft) -> Vec<(&'static str, Value)> {
-    let launch = IDENTITY_KEYS.iter().map(|key| (*key, draft.launch.get(*key).cloned()));
+    let launch = IDENTITY_KEYS.iter().chain(CONNECTION_KEYS).map(|key| (*key, draft.launch.get(*key).cloned()));
     let settings = [
-        ("proxy", draft.launch.get("proxy").cloned()),
         ("transport", draft.sse.then(|| json!("sse"))),
         ("scope", Some(json!("client"))),
         ("environment", Some(json!("agent"))),

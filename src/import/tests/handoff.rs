@@ -85,6 +85,23 @@ fn hermes_computes_its_editor_variables() {
 }
 
 #[test]
+fn certificates_move_to_our_config_and_tell_servers_apart() {
+    let place = ".hermes/config.yaml";
+    let hosted = |name: &str, keys: &str| format!("  {name}:\n    url: https://h.invalid/\n    {keys}\n");
+    let first = "mcp_servers:\n".to_owned() + &hosted("x", "client_cert: ~/x.pem\n    ssl_verify: /ca.pem");
+    let (entry, server) = applied(place, &first, &[]);
+    assert_eq!(entry, json!({"command": US, "args": ["connect", "x"]}));
+    assert_eq!((&server["client_cert"], &server["ca_file"]), (&json!("~/x.pem"), &json!("/ca.pem")));
+
+    let home = Home::with(&[(place, &first)]);
+    home.import(&[place], false);
+    home.write(place, &(first + &hosted("y", "client_cert: /y.pem") + &hosted("z", "client_cert: [/z.crt, /z.key]")));
+    let skipped = home.import(&[place], false);
+    assert!(matches!(&skipped[..], [reason] if reason.contains("one PEM file")), "{skipped:?}");
+    assert_eq!(home.servers()["y"]["client_cert"], "/y.pem");
+}
+
+#[test]
 fn an_undo_keeps_the_users_edits_to_variables_and_drops_ours() {
     let place = ".config/zed/settings.json";
     let file = json!({"context_servers": {"x": {"command": {"path": "x", "env": {"A": "1", "B": "1"}}}}});
