@@ -33,7 +33,7 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> Cause {
         }
         Condition::Backoff | Condition::Restarting => error("It is down."),
         Condition::Open => opened(row, now),
-        Condition::RateLimited => error("The server asked us to slow down (HTTP 429)."),
+        Condition::RateLimited => error("The server asked us to wait before we send more."),
         Condition::Unresponsive => unresponsive(row, now).into(),
         Condition::Reconnecting => error(&format!("Its link dropped {age} ago.")),
         Condition::Queued => queued(row, snapshot).into(),
