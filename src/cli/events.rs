@@ -163,5 +163,6 @@ pub fn describe(event: &Event) -> String {
     let at = stamp(event.at);
     let about = super::table::or_dash(event.subject());
     let diagnosis = event.diagnosis.as_ref().map(|it| format!(" [diagnosis: {}]", it.message)).unwrap_or_default();
-    format!("{at}  {about:<14}  {kind:<18}  {message}{notes}{diagnosis}")
+    let error = event.error.as_ref().map(|error| format!(" [error: {}]", error.words())).unwrap_or_default();
+    format!("{at}  {about:<14}  {kind:<18}  {message}{notes}{diagnosis}{error}")
 }

@@ -96,10 +96,10 @@ impl Handle {
         let times = self.0.state.lock().health.usual_times();
         let path = self.0.state_dir.usual_times();
         let store = move || -> anyhow::Result<()> {
-            if times.is_empty() && !path.exists() {
-                return Ok(());
-            }
-            disk::replace(&path, &serde_json::to_string(&times)?, disk::PRIVATE)
+            let text = serde_json::to_string(&times)?;
+            // An idle supervisor must not keep writing what the file already holds.
+            let is_stored = std::fs::read_to_string(&path).map_or(times.is_empty(), |stored| stored == text);
+            if is_stored { Ok(()) } else { disk::replace(&path, &text, disk::PRIVATE) }
         };
         if let Err(error) = blocking::run(store).await {
             log::debug!("the usual times of tools are not stored: {error:#}");
