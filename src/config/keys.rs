@@ -1,5 +1,6 @@
 //! Lists every key of the config file, with the kind of value that it holds.
 
+use super::agents::{AgentLimits, AgentTables, CallRate};
 use super::canary::ToolArguments;
 use super::environment::WhoseEnvironment;
 use super::hosts::{Host, SshDestination, Verbatim};
@@ -28,6 +29,7 @@ impl Keyed for Config {
         alerts: Section<Alerts>,
         telemetry: Section<Telemetry>,
         history: Section<History>,
+        agents: AgentTables,
     };
     const OTHER_KEYS: &[&str] = &["version", "defaults", "servers", "hosts"];
 }
@@ -83,6 +85,14 @@ impl Keyed for History {
     const KEYS: &[Key<Self>] = keys! {
         keep: Period,
         max_size: HistorySize,
+    };
+}
+
+impl Keyed for AgentLimits {
+    const KEYS: &[Key<Self>] = keys! {
+        max_in_flight: Optional<Count<usize>>,
+        rate: Optional<CallRate>,
+        stop_loops: Flag,
     };
 }
 
@@ -233,6 +243,7 @@ pub fn advice(typed: &str, known: &[&str]) -> String {
         ("under [alerts]", names::<Alerts>()),
         ("under [telemetry]", names::<Telemetry>()),
         ("under [history]", names::<History>()),
+        ("under [agents.NAME]", names::<AgentLimits>()),
         ("under [hosts.NAME]", names::<Host>()),
         ("in a server's `breaker` table", names::<Breaker>()),
         ("in a server's `keepalive` table", names::<Keepalive>()),

@@ -1,5 +1,6 @@
 //! Reads and checks our config file, and turns a server's settings into what is started.
 
+mod agents;
 mod canary;
 mod describe;
 mod digest;
@@ -29,6 +30,7 @@ use std::sync::Arc;
 
 use toml_edit::Document;
 
+pub use agents::{AgentLimits, CallRate};
 use entry::{Entry, Source};
 pub use env_file::{read_env_file, read_foreign_env_file};
 pub use environment::is_passed_on;
@@ -37,7 +39,7 @@ pub use file::{line_at, read_text};
 pub use filter::ToolFilter;
 pub use hosts::{Host, SshDestination, select_hosts};
 pub use launch::{Place, Program, Remote, Resolved};
-pub use nearest::no_such_server;
+pub use nearest::{nearest, no_such_server};
 pub use package::Package;
 pub use settings::*;
 pub use values::{MAX_NAME_LENGTH, is_name_character};

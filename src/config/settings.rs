@@ -18,6 +18,8 @@ pub struct Config {
     pub telemetry: Telemetry,
     pub history: History,
     pub servers: BTreeMap<Arc<str>, Arc<Server>>,
+    /// The name `*` stands for every agent that has no entry of its own.
+    pub agents: BTreeMap<String, super::AgentLimits>,
     /// Only `--hosts` reads these. A supervisor knows of no other.
     pub hosts: BTreeMap<String, super::Host>,
     /// These values must never be shown. They come from outside any server's table, as the token and the webhook do.

@@ -36,6 +36,8 @@ const ADDED: Table = &[
     ("events", &["kinds", "until"]),
     ("history", &["frame", "calls", "call", "totals", "incidents", "incident", "uptime", "chart", "export"]),
     ("tools", &["target"]),
+    ("trip_agent", &["agent", "server", "reason", "duration"]),
+    ("reset_agent", &["agent", "server"]),
     ("test_alerts", &[]),
     ("call", &["target", "tool", "arguments", "force"]),
     ("check", &["fresh", "environment"]),

@@ -50,6 +50,7 @@ impl FinishedCall {
             }
             (Outcome::Error, _) => CallResult::Error(CallError::Answered(end.error.clone())),
             (Outcome::Failed, reason) => CallResult::Error(CallError::Failed(reason)),
+            (Outcome::Refused, _) if end.is_agents_own => return None,
             (Outcome::Refused, Some(reason @ (Reason::Busy | Reason::FleetFull))) => CallResult::Refused(reason),
             (Outcome::Refused, Some(Reason::Unavailable)) if is_ready(instance) => {
                 CallResult::Refused(Reason::Unavailable)

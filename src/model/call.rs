@@ -40,11 +40,20 @@ pub struct CallEnd {
     pub error: Option<ErrorText>,
     /// This is what we told the agent of `reason`.
     pub sentence: Option<Text>,
+    /// It was refused for its agent's own hold, limits or loop.
+    pub is_agents_own: bool,
 }
 
 impl CallEnd {
-    pub const OK: Self =
-        Self { outcome: Outcome::Ok, reason: None, delivered: true, code: None, error: None, sentence: None };
+    pub const OK: Self = Self {
+        outcome: Outcome::Ok,
+        reason: None,
+        delivered: true,
+        code: None,
+        error: None,
+        sentence: None,
+        is_agents_own: false,
+    };
 
     /// The server answered with `isError`, or with a JSON-RPC error that has this code.
     pub fn server_error(code: Option<i64>, error: Option<ErrorText>) -> Self {
@@ -63,6 +72,7 @@ impl CallEnd {
             reason: Some(refusal.reason),
             delivered: refusal.delivered,
             sentence: Some(refusal.sentence.clone()),
+            is_agents_own: refusal.is_agents_own,
             ..Self::OK
         }
     }

@@ -1,8 +1,10 @@
 //! How a call ends, and what its agent is told if we cannot complete it.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use super::{ServerName, Text, named_enum};
+use super::{AgentName, ServerName, Text, named_enum, units};
 
 /// Why we could not complete a call. Serialises as the object that its agent receives.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +23,9 @@ pub struct Refusal {
     /// The sentence names the server and tells a model what it can do.
     #[serde(skip)]
     pub sentence: Text,
+    /// The cause is the agent's own hold, limits or loop, so this says nothing of the server.
+    #[serde(skip)]
+    pub is_agents_own: bool,
 }
 
 impl Refusal {
@@ -40,7 +45,37 @@ impl Refusal {
     /// Refuses a call that never reached its server.
     pub fn new(reason: Reason, server: ServerName, sentence: impl Into<Text>) -> Self {
         let sentence = sentence.into();
-        Self { reason, server, delivered: false, retry_after_ms: None, last_error: None, call: None, sentence }
+        Self {
+            reason,
+            server,
+            delivered: false,
+            retry_after_ms: None,
+            last_error: None,
+            call: None,
+            sentence,
+            is_agents_own: false,
+        }
+    }
+
+    /// Refuses a call for its agent's own hold, limits or loop. `what` completes "The agent NAME ...".
+    pub fn of_agent(
+        reason: Reason,
+        server: &ServerName,
+        agent: &AgentName,
+        what: &str,
+        retry: Option<Duration>,
+    ) -> Self {
+        let sentence =
+            format!("The MCP server {server} was not called, as the agent {agent} {what}. {}", Self::fate(false));
+        Self { is_agents_own: true, ..Self::new(reason, server.clone(), sentence).with_retry(retry) }
+    }
+
+    /// Says how long to wait, both in the sentence and in `retry_after_ms`.
+    pub fn with_retry(self, retry: Option<Duration>) -> Self {
+        let Some(wait) = retry else { return self };
+        let sentence = format!("{} Try again in {}.", self.sentence, units::duration(wait)).into();
+        let milliseconds = u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX);
+        Self { sentence, retry_after_ms: Some(milliseconds), ..self }
     }
 }
 

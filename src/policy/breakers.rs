@@ -110,7 +110,7 @@ impl Instance {
         let tools = &mut self.breakers.tools;
         let rules = &self.settings.breaker;
         if tools.len() >= MAX_TOOL_BREAKERS && !tools.contains_key(tool) {
-            let calls = || self.work.running.values().chain(&self.work.waiting);
+            let calls = || self.work.running.values().chain(self.work.waiting.iter());
             let in_use = |name: &ToolName| calls().any(|call| call.request.tool.as_ref() == Some(name));
             tools.retain(|name, breaker| {
                 breaker.state() != BreakerState::Closed || breaker.counts(now, rules).failures > 0 || in_use(name)
@@ -122,8 +122,12 @@ impl Instance {
         Some(tools.entry(tool.clone()).or_default())
     }
 
-    /// Must be called once for each call that ends, even with `Evidence::Nothing`, or a trial would keep its place.
+    /// Must be called once for each call that ends, even with `Evidence::Nothing`, or it would keep its place as a
+    /// trial and under its agent's limit.
     pub fn record_evidence(&mut self, cx: &mut Context, call: &TrackedCall, evidence: Evidence) {
+        if call.has_agents_place {
+            cx.agents.free_place(&call.request.agent);
+        }
         let tool = call.request.tool.as_ref().zip(call.admissions.tool);
         let (for_tool, for_server) = match evidence {
             Evidence::Success => (Evidence::Success, Evidence::Success),

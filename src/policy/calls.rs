@@ -3,17 +3,13 @@
 use std::time::Duration;
 
 use super::breakers::{BreakerAdmissions, Evidence};
-use super::instance::{Instance, Phase, QueueStage, Retirement};
+use super::instance::{Instance, Phase, Retirement};
 use super::{Admission, AdmissionRequest, CallKind, Context, Decision, Purpose, Room};
-use crate::model::{Moment, Reason, Refusal};
+use crate::model::{Moment, Refusal};
 use crate::snapshot::BreakerState;
 
-/// This many calls may wait for each instance. Further ones are refused as `busy` at once.
-pub const MAX_WAITING: usize = 4096;
 /// A server that refused our credential is tried again by a call, but no more often than this.
 pub const AUTH_RETRY: Duration = Duration::from_secs(1);
-/// A call that has waited its time while its server is on the way is looked at again this often.
-const WAIT_EXTENSION: Duration = Duration::from_secs(1);
 
 /// A request that waits, is in flight or holds a lease.
 #[derive(Debug)]
@@ -29,6 +25,8 @@ pub struct TrackedCall {
     pub asking: bool,
     /// This is what `OpenWork::losses` was when it was admitted.
     pub losses: u64,
+    /// It counts against its agent's `max_in_flight`, if the agent has one.
+    pub has_agents_place: bool,
 }
 
 impl TrackedCall {
@@ -41,6 +39,7 @@ impl TrackedCall {
             admissions: BreakerAdmissions::default(),
             asking: false,
             losses: 0,
+            has_agents_place: false,
         }
     }
 
@@ -55,24 +54,25 @@ impl Instance {
         self.connected |= request.connected;
         self.note_wanted(cx);
         let mut call = TrackedCall::new(cx, request, cx.queue_timeout);
-        let number = call.number;
-        let checked = self.check(cx, &mut call);
-        if checked.is_ok() && self.can_run(&call) && (self.work.waiting.is_empty() || self.skips_queue(&call)) {
+        match self.check(cx, &mut call) {
+            Ok(()) => self.admit_within_limits(cx, call),
+            Err(refusal) => self.turn_away(cx, &call, refusal),
+        }
+    }
+
+    /// Takes a call that has passed `check` and its agent's limits.
+    pub fn run_or_queue(&mut self, cx: &mut Context, call: TrackedCall) -> Admission {
+        if self.can_run(&call) && (self.work.waiting.is_empty() || self.skips_queue(&call)) {
+            let call_id = self.call_id(call.number);
             self.run(cx, call);
-            return Admission::Admitted(self.call_id(number));
+            return Admission::Admitted(call_id);
         }
-        let crowded = || (self.work.waiting.len() >= MAX_WAITING).then(|| self.refuse_busy());
-        if let Some(refusal) = checked.err().or_else(crowded) {
-            self.record_evidence(cx, &call, Evidence::Nothing);
-            return Admission::Refused(refusal);
-        }
-        self.work.waiting.push_back(call);
-        Admission::Waiting(self.call_id(number))
+        self.join_queue(cx, call)
     }
 
     /// Checks whether anything forbids a call. It is checked again while the call waits.
-    fn check(&mut self, cx: &Context, call: &mut TrackedCall) -> Result<(), Refusal> {
-        if let Some(refusal) = self.refuse_absent(cx) {
+    pub fn check(&mut self, cx: &Context, call: &mut TrackedCall) -> Result<(), Refusal> {
+        if let Some(refusal) = self.refuse_absent(cx).or_else(|| self.refuse_held_agent(cx, call)) {
             return Err(refusal);
         }
         match call.request.purpose {
@@ -107,7 +107,18 @@ impl Instance {
         }
     }
 
-    fn continues_lease(&self, call: &TrackedCall) -> bool {
+    /// Checks a call that is new work against the holds on its agent, its server and its tool.
+    pub fn refuse_any_hold(&self, cx: &Context, call: &TrackedCall) -> Option<Refusal> {
+        let on_server = || cx.holds.covering(&self.key.server, call.request.tool.as_ref());
+        self.refuse_held_agent(cx, call).or_else(|| Some(self.refuse_held(cx, on_server()?)))
+    }
+
+    /// Returns true if it takes no new work.
+    pub fn is_draining(&self) -> bool {
+        self.pending_stop.is_some() || self.making_room
+    }
+
+    pub fn continues_lease(&self, call: &TrackedCall) -> bool {
         matches!(call.request.purpose, Purpose::Call(CallKind::FollowUp | CallKind::Blocking))
             && !self.work.leases.is_empty()
     }
@@ -117,15 +128,13 @@ impl Instance {
         !matches!(call.request.purpose, Purpose::Call(_)) || self.continues_lease(call)
     }
 
-    fn can_run(&self, call: &TrackedCall) -> bool {
+    pub fn can_run(&self, call: &TrackedCall) -> bool {
         if self.phase != Phase::Ready {
             return false;
         }
         let has_place = self.work.running.len() < self.settings.max_in_flight;
         match call.request.purpose {
-            Purpose::Call(_) => {
-                has_place && (self.pending_stop.is_none() && !self.making_room || self.continues_lease(call))
-            }
+            Purpose::Call(_) => has_place && (!self.is_draining() || self.continues_lease(call)),
             Purpose::Link(_) => true,
             // A probe may call off a restart for missed probes, but a restart is not done until the old life is over.
             Purpose::ForcedStart => {
@@ -134,7 +143,7 @@ impl Instance {
         }
     }
 
-    fn run(&mut self, cx: &Context, mut call: TrackedCall) {
+    pub fn run(&mut self, cx: &Context, mut call: TrackedCall) {
         if matches!(call.request.purpose, Purpose::Call(_)) {
             call.began = cx.now;
             call.losses = self.work.losses;
@@ -147,77 +156,15 @@ impl Instance {
         }
     }
 
-    /// Admits or refuses each waiting call that need wait no longer, in order of arrival.
-    pub fn dispatch(&mut self, cx: &mut Context) {
-        // Anything but a free place that could end a wait leaves an event or a pending stop. Without those, a long
-        // queue need not be walked for each call.
-        let is_routine = std::mem::replace(&mut self.work.events_seen, cx.events) == cx.events;
-        let only_places_matter =
-            is_routine && self.phase == Phase::Ready && self.pending_stop.is_none() && !self.making_room;
-        for _ in 0..self.work.waiting.len() {
-            if only_places_matter && self.work.running.len() >= self.settings.max_in_flight {
-                break;
-            }
-            let Some(mut call) = self.work.waiting.pop_front() else { break };
-            match self.check(cx, &mut call) {
-                Err(refusal) => self.refuse_call(cx, &call, refusal),
-                Ok(()) if self.can_run(&call) => {
-                    cx.decide(self.call_id(call.number), Decision::Admit);
-                    self.run(cx, call);
-                }
-                Ok(()) => self.work.waiting.push_back(call),
-            }
-        }
-    }
-
     /// Ends a call with a refusal that does not count against any breaker.
     pub fn refuse_call(&mut self, cx: &mut Context, call: &TrackedCall, refusal: Refusal) {
         self.record_evidence(cx, call, Evidence::Nothing);
         cx.decide(self.call_id(call.number), Decision::Refuse(refusal));
     }
 
-    pub fn refuse_waiters(&mut self, cx: &mut Context, refusal: &Refusal) {
-        for call in std::mem::take(&mut self.work.waiting) {
-            self.refuse_call(cx, &call, refusal.clone());
-        }
-    }
-
-    pub fn take_waiter(&mut self, number: u64) -> Option<TrackedCall> {
-        let index = self.work.waiting.iter().position(|call| call.number == number)?;
-        self.work.waiting.remove(index)
-    }
-
-    /// Refuses the calls that have waited too long, unless their server is on its way.
-    pub fn expire_waiters(&mut self, cx: &mut Context) {
-        for mut call in std::mem::take(&mut self.work.waiting) {
-            if call.deadline <= cx.now {
-                if let Some(refusal) = self.refuse_waiting(cx, &call) {
-                    if refusal.reason == Reason::FleetFull {
-                        self.note_fleet_full(cx, &refusal);
-                    }
-                    self.refuse_call(cx, &call, refusal);
-                    continue;
-                }
-                call.deadline = cx.now + WAIT_EXTENSION;
-            }
-            self.work.waiting.push_back(call);
-        }
-    }
-
-    /// Gives the refusal for a call whose wait is over, or `None` if it may wait on. Starts and teardowns have bounds
-    /// of their own, and are not charged to the calls that wait for them.
-    fn refuse_waiting(&self, cx: &Context, call: &TrackedCall) -> Option<Refusal> {
-        match (self.phase, &self.pending_stop) {
-            // The calls that hold up its restart began before this one, and will time out before it would.
-            (Phase::Ready, Some(why)) if why.is_failure() && cx.now <= call.began + self.settings.call_timeout => None,
-            (Phase::Ready, Some(_)) => {
-                let last_ends = self.work.running.values().map(|call| call.deadline - cx.now).max();
-                Some(self.refuse_unavailable("is finishing its calls before it stops", last_ends))
-            }
-            (Phase::Ready, None) if !self.making_room => Some(self.refuse_busy()),
-            (Phase::Ready | Phase::Queued { stage: QueueStage::NeedsRoom, .. }, _) => Some(self.refuse_fleet_full(cx)),
-            (Phase::Reconnecting { .. }, _) => Some(self.refuse_unavailable("is being reconnected", None)),
-            _ => None,
-        }
+    /// Refuses a call whose caller has not been given its id.
+    pub fn turn_away(&mut self, cx: &mut Context, call: &TrackedCall, refusal: Refusal) -> Admission {
+        self.record_evidence(cx, call, Evidence::Nothing);
+        Admission::Refused(refusal)
     }
 }

@@ -45,6 +45,7 @@ impl Policy {
         self.servers =
             config.servers.iter().map(|(name, settings)| (ServerName::new(name), settings.clone())).collect();
         self.forget_unconfigured_packages();
+        self.set_agent_limits(config);
     }
 
     fn create(&mut self, key: InstanceKey, settings: Arc<config::Server>) -> InstanceId {
@@ -70,6 +71,7 @@ impl Policy {
         }
         if self.instances.len() >= MAX_INSTANCES {
             let stopped = self.instances.values().filter(|one| one.phase == Phase::Stopped && one.key.scope.is_some());
+            let stopped = stopped.filter(|instance| instance.waiting_calls() == 0);
             let oldest = stopped.min_by_key(|instance| instance.since).map(|instance| instance.id);
             let oldest =
                 oldest.ok_or_else(|| refuse(Reason::FleetFull, "cannot have another instance on this host"))?;

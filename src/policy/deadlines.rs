@@ -19,6 +19,8 @@ pub enum Timer {
     Shown(Step),
     CallTimeout(u64),
     LeaseExpiry(u64),
+    /// A call has waited its time for its agent's own limit.
+    AgentWaitTimeout,
     Forget,
 }
 
@@ -31,14 +33,16 @@ impl Instance {
             self.stable_deadline().map(|at| (at, Step::Stable)),
             self.breakers.cooldown_ends().map(|at| (at, Step::HalfOpen)),
             self.rate_limited_until.map(|at| (at, Step::EndRateLimit)),
-            self.work.waiting.front().map(|call| (call.deadline, Step::QueueTimeout)),
+            self.work.waiting.earliest().map(|(at, _)| (at, Step::QueueTimeout)),
         ];
         let shown = shown.into_iter().flatten().map(|(at, step)| (at, Timer::Shown(step)));
         let calls = self.work.running.earliest().map(|(at, number)| (at, Timer::CallTimeout(number)));
         let leases = self.work.leases.earliest().map(|(at, number)| (at, Timer::LeaseExpiry(number)));
+        let agent_wait = self.work.agent_limited.earliest().map(|(at, _)| (at, Timer::AgentWaitTimeout));
+        let is_unused = self.inactive() && agent_wait.is_none();
         let forget =
-            (self.inactive() && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
-        shown.chain(calls).chain(leases).chain(forget.map(|at| (at, Timer::Forget)))
+            (is_unused && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
+        shown.chain(calls).chain(leases).chain(agent_wait).chain(forget.map(|at| (at, Timer::Forget)))
     }
 
     pub fn earliest(&self) -> Option<(Moment, Timer)> {
@@ -85,6 +89,7 @@ impl Instance {
         match timer {
             Timer::CallTimeout(number) => self.time_out(cx, number),
             Timer::LeaseExpiry(number) => self.end_lease(cx, number),
+            Timer::AgentWaitTimeout => self.expire_agent_limited(cx),
             Timer::Forget => self.retired = Some(Retirement::Unneeded),
             Timer::Shown(step) => self.take_step(cx, step),
         }

@@ -1,5 +1,6 @@
 //! Keeps the fleet within its caps, by deciding which instances may start and which are evicted for them.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::instance::{Instance, Phase, QueueStage};
@@ -21,6 +22,8 @@ struct Plan {
     present: Usage,
     /// This counts the fleet as it will be once the teardowns under way are over and the promised starts have happened.
     future: Usage,
+    /// This counts the pinned trees, whose room no newcomer can have.
+    pins: Usage,
     /// These instances could be evicted. The last is the first to go.
     candidates: Vec<EvictionCandidate>,
     starting: usize,
@@ -30,10 +33,12 @@ struct Plan {
     start_barred: bool,
     /// An instance earlier in the queue has been promised no room, so no later one may be.
     blocked: bool,
+    /// Not even every eviction would make room for an instance, so the queue behind it need not be looked at.
+    is_exhausted: bool,
     /// A size or a command is not known yet, so there may be more room than it seems.
     uncertain: bool,
     /// These instances are to take no new calls, so that they can be evicted.
-    making_room: Vec<InstanceId>,
+    making_room: BTreeSet<InstanceId>,
     look_again: Option<Moment>,
 }
 
@@ -73,12 +78,16 @@ impl Policy {
         self.cx.fleet_changed = false;
         let mut plan = self.begin_plan();
         self.enforce_caps(&mut plan);
-        let queue = self.queue();
-        for &id in &queue {
+        for id in std::mem::take(&mut self.promised) {
+            self.set_stage(id, QueueStage::NeedsRoom);
+        }
+        self.plan_called_starts(&mut plan);
+        for id in self.cx.room.background.values().copied().collect::<Vec<_>>() {
             self.plan_start(&mut plan, id);
         }
+        self.cx.room.changed.clear();
         let changed =
-            self.instances.values().filter(|instance| instance.making_room != plan.making_room.contains(&instance.id));
+            self.with_tree().filter(|instance| instance.making_room != plan.making_room.contains(&instance.id));
         for id in changed.map(|instance| instance.id).collect::<Vec<_>>() {
             let makes_room = plan.making_room.contains(&id);
             self.update_without_plan(id, |instance, _| {
@@ -86,7 +95,33 @@ impl Policy {
             });
         }
         self.plan_at = plan.look_again;
-        self.contended = !queue.is_empty() || self.over_budget_since.is_some();
+        self.contended = plan.blocked;
+    }
+
+    /// Goes through the instances that calls wait for, in turn, for as long as there is any room to hand out.
+    fn plan_called_starts(&mut self, plan: &mut Plan) {
+        let mut reached = None;
+        while !plan.is_exhausted
+            && (!plan.blocked || !plan.candidates.is_empty())
+            && let Some((turn, id)) = self.cx.room.called.after(reached)
+        {
+            reached = Some(turn);
+            self.plan_start(plan, id);
+        }
+        // A call that no eviction could help is told so at once, however far back in the queue it is.
+        for id in std::mem::take(&mut self.cx.room.changed) {
+            let is_further_back = |instance: &Instance| {
+                instance.room_turn() > reached
+                    && matches!(instance.phase, Phase::Queued { stage: QueueStage::NeedsRoom, .. })
+            };
+            if self.instances.get(&id).is_some_and(is_further_back) {
+                self.refuse_if_hopeless(plan, id);
+            }
+        }
+    }
+
+    pub(super) fn with_tree(&self) -> impl Iterator<Item = &Instance> {
+        self.cx.room.with_tree.iter().filter_map(|id| self.instances.get(id))
     }
 
     /// Begins a plan with the fleet as it stands.
@@ -97,22 +132,25 @@ impl Policy {
         let mut plan = Plan {
             present: empty,
             future: empty,
+            pins: empty,
             candidates: self.candidates(),
             starting: 0,
             installing: self.installing(),
             start_barred: false,
             blocked: false,
-            uncertain: false,
-            making_room: Vec::new(),
+            is_exhausted: false,
+            uncertain: self.cx.room.resolving > 0,
+            making_room: BTreeSet::new(),
             look_again: None,
         };
-        for instance in self.instances.values() {
-            plan.uncertain |=
-                instance.owned() && matches!(instance.phase, Phase::Queued { stage: QueueStage::Resolving, .. });
+        for instance in self.with_tree() {
             let Some(tree) = instance.tree else { continue };
             plan.present.add(instance.expected_bytes(assumed));
             if instance.alive() {
                 plan.future.add(instance.expected_bytes(assumed));
+                if instance.settings.pinned {
+                    plan.pins.add(instance.measured_bytes());
+                }
                 plan.uncertain |= !instance.size.measured_when_ready && now < tree.spawned + START_SLOT;
             }
             if now < tree.spawned + START_SLOT
@@ -127,33 +165,15 @@ impl Policy {
 
     /// Lists the instances that could be evicted. The last is the first to go, so idle ones come after busy ones.
     pub(super) fn candidates(&self) -> Vec<EvictionCandidate> {
-        let mut candidates: Vec<_> =
-            self.instances.values().filter_map(|one| one.as_candidate(self.server_memory)).collect();
+        let mut candidates: Vec<_> = self.with_tree().filter_map(|one| one.as_candidate(self.server_memory)).collect();
         candidates.sort_unstable_by_key(|candidate| std::cmp::Reverse(candidate.rank));
         candidates
-    }
-
-    /// Lists the instances that want to start. Those that a call waits for come first, in order of arrival. Background
-    /// starts follow, with pinned servers first.
-    pub(super) fn queue(&self) -> Vec<InstanceId> {
-        let place = |instance: &Instance| match instance.phase {
-            Phase::Queued { arrival, .. } if instance.owned() => {
-                let first_call = instance.work.waiting.iter().find(|call| call.may_evict()).map(|call| call.number);
-                let order = first_call
-                    .map_or((true, !instance.settings.pinned, arrival), |call| (false, false, call.max(arrival)));
-                Some((order, instance.id))
-            }
-            _ => None,
-        };
-        let mut queue: Vec<_> = self.instances.values().filter_map(place).collect();
-        queue.sort_unstable();
-        queue.into_iter().map(|(_, id)| id).collect()
     }
 
     /// Brings a fleet that is over its caps back within them. Idle servers are evicted at once, and busy ones are
     /// drained if it lasts.
     fn enforce_caps(&mut self, plan: &mut Plan) {
-        let staying = self.instances.values().filter(|instance| instance.alive() && instance.tree.is_some());
+        let staying = self.with_tree().filter(|instance| instance.alive());
         // Guesses at sizes keep newcomers out, but they evict nobody.
         let guessed: u64 =
             staying.map(|one| one.expected_bytes(self.server_memory).saturating_sub(one.measured_bytes())).sum();
@@ -169,7 +189,7 @@ impl Policy {
             }
             let drain_at = *self.over_budget_since.get_or_insert(self.cx.now) + self.cx.queue_timeout / 3;
             if drain_at <= self.cx.now {
-                plan.making_room.push(candidate.id)
+                plan.making_room.insert(candidate.id);
             } else {
                 plan.look_again_at(drain_at)
             }
@@ -212,8 +232,13 @@ impl Policy {
     }
 
     fn set_stage(&mut self, id: InstanceId, new: QueueStage) {
-        if let Some(Instance { phase: Phase::Queued { stage, .. }, .. }) = self.instances.get_mut(&id) {
+        if let Some(Instance { phase: Phase::Queued { stage, .. }, .. }) = self.instances.get_mut(&id)
+            && *stage != QueueStage::Resolving
+        {
             *stage = new;
+            if new != QueueStage::NeedsRoom {
+                self.promised.push(id);
+            }
         }
     }
 
@@ -241,20 +266,18 @@ impl Policy {
             return self.make_background_room(plan, id, bytes);
         };
         let drain_at = first_call.began + self.cx.queue_timeout / 3;
-        if let Some(refusal) = self.refuse_room(instance, bytes) {
-            self.update_without_plan(id, |instance, cx| {
-                instance.note_fleet_full(cx, &refusal);
-                instance.refuse_waiters(cx, &refusal);
-                instance.wait_for_call(cx);
-                instance.expire_known_size(cx.now);
-            });
+        let turn = instance.room_turn();
+        if self.refuse_if_hopeless(plan, id) {
             return false;
         }
         let candidates = plan.take_candidates(|_| true, |usage| usage.has_room_for(bytes));
         plan.blocked |=
             candidates.as_ref().is_none_or(|candidates| candidates.iter().any(|(candidate, _)| !candidate.idle));
+        plan.is_exhausted |= candidates.is_none();
         let Some(candidates) = candidates else { return false };
         if !plan.blocked {
+            // Nobody who arrives later gets the room that is made for this one.
+            turn.into_iter().for_each(|turn| self.cx.room.called.note_served(turn));
             candidates.into_iter().for_each(|(candidate, reason)| self.evict(candidate.id, reason, Some(id)));
             return true;
         }
@@ -270,11 +293,21 @@ impl Policy {
 
     /// Refuses a newcomer that no eviction could make room for, or that keeps failing and has evicted another server
     /// lately.
-    fn refuse_room(&self, newcomer: &Instance, bytes: u64) -> Option<Refusal> {
-        let mut pins = Usage::new(self.caps);
-        let pinned = self.instances.values().filter(|one| one.settings.pinned && one.tree.is_some() && one.alive());
-        pinned.for_each(|instance| pins.add(instance.measured_bytes()));
-        if !pins.has_room_for(bytes) {
+    fn refuse_if_hopeless(&mut self, plan: &Plan, id: InstanceId) -> bool {
+        let Some(refusal) = self.instances.get(&id).and_then(|newcomer| self.refuse_room(plan, newcomer)) else {
+            return false;
+        };
+        self.update_without_plan(id, |instance, cx| {
+            instance.note_fleet_full(cx, &refusal);
+            instance.refuse_waiters(cx, &refusal);
+            instance.wait_for_call(cx);
+            instance.expire_known_size(cx.now);
+        });
+        true
+    }
+
+    fn refuse_room(&self, plan: &Plan, newcomer: &Instance) -> Option<Refusal> {
+        if !plan.pins.has_room_for(newcomer.expected_bytes(self.server_memory)) {
             return Some(newcomer.refuse_no_room("pinned servers fill this host's fleet"));
         }
         if !newcomer.budget.last_start_failed && newcomer.budget.failures <= 1 {

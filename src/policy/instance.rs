@@ -1,15 +1,16 @@
 //! The state of one instance. Its deadlines are worked out from this state, so none can outlive its reason.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::breakers::Breakers;
 use super::call_table::CallTable;
-use super::calls::TrackedCall;
 use super::keepalive::Keepalive;
 use super::lifecycle::{AfterStop, PendingStop};
 use super::load::ServingTime;
 use super::operator::OperatorRequest;
+use super::room_queue::RoomEntry;
+use super::wait_queue::WaitQueue;
+use super::waiting::WaitConditions;
 use super::{Action, CallId, Context, InstanceId, Life, Order};
 use crate::config::{self, Scope};
 use crate::model::{Cause, InstanceKey, Moment, StopCause, Text};
@@ -43,6 +44,7 @@ pub struct Instance {
     pub last_used: Option<Moment>,
     pub history: History,
     pub work: OpenWork,
+    pub room: RoomEntry,
     /// This is its entry in `Policy::deadlines`, which is at or before its earliest deadline.
     pub scheduled_at: Option<Moment>,
 }
@@ -150,7 +152,9 @@ pub struct History {
 #[derive(Debug, Default)]
 pub struct OpenWork {
     pub running: CallTable,
-    pub waiting: VecDeque<TrackedCall>,
+    pub waiting: WaitQueue,
+    /// These calls wait for a place under their agent's `max_in_flight`, and not yet for this instance.
+    pub agent_limited: CallTable,
     /// These calls were answered with a task or a question that is not finished yet.
     pub leases: CallTable,
     /// Operators wait for these. Each is under the number of its `CallId`.
@@ -159,8 +163,8 @@ pub struct OpenWork {
     pub losses: u64,
     /// A call last came at this time while its remote server was out of reach.
     pub last_wanted: Option<Moment>,
-    /// This is what `Context::events` was when the waiting calls were last looked at.
-    pub events_seen: u64,
+    /// These held when all the waiting calls were last looked at.
+    pub conditions_seen: Option<WaitConditions>,
     /// This is the number of the latest canary, which may still be among `running`.
     pub last_canary: Option<u64>,
     pub serving: ServingTime,
@@ -188,6 +192,7 @@ impl Instance {
             last_used: None,
             history: History::default(),
             work: OpenWork::default(),
+            room: RoomEntry::default(),
             scheduled_at: None,
         }
     }

@@ -68,8 +68,8 @@ impl Policy {
             _ => return None,
         };
         let is_agents = |purpose| matches!(purpose, Purpose::Call(_) | Purpose::Link(Room::Any));
-        let oldest = instance.work.waiting.iter().find(|call| is_agents(call.request.purpose))?;
-        Some(QueueWait { since: oldest.began.max(instance.since), awaited })
+        let calls = instance.work.waiting.iter().filter(|call| is_agents(call.request.purpose));
+        Some(QueueWait { since: calls.map(|call| call.began).min()?.max(instance.since), awaited })
     }
 
     pub fn is_shutting_down(&self) -> bool {

@@ -3,6 +3,9 @@
 //! There is no I/O here and no clock. Each entry point takes `now` and changes only the `Policy`. The caller must then
 //! carry out whatever `next_action` gives, and must call `tick` at `next_deadline`.
 
+mod agent_holds;
+mod agent_limits;
+mod agent_table;
 mod breaker;
 mod breakers;
 mod call_table;
@@ -16,31 +19,41 @@ mod instance;
 mod keepalive;
 mod lifecycle;
 mod load;
+mod loops;
 mod operator;
 mod outcomes;
 mod protocol;
 mod refusals;
 mod remote;
 mod restart;
+mod room_queue;
 mod saved;
 mod siblings;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod usage;
 mod view;
+mod wait_queue;
+mod waiting;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::agent_holds::AgentHolds;
+use self::agent_table::AgentTable;
 use self::calls::TrackedCall;
 pub use self::canary::CanaryTarget;
 use self::holds::Holds;
 use self::instance::{Instance, Phase, Retirement};
 pub use self::load::{Activity, Awaited, QueueWait};
+pub use self::loops::Fingerprint;
+use self::loops::Loops;
 pub use self::operator::Removal;
 pub use self::protocol::*;
+use self::room_queue::RoomQueue;
 pub use self::saved::{SavedLife, SavedPolicy};
 use self::view::LastStop;
 pub use self::window::{Counts, Window};
@@ -71,9 +84,11 @@ pub struct Policy {
     deadlines: BTreeSet<(Moment, InstanceId)>,
     /// The fleet's plan must be made again at this time, even if nothing else has changed.
     plan_at: Option<Moment>,
-    /// This is set while an instance waits for room or the fleet is over its bounds. The end of any call may then
-    /// change the plan.
+    /// This is set while the plan waits for a busy instance. One that becomes idle, or busy, then changes the plan.
     contended: bool,
+    /// The last plan promised room to these, and did not start them.
+    promised: Vec<InstanceId>,
+    loops: Loops,
     over_budget_since: Option<Moment>,
     /// After a stall, deadlines wait until this so that the replies that arrived meanwhile are read first.
     catching_up_until: Option<Moment>,
@@ -83,6 +98,9 @@ pub struct Policy {
 #[derive(Debug, Default)]
 struct Context {
     holds: Holds,
+    agent_holds: AgentHolds,
+    agents: AgentTable,
+    room: RoomQueue,
     /// Every call number, instance id and generation comes from this counter, so that none is ever used twice.
     counter: u64,
     /// This is the state of the random numbers that add jitter to backoff.
@@ -183,11 +201,10 @@ impl Policy {
         }
         self.cx.now = now;
         let is_handshake = matches!(report, Report::Linked { .. });
-        self.update_without_plan(life.instance, |instance, cx| instance.report(cx, report));
+        self.update_noting_room(life.instance, |instance, cx| instance.report(cx, report));
         if is_handshake {
             self.note_installed(life.instance);
         }
-        self.cx.fleet_changed |= self.contended;
         self.replan();
     }
 
@@ -209,7 +226,12 @@ impl Policy {
 
     /// Says when `tick` must be called. Any other entry point may move this.
     pub fn next_deadline(&self) -> Option<Moment> {
-        let deadlines = [self.deadlines.first().map(|(at, _)| *at), self.plan_at, self.cx.holds.next_expiry()];
+        let deadlines = [
+            self.deadlines.first().map(|(at, _)| *at),
+            self.plan_at,
+            self.cx.holds.next_expiry(),
+            self.cx.agent_holds.next_expiry(),
+        ];
         self.catching_up_until.or(deadlines.into_iter().flatten().min())
     }
 
@@ -226,6 +248,7 @@ impl Policy {
             return;
         }
         self.lift_holds(now, "its time is up", None, |held| held.ends.is_some_and(|ends| ends <= now));
+        self.end_agent_holds(now);
         self.cx.fleet_changed |= self.plan_at.is_some_and(|at| at <= now);
         while let Some(&(_, id)) = self.deadlines.first().filter(|(at, _)| *at <= now) {
             self.deadlines.pop_first();
@@ -276,7 +299,7 @@ impl Policy {
 
     /// Counts the calls that wait or are in flight, but not the tasks and questions that outlive their calls.
     pub fn open_calls(&self) -> usize {
-        self.instances.values().map(|instance| instance.running_calls() + instance.work.waiting.len()).sum()
+        self.instances.values().map(|instance| instance.running_calls() + instance.waiting_calls()).sum()
     }
 
     /// Returns true when no instance has a process or a link.
@@ -298,9 +321,21 @@ impl Policy {
         change: impl FnOnce(&mut Instance, &mut Context) -> T,
     ) -> Option<T> {
         self.cx.now = now;
-        let result = self.update_without_plan(id, change);
-        self.cx.fleet_changed |= self.contended;
+        let result = self.update_noting_room(id, change);
         self.replan();
+        result
+    }
+
+    /// Changes one instance, and calls for a new plan only if it waits for room, or has room that another waits for.
+    fn update_noting_room<T>(
+        &mut self,
+        id: InstanceId,
+        change: impl FnOnce(&mut Instance, &mut Context) -> T,
+    ) -> Option<T> {
+        let standing = |policy: &Self| if policy.contended { policy.instances.get(&id)?.standing() } else { None };
+        let before = standing(self);
+        let result = self.update_without_plan(id, change);
+        self.cx.fleet_changed |= standing(self) != before || !self.cx.room.changed.is_empty();
         result
     }
 
@@ -320,6 +355,7 @@ impl Policy {
         let instance = self.instances.get_mut(&id)?;
         let result = change(instance, &mut self.cx);
         instance.advance(&mut self.cx);
+        instance.update_room_entry(&mut self.cx.room);
         if instance.retired.is_some() && instance.inactive() {
             self.forget(id);
         } else if let Some((at, _)) = instance.earliest()
@@ -347,8 +383,10 @@ impl Policy {
 
     /// Plans until nothing changes, since a plan may start or stop instances and so call for another.
     fn replan(&mut self) {
+        self.let_agents_proceed();
         while self.cx.fleet_changed && !self.cx.awaiting_leases {
             self.plan();
+            self.let_agents_proceed();
         }
     }
 }

@@ -134,14 +134,14 @@ impl Policy {
     pub fn cancel(&mut self, now: Moment, number: u64, by: &Text) -> bool {
         let owns = |instance: &&Instance| {
             let work = &instance.work;
-            work.leases.contains_key(&number)
-                || work.running.values().chain(&work.waiting).any(|call| call.number == number)
+            let tables = [&work.running, &work.leases, &work.agent_limited];
+            tables.iter().any(|table| table.contains_key(&number)) || work.waiting.get(number).is_some()
         };
         let Some(id) = self.instances.values().find(owns).map(|instance| instance.id) else { return false };
         self.update(now, id, |instance, cx| {
             let running = instance.work.running.remove(number);
             let refusal = instance.refuse_cancelled(by, running.is_some());
-            match running.or_else(|| instance.take_waiter(number)) {
+            match running.or_else(|| instance.take_waiter(cx, number)) {
                 Some(call) => instance.refuse_call(cx, &call, refusal),
                 None => instance.end_lease(cx, number),
             }

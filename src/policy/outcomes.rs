@@ -80,7 +80,7 @@ impl Instance {
 
     /// Drops a waiting call, a lease or an operator's request that its holder no longer wants.
     fn abandon(&mut self, cx: &mut Context, number: u64) {
-        if let Some(call) = self.take_waiter(number) {
+        if let Some(call) = self.take_waiter(cx, number) {
             self.record_evidence(cx, &call, Evidence::Nothing);
         }
         self.end_lease(cx, number);

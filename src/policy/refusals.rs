@@ -23,12 +23,10 @@ impl Instance {
     fn refusal(&self, reason: Reason, what: &str, delivered: bool, retry: Option<Duration>) -> Refusal {
         let server = &self.key.server;
         let fate = Refusal::fate(delivered);
-        let advice = retry.map(|wait| format!(" Try again in {}.", units::duration(wait))).unwrap_or_default();
         Refusal {
             delivered,
-            retry_after_ms: retry.map(|wait| u64::try_from(wait.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)),
             last_error: self.history.last_error.as_ref().map(Cause::in_full),
-            ..Refusal::new(reason, server.clone(), format!("The MCP server {server} {what}. {fate}{advice}"))
+            ..Refusal::new(reason, server.clone(), format!("The MCP server {server} {what}. {fate}")).with_retry(retry)
         }
     }
 

@@ -25,7 +25,7 @@ impl Policy {
 
     /// Lists the packages whose first start is under way.
     pub(super) fn installing(&self) -> Vec<Package> {
-        let starting = self.instances.values().filter(|instance| instance.phase == Phase::Starting);
+        let starting = self.with_tree().filter(|instance| instance.phase == Phase::Starting);
         starting.filter_map(|instance| self.package_to_install(instance)).collect()
     }
 }

@@ -146,6 +146,11 @@ impl Instance {
         })
     }
 
+    /// Gives all that decides whether it can be evicted now. Its last use only decides which candidate goes first.
+    pub fn standing(&self) -> Option<Rank> {
+        self.as_candidate(0).map(|candidate| Rank { unused_since: Moment::ZERO, ..candidate.rank })
+    }
+
     pub fn measured(&mut self, cx: &mut Context, bytes: u64, budget: u64) {
         if self.tree.is_none() || !self.alive() {
             return;

@@ -44,7 +44,7 @@ impl Policy {
             max_servers: self.caps.servers,
             memory_bytes: self.instances.values().filter_map(|instance| instance.size.measured).sum(),
             max_memory_bytes: self.caps.memory,
-            queue: self.queue().into_iter().filter(waits_for_room).filter_map(key_of).collect(),
+            queue: self.cx.room.iter().filter(waits_for_room).filter_map(key_of).collect(),
             in_flight: self.instances.values().map(Instance::in_flight).sum(),
             next_out: self.candidates().last().and_then(|candidate| key_of(candidate.id)),
         }
@@ -202,6 +202,7 @@ impl Instance {
             _ => view(call, "running"),
         });
         let waiting = self.work.waiting.iter().filter(|call| matches!(call.request.purpose, Purpose::Call(_)));
+        let waiting = waiting.chain(self.work.agent_limited.values());
         let tasks = self.work.leases.values().map(move |lease| view(lease, "task"));
         running.chain(waiting.map(move |call| view(call, "waiting"))).chain(tasks)
     }

@@ -10,7 +10,7 @@ use super::{
     AgentView, CallOutput, CallView, Detail, Event, EventKind, HistoryQuery, HistoryReply, ListedTool, LogLine,
     ToolCall,
 };
-use crate::model::{AgentEnvironment, InstanceKey, ServerName, Text, ToolName};
+use crate::model::{AgentEnvironment, AgentName, InstanceKey, ServerName, Text, ToolName};
 
 /// Commands are grouped by who handles them. The grouping does not show on the control socket.
 ///
@@ -59,6 +59,17 @@ pub enum ServerCommand {
         call: u64,
     },
     Call(ToolCall),
+    // These are commands of their own, so that no older supervisor can take one for a trip or a reset of the server.
+    TripAgent {
+        agent: AgentName,
+        server: Option<ServerName>,
+        reason: Option<Text>,
+        duration: Option<Duration>,
+    },
+    ResetAgent {
+        agent: AgentName,
+        server: Option<ServerName>,
+    },
     /// Pins a server's package indexes to `to`, or else to its last known good time, and restarts it.
     Rollback {
         server: ServerName,

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{AgentSymptom, BreakerState};
+use super::{AgentSymptom, BreakerState, Traffic};
 use crate::model::{AgentName, ErrorText, InstanceKey, Moment, ServerName, Text, ToolName};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -97,4 +98,31 @@ pub struct AgentView {
     pub servers: Vec<ServerName>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub symptoms: Vec<AgentSymptom>,
+    /// A hold on its calls to all servers comes first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub holds: Vec<AgentHold>,
+    /// A supervisor of the first release does not count this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_minute: Option<Traffic>,
+}
+
+/// An operator's trip of one agent. Its times are on the wall clock, since it outlives a reboot.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct AgentHold {
+    pub agent: AgentName,
+    /// With no server, it covers the agent's calls to all of them.
+    pub server: Option<ServerName>,
+    pub by: Text,
+    pub reason: Option<Text>,
+    pub at: DateTime<Utc>,
+    pub until: Option<DateTime<Utc>>,
+}
+
+impl AgentHold {
+    /// Gives a clause such as "held on db by ann: filing duplicates".
+    pub fn describe(&self) -> String {
+        let place = self.server.as_ref().map(|server| format!(" on {server}")).unwrap_or_default();
+        let reason = self.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        format!("held{place} by {}{reason}", self.by)
+    }
 }

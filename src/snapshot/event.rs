@@ -86,6 +86,9 @@ named_enum! {
         BreakerHalfOpen = "breaker_half_open",
         BreakerClosed = "breaker_closed",
         BreakerHeld = "breaker_held",
+        /// An operator has held an agent. The event names a server if the hold is on that one alone.
+        AgentHeld = "agent_held",
+        AgentReleased = "agent_released",
         /// A symptom has begun. Its kind is the event's `reason`.
         AtRisk = "at_risk",
         /// A symptom or a spell of other trouble has ended. Its `reason` is the symptom's kind, or the kind of the

@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Diagnosis, DiagnosisKind, Event, EventKind, Hold};
+use super::{AgentHold, Diagnosis, DiagnosisKind, Event, EventKind, Hold};
 use crate::model::KeptErrorText;
 use crate::model::saved::SavedCause;
 
@@ -121,6 +121,43 @@ impl From<SavedHold> for Hold {
             at: saved.at,
             until: saved.until,
             drained: saved.drained,
+        }
+    }
+}
+
+/// Its names are exact, since the hold must apply to the same agent after a restart.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SavedAgentHold {
+    agent: String,
+    server: Option<String>,
+    by: String,
+    reason: Option<String>,
+    at: DateTime<Utc>,
+    until: Option<DateTime<Utc>>,
+}
+
+impl From<&AgentHold> for SavedAgentHold {
+    fn from(hold: &AgentHold) -> Self {
+        Self {
+            agent: hold.agent.as_str().into(),
+            server: hold.server.as_ref().map(|server| server.as_str().into()),
+            by: hold.by.to_string(),
+            reason: hold.reason.as_deref().map(Into::into),
+            at: hold.at,
+            until: hold.until,
+        }
+    }
+}
+
+impl From<SavedAgentHold> for AgentHold {
+    fn from(saved: SavedAgentHold) -> Self {
+        Self {
+            agent: saved.agent.into(),
+            server: saved.server.map(Into::into),
+            by: saved.by.into(),
+            reason: saved.reason.map(Into::into),
+            at: saved.at,
+            until: saved.until,
         }
     }
 }

@@ -14,6 +14,8 @@ named_enum! {
         Slow = "slow",
         MemoryGrowth = "memory_growth",
         CpuSpin = "cpu_spin",
+        /// Only an agent can have this.
+        Looping = "looping",
         Stale = "stale",
     } else Unknown = "unknown"
 }

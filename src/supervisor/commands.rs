@@ -43,6 +43,9 @@ impl<'a> Operator<'a> {
                 self.drain(self.hold(server, None, reason, duration)).await
             }
             ServerCommand::Cancel { call } => self.cancel(call),
+            ServerCommand::TripAgent { .. } | ServerCommand::ResetAgent { .. } => {
+                Err(CommandError::failed("this supervisor cannot hold agents"))
+            }
             ServerCommand::Rollback { .. } | ServerCommand::EndRollback { .. } => {
                 Err(CommandError::failed("this build cannot roll back"))
             }

@@ -81,6 +81,7 @@ impl SavedInstance {
             last_used: self.last_used,
             history: self.history.into(),
             work: OpenWork::default(),
+            room: Default::default(),
             scheduled_at: None,
         }
     }

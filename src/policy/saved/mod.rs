@@ -4,6 +4,7 @@
 //! types call them. They may only gain `#[serde(default)]` fields. Calls, leases, probes and operators' requests are
 //! not saved, because none of them outlives an upgrade.
 
+mod agents;
 mod breaker;
 mod instance;
 mod phase;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use self::agents::SavedAgents;
 use self::instance::SavedInstance;
 use super::holds::{ActiveHold, Holds};
 use super::{Context, InstanceId, Life, Policy};
@@ -23,6 +25,8 @@ use crate::snapshot::saved::SavedHold;
 pub struct SavedPolicy {
     instances: BTreeMap<u64, SavedInstance>,
     cx: SavedContext,
+    #[serde(default, skip_serializing_if = "SavedAgents::is_empty")]
+    agents: SavedAgents,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -36,6 +40,7 @@ impl Policy {
     pub fn save(&self) -> SavedPolicy {
         SavedPolicy {
             instances: self.instances.iter().map(|(id, instance)| (id.0, instance.into())).collect(),
+            agents: (&self.cx).into(),
             cx: SavedContext { holds: (&self.cx.holds).into(), counter: self.cx.counter, seed: self.cx.seed },
         }
     }
@@ -60,11 +65,13 @@ impl Policy {
     pub(super) fn from_saved(saved: SavedPolicy, config: &Config) -> Self {
         let instances = saved.instances.into_values().map(|instance| instance.restore(config));
         let SavedContext { holds, counter, seed } = saved.cx;
-        Self {
+        let mut policy = Self {
             instances: instances.map(|instance| (instance.id, instance)).collect(),
             cx: Context { holds: holds.into(), counter, seed, ..Context::default() },
             ..Self::default()
-        }
+        };
+        saved.agents.restore(&mut policy, config);
+        policy
     }
 }
 

@@ -219,7 +219,7 @@ fn an_eager_server_whose_restart_found_no_room_comes_back_when_there_is() {
 #[test]
 fn calls_past_the_bound_on_waiting_are_refused_at_once() {
     let mut harness = Harness::one("max_in_flight = 1");
-    for _ in 0..=calls::MAX_WAITING {
+    for _ in 0..=waiting::MAX_WAITING {
         harness.call("db");
     }
     assert_eq!(harness.try_call("db"), Err(Reason::Busy));

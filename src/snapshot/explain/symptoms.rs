@@ -22,6 +22,7 @@ impl SymptomKind {
             Self::MemoryGrowth => "memory is growing",
             Self::CpuSpin => "spinning a CPU",
             Self::Stale => "runs its old settings",
+            Self::Looping => "is repeating a call",
             Self::Unknown => "has a symptom",
         }
     }
@@ -74,6 +75,7 @@ pub fn ending(row: &Row) -> Option<String> {
         SymptomKind::Queueing => "once calls no longer wait that long".into(),
         SymptomKind::MemoryGrowth => "once its memory stops growing, or on a restart".into(),
         SymptomKind::CpuSpin => "once it rests between calls, or on a restart".into(),
+        SymptomKind::Looping => "once the agent stops repeating the call".into(),
         SymptomKind::Stale => "once the file is mended or put back, and reloaded".into(),
         SymptomKind::Unknown => return None,
     };
