@@ -60,7 +60,7 @@ impl Handle {
 
     async fn judge(&self, key: &InstanceKey, canary: &Canary, answered: Answered) -> Verdict {
         let Answered { reply, took, permit } = answered;
-        let mode = self.config().servers.get(key.server.as_str()).map(|server| server.error_text).unwrap_or_default();
+        let mode = self.error_text_mode(key);
         let verdict = match (own_call::fault_in(&reply), &canary.expect) {
             (Some(fault), _) => Err(CanaryError { summary: fault.into(), text: end_of_reply(&reply, mode).error }),
             (None, Some(expected)) if !contains(reply.clone(), expected.clone()).await => {

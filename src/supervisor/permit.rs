@@ -8,7 +8,8 @@ use super::connection::instance_error;
 use super::{CallStart, Handle};
 use crate::config::Place;
 use crate::model::{
-    AgentName, CallEnd, CallRecord, InstanceKey, InstanceName, Moment, Outcome, Reason, Refusal, ToolName,
+    AgentName, CallEnd, CallRecord, ErrorText, ErrorTextMode, InstanceKey, InstanceName, Moment, Outcome, Reason,
+    Refusal, ToolName,
 };
 use crate::policy::{Admission, AdmissionRequest, CallId, CallKind, Completion, Decision, Purpose, Room, Settlement};
 use crate::upstream::{Link, LinkError};
@@ -132,6 +133,10 @@ impl Handle {
         Ok((guard, link.ok_or_else(|| vanished(key))?, at_once))
     }
 
+    pub(super) fn error_text_mode(&self, key: &InstanceKey) -> ErrorTextMode {
+        self.config().servers.get(key.server.as_str()).map(|server| server.error_text).unwrap_or_default()
+    }
+
     pub(super) fn guard(&self, id: CallId) -> CallGuard {
         CallGuard { handle: self.clone(), id, settled: false }
     }
@@ -210,7 +215,7 @@ impl Permit {
 
     /// This is ready when the supervisor has ended the call: by a timeout, a death or an operator.
     pub fn poll_interrupted(&mut self, cx: &mut Context) -> Poll<Refusal> {
-        self.poll_refusal(cx).map(|refusal| self.give_up(refusal))
+        self.poll_refusal(cx).map(|refusal| self.give_up(refusal, None))
     }
 
     fn poll_refusal(&self, cx: &Context) -> Poll<Refusal> {
@@ -247,8 +252,10 @@ impl Permit {
     }
 
     /// If the server's process is dying, this waits a moment for its exit status and its stderr.
-    pub async fn failed(mut self, error: LinkError) -> Refusal {
+    pub async fn failed(mut self, mut error: LinkError) -> Refusal {
         let id = self.guard.id;
+        // The policy stores an error's detail and tells it to other agents, so it must not have the server's words.
+        let words = error.take_words();
         let delivered = error.delivered;
         let completion = Completion::Failed(instance_error(error));
         let refusal = match self.guard.handle.with(|state, now| state.policy.settle(now, id, completion)) {
@@ -259,11 +266,19 @@ impl Permit {
             }
             _ => Refusal { delivered, ..vanished(&self.call.instance) },
         };
-        self.give_up(refusal)
+        let mode = self.guard.handle.error_text_mode(&self.call.instance);
+        let refusal = self.give_up(refusal, ErrorText::read(mode, || words.as_ref()));
+        match words {
+            Some(words) => {
+                Refusal { sentence: format!("{} The server said: {words}", refusal.sentence).into(), ..refusal }
+            }
+            None => refusal,
+        }
     }
 
-    fn give_up(&mut self, refusal: Refusal) -> Refusal {
-        Refusal { call: self.finish(Completion::Cancelled, CallEnd::incomplete(&refusal, true)), ..refusal }
+    fn give_up(&mut self, refusal: Refusal, error: Option<ErrorText>) -> Refusal {
+        let end = CallEnd { error, ..CallEnd::incomplete(&refusal, true) };
+        Refusal { call: self.finish(Completion::Cancelled, end), ..refusal }
     }
 
     /// Only the first end counts.

@@ -10,6 +10,8 @@ pub struct LinkError {
     pub delivered: bool,
     /// The detail may quote the server, so it is shown only through `Text`.
     pub detail: String,
+    /// The detail quotes this message of a JSON-RPC error, with which the server answered under an HTTP error status.
+    pub words: Option<Box<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -39,16 +41,23 @@ pub enum LinkErrorKind {
 impl LinkErrorKind {
     /// Makes an error for a call that the server cannot have acted on.
     pub(super) fn before_delivery(self, detail: impl Into<String>) -> LinkError {
-        LinkError { fault: self, delivered: false, detail: detail.into() }
+        LinkError { fault: self, delivered: false, detail: detail.into(), words: None }
     }
 
     /// Makes an error for a call that the server may have acted on.
     pub(super) fn after_delivery(self, detail: impl Into<String>) -> LinkError {
-        LinkError { fault: self, delivered: true, detail: detail.into() }
+        LinkError { fault: self, delivered: true, detail: detail.into(), words: None }
     }
 }
 
 impl LinkError {
+    /// Takes the server's words out of the detail. In the answer to a call they can quote an agent's data.
+    pub fn take_words(&mut self) -> Option<Box<str>> {
+        let words = self.words.take()?;
+        self.detail = self.detail.replace(&format!(": {words}"), "");
+        Some(words)
+    }
+
     /// Restates a link's error for one of its calls. Whatever ended the link, a delivered call counts as lost.
     pub(super) fn for_caller(self) -> Self {
         if self.delivered { Self { fault: LinkErrorKind::Lost, ..self } } else { self }

@@ -17,6 +17,16 @@ fn expect_symptoms(warden: &Warden, server: &str, wanted: &[&str]) -> Value {
     wait_for(&format!("{server} has {wanted:?}"), || Some(warden.server(server)).filter(|row| kinds(row) == wanted))
 }
 
+/// Checks that the words are in no report and in no file of the state folder.
+#[track_caller]
+fn stop_and_find_nowhere(lab: &Lab, warden: &mut Warden, words: &str) {
+    assert!(!warden.command(&["report"]).contains(words));
+    warden.stop(Signal::TERM);
+    for file in lab.path("state").read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
+        assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains(words), "{file:?}");
+    }
+}
+
 #[test]
 fn failing_servers_are_told_in_their_own_words_and_name_each_other_across_an_upgrade() {
     let lab = Lab::new();
@@ -35,11 +45,36 @@ fn failing_servers_are_told_in_their_own_words_and_name_each_other_across_an_upg
     for kind in ["at_risk", "recovered"] {
         assert_eq!(warden.events(json!({"server": "db", "kind": kind, "reason": "errors", "tool": "fail"})).len(), 1);
     }
+    stop_and_find_nowhere(&lab, &mut warden, "it failed");
+}
+
+#[test]
+fn the_words_of_an_error_under_http_500_reach_only_their_own_agent_and_operators() {
+    let lab = Lab::new();
+    let api = lab.network_mock("api", Legacy);
+    let _running = api.launch();
+    let mut warden = lab.serve(&api.remote_entry("/mcp", "breaker = { failures = 5 }"));
+    let [mut asker, mut other] = ["asker", "other"].map(|name| warden.agent(&format!("/mcp/api?agent={name}"), Modern));
+    assert_eq!(asker.echo("one"), "one");
+    let error = json!({"jsonrpc": "2.0", "id": 7, "error": {"code": -32603, "message": "no pelican"}});
+    api.set_faults(json!({"http_status": 500, "http_body": error.to_string()}));
+    (0..5).for_each(|_| assert!(asker.call("echo", json!({})).text().contains("no pelican")));
+
+    let refused = other.call("echo", json!({}));
+    assert!(refused.refusal()["reason"] == "circuit_open" && !refused.raw.contains("pelican"), "{refused:?}");
+    assert!(expect_symptoms(&warden, "api", &["errors"])["why"].as_str().unwrap().contains("no pelican"));
+    assert!(warden.command(&["calls", "--finished"]).contains("no pelican"));
+    stop_and_find_nowhere(&lab, &mut warden, "pelican");
+}
+
+#[test]
+fn kept_words_are_listed_with_their_event() {
+    let lab = Lab::new();
+    let warden = lab.serve(&lab.mock("db", Legacy).entry("error_text = 'kept'"));
+    fail(&mut warden.agent("/mcp/db", Legacy), 5);
+    expect_symptoms(&warden, "db", &["errors"]);
+    assert!(warden.command(&["events", "--kind", "at_risk"]).contains("[error: it failed]"));
     assert!(!warden.command(&["report"]).contains("it failed"));
-    warden.stop(Signal::TERM);
-    for file in lab.path("state").read_dir().unwrap().map(|entry| entry.unwrap().path()).filter(|path| path.is_file()) {
-        assert!(!String::from_utf8_lossy(&std::fs::read(&file).unwrap()).contains("it failed"), "{file:?}");
-    }
 }
 
 #[test]
@@ -83,6 +118,11 @@ fn what_is_usual_outlasts_the_supervisor() {
     let mut agent = warden.agent("/mcp/db", Legacy);
     (0..25).for_each(|_| assert!(agent.call("sleep", json!({"ms": 0})).ok()));
     warden.stop(Signal::TERM);
+
+    let written = || lab.path("state/usual-times.json").metadata().unwrap().modified().unwrap();
+    let first_written = written();
+    lab.serve(&config).stop(Signal::TERM);
+    assert_eq!(written(), first_written, "times that have not changed are not written again");
 
     let warden = lab.serve(&config);
     let mut agents = [(); 5].map(|()| warden.connect(&["db"], Legacy));

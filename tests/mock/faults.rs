@@ -31,9 +31,10 @@ pub struct Faults {
     /// Every page of tools has a new cursor.
     pub endless_tools: bool,
 
-    /// It answers every HTTP request with this status and these headers.
+    /// It answers every HTTP request with this status, these headers and this body.
     pub http_status: Option<u16>,
     pub http_headers: BTreeMap<String, String>,
+    pub http_body: String,
     /// It answers 401 to any other `Authorization`.
     pub authorization: Option<String>,
     /// Changing this forgets every session.

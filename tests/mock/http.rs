@@ -51,7 +51,7 @@ async fn route(server: Arc<Server>, request: Request<Incoming>) -> Reply {
     let unauthorised = faults.authorization.is_some_and(|wanted| headers["authorization"] != wanted);
     if let Some(status) = faults.http_status.or(unauthorised.then_some(401)) {
         let head = faults.http_headers.iter().fold(Response::builder(), |head, (name, value)| head.header(name, value));
-        return head.status(status).body(Full::default().boxed_unsync()).unwrap();
+        return head.status(status).body(Full::from(faults.http_body).boxed_unsync()).unwrap();
     }
     if path == "/ws" {
         return websocket(server, request);

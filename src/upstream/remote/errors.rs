@@ -68,12 +68,16 @@ impl ErrorResponse {
             Some(reason) if !reason.is_empty() => format!("HTTP {}: {reason}", self.status),
             _ => format!("HTTP {}", self.status),
         };
-        match self.status {
+        // An error with no id is about the session or the transport.
+        let answer = error.as_ref().filter(|error| error.id().is_some_and(|id| id != b"null"));
+        let words = answer.and_then(|answer| answer.text(Field::Message)).filter(|words| !words.is_empty());
+        let link_error = match self.status {
             StatusCode::PAYLOAD_TOO_LARGE => LinkErrorKind::TooLarge.before_delivery(detail),
             status if status.is_client_error() => LinkErrorKind::Rejected.before_delivery(detail),
             status if status.is_server_error() => LinkErrorKind::ServerError.after_delivery(detail),
             _ => LinkErrorKind::Rejected.after_delivery(detail),
-        }
+        };
+        LinkError { words: words.map(Into::into), ..link_error }
     }
 }
 

@@ -24,7 +24,7 @@ pub fn redirection(method: &Method, response: &Response) -> Result<Option<Url>, 
     let detail = format!("the server redirected to {place} (HTTP {status}); make that its url if you trust it");
     // Any other redirect of a POST may be the answer to a request that was carried out.
     let delivered = !keeps_body && status != StatusCode::MOVED_PERMANENTLY;
-    Err(LinkError { fault: LinkErrorKind::Rejected, delivered, detail })
+    Err(LinkError { fault: LinkErrorKind::Rejected, delivered, detail, words: None })
 }
 
 /// A server may not send us from TLS to plain text, nor from another host to this one.
