@@ -4,9 +4,9 @@
 //! [`Records`] that it gives to the store.
 
 mod calls;
+mod first_errors;
 pub mod frame;
-mod frames;
-mod leads;
+mod frame_schedule;
 mod patch;
 mod recorder;
 mod records;

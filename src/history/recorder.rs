@@ -3,7 +3,7 @@
 use chrono::{DateTime, Utc};
 
 use super::calls::Allowance;
-use super::frames::Frames;
+use super::frame_schedule::FrameSchedule;
 use super::shown_errors::ShownErrors;
 use super::spells::{Logs, Spells};
 use super::usage::Meter;
@@ -47,7 +47,7 @@ pub struct Recorder {
     allowance: Allowance,
     shown_errors: ShownErrors,
     spells: Spells,
-    frames: Frames,
+    frame_schedule: FrameSchedule,
     meter: Meter,
     pending: Records,
 }
@@ -76,7 +76,7 @@ impl Recorder {
             allowance: Allowance::default(),
             shown_errors: ShownErrors::default(),
             spells,
-            frames: Frames::default(),
+            frame_schedule: FrameSchedule::default(),
             meter: Meter::new(at),
             pending,
         }
@@ -95,7 +95,7 @@ impl Recorder {
         let at = self.wall_of(call.ended).max(self.last_call_at);
         self.last_call_at = at;
         self.spells.called(at, call);
-        self.frames.called();
+        self.frame_schedule.called();
         let is_whole = self.allowance.add(at, call, &mut self.pending);
         if is_whole && let Some(error) = &call.end.error {
             self.shown_errors.add(call.id, &call.agent, error);
@@ -117,7 +117,7 @@ impl Recorder {
             // They are given again in case the database has been replaced meanwhile.
             self.pending.spells.extend(self.spells.open().map(|spell| (spell.id, spell.clone())));
         }
-        self.pending.frames.extend(self.frames.observe(snapshot, self.run, must_sample));
+        self.pending.frames.extend(self.frame_schedule.observe(snapshot, self.run, must_sample));
         let Records { spells, merges, stderr, frames, calls, counted, .. } = &self.pending;
         let news = spells.len() + merges.len() + stderr.len() + frames.len() + calls.len() + counted.len();
         if news > 0 { self.take() } else { Records::default() }
@@ -169,7 +169,7 @@ impl Recorder {
         self.last_call_at = at;
         self.sampled_at = None;
         self.spells.end_run();
-        self.frames = Frames::default();
+        self.frame_schedule = FrameSchedule::default();
         self.meter = Meter::new(at);
     }
 }

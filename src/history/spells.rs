@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::leads::Leads;
+use super::first_errors::FirstErrors;
 use super::{LastIncident, Millis, Records, Run, Spell, Standing, StderrLine, Trouble, millis};
 use crate::config::{self, Config};
 use crate::model::{CallRecord, Cause, InstanceKey, Outcome, ServerName};
@@ -33,9 +33,9 @@ struct Server {
     /// This is its latest incident, and when it was last in trouble.
     incident: Option<(i64, Millis)>,
     /// The calls before this belong to an earlier incident.
-    earliest_lead: Millis,
+    counts_calls_from: Millis,
     stderr: Option<StderrCapture>,
-    leads: Leads,
+    first_errors: FirstErrors,
 }
 
 #[derive(Debug)]
@@ -60,9 +60,9 @@ impl Spells {
         let Some(name) = call.instance.as_ref().map(|key| &key.server) else { return };
         let Some(server) = self.servers.get_mut(name) else { return };
         if call.end.outcome == Outcome::Ok {
-            server.leads.succeeded(call.tool.as_ref());
+            server.first_errors.succeeded(call.tool.as_ref());
         } else if let Some(settings) = self.settings.get(name.as_str()) {
-            server.leads.went_wrong(at, call.end.outcome, call.tool.as_ref(), millis(settings.health.window));
+            server.first_errors.went_wrong(at, call.end.outcome, call.tool.as_ref(), millis(settings.health.window));
         }
     }
 
@@ -164,7 +164,7 @@ impl Server {
         let incident = match self.incident {
             Some((id, ended)) if (now - ended).abs() < window => id,
             earlier => {
-                self.earliest_lead = earlier.map_or(0, |(_, ended)| ended + 1);
+                self.counts_calls_from = earlier.map_or(0, |(_, ended)| ended + 1);
                 self.stderr = None;
                 *last_incident += 1;
                 *last_incident
@@ -176,17 +176,17 @@ impl Server {
 
     fn trouble(&self, row: &Row, incident: i64, run: Run, settings: &config::Server) -> Trouble {
         let planned = is_planned(row);
-        let lead = if planned {
+        let first_error = if planned {
             holds(row).filter_map(|breaker| Some(breaker.hold.as_ref()?.at.timestamp_millis())).max()
         } else {
-            self.leads.lead(row, run.to, millis(settings.health.window), settings.breaker.count_tool_errors)
+            self.first_errors.behind(row, run.to, millis(settings.health.window), settings.breaker.count_tool_errors)
         };
         Trouble {
             incident,
             opened_as: incident,
             instance: row.key.scope.as_ref().map(ToString::to_string),
             planned,
-            lead: lead.unwrap_or(run.to).max(self.earliest_lead).max(run.from).min(run.to),
+            lead: first_error.unwrap_or(run.to).max(self.counts_calls_from).max(run.from).min(run.to),
             cause: (&cause(row)).into(),
         }
     }

@@ -16,10 +16,10 @@ pub const MAX_TOOLS: usize = 512;
 const OTHER_TOOLS: &str = "(other tools)";
 const MAX_AFFECTED_AGENTS: usize = 256;
 const WORST_AGENTS: usize = 3;
-/// An incident is over when calls are answered again and none has failed or been refused for this long.
+/// An impact is forgotten when calls are answered again and none has failed or been refused for this long.
 const RECOVERY_TIME: Duration = Duration::from_secs(30);
-/// With no call to tell either way, an incident is over after this long.
-const INCIDENT_EXPIRY: Duration = Duration::from_secs(3600);
+/// With no call to tell either way, an impact is forgotten after this long.
+const IMPACT_EXPIRY: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, Default)]
 pub struct Instance {
@@ -27,7 +27,7 @@ pub struct Instance {
     pub(super) errors_in_a_row: u32,
     pub(super) tools: HashMap<ToolName, Tool>,
     pub(super) other_tools: Tool,
-    pub(super) incident: Option<Incident>,
+    pub(super) impact: Option<ImpactCounts>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -42,9 +42,9 @@ pub struct Tool {
     pub(super) last_bad: Moment,
 }
 
-/// A stretch of time in which calls failed or were refused.
+/// Counts the calls that have failed or been refused lately, and whose they were.
 #[derive(Clone, Debug, Default)]
-pub struct Incident {
+pub struct ImpactCounts {
     pub(super) since: Moment,
     pub(super) latest: Moment,
     /// A call has been answered since `latest`.
@@ -59,7 +59,7 @@ impl Instance {
         self.recent.record(call);
         // A call that was its agent's own mistake, such as one to an unknown tool, is no trouble of the server's.
         if outcome != Outcome::Refused || call.end.reason.is_some() {
-            self.track_incident(call.ended, &call.agent, outcome);
+            self.track_impact(call.ended, &call.agent, outcome);
         }
         if !outcome.is_timed() {
             return;
@@ -74,13 +74,15 @@ impl Instance {
         self.errors_in_a_row = if outcome == Outcome::Ok { 0 } else { self.errors_in_a_row.saturating_add(1) };
     }
 
-    fn track_incident(&mut self, now: Moment, agent: &AgentName, outcome: Outcome) {
-        self.incident.take_if(|incident| incident.is_over(now));
-        match (outcome, &mut self.incident) {
-            (Outcome::Failed | Outcome::Refused, incident) => {
-                incident.get_or_insert_with(|| Incident { since: now, ..Incident::default() }).add_call(now, agent);
+    fn track_impact(&mut self, now: Moment, agent: &AgentName, outcome: Outcome) {
+        self.impact.take_if(|impact| impact.is_over(now));
+        match (outcome, &mut self.impact) {
+            (Outcome::Failed | Outcome::Refused, impact) => {
+                impact
+                    .get_or_insert_with(|| ImpactCounts { since: now, ..ImpactCounts::default() })
+                    .add_call(now, agent);
             }
-            (Outcome::Ok | Outcome::Error, Some(incident)) => incident.answered_since = true,
+            (Outcome::Ok | Outcome::Error, Some(impact)) => impact.answered_since = true,
             _ => {}
         }
     }
@@ -90,11 +92,11 @@ impl Instance {
     }
 
     pub fn impact(&self, now: Moment) -> Option<Impact> {
-        let incident = self.incident.as_ref().filter(|incident| !incident.is_over(now))?;
-        let mut agents: Vec<_> = incident.agents.iter().collect();
+        let impact = self.impact.as_ref().filter(|impact| !impact.is_over(now))?;
+        let mut agents: Vec<_> = impact.agents.iter().collect();
         agents.sort_by_key(|&(name, calls)| (Reverse(calls), name));
         let worst = agents.iter().take(WORST_AGENTS).map(|&(name, calls)| (name.clone(), *calls)).collect();
-        Some(Impact { since: incident.since, calls: incident.calls, agents: agents.len(), worst })
+        Some(Impact { since: impact.since, calls: impact.calls, agents: agents.len(), worst })
     }
 }
 
@@ -155,7 +157,7 @@ impl Tool {
     }
 }
 
-impl Incident {
+impl ImpactCounts {
     fn add_call(&mut self, now: Moment, agent: &AgentName) {
         self.latest = now;
         self.answered_since = false;
@@ -166,6 +168,6 @@ impl Incident {
     }
 
     fn is_over(&self, now: Moment) -> bool {
-        now - self.latest >= if self.answered_since { RECOVERY_TIME } else { INCIDENT_EXPIRY }
+        now - self.latest >= if self.answered_since { RECOVERY_TIME } else { IMPACT_EXPIRY }
     }
 }

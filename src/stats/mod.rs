@@ -60,7 +60,7 @@ impl Stats {
         self.instance(key).map(|instance| instance.traffic(now)).unwrap_or_default()
     }
 
-    /// Says who has been affected by the instance's present incident, if it has one.
+    /// Says whose calls to the instance have failed or been refused lately, if any have.
     pub fn impact(&self, key: &InstanceKey, now: Moment) -> Option<Impact> {
         self.instance(key)?.impact(now)
     }

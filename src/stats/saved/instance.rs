@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::restore_map;
 use crate::model::{Moment, Reason};
 use crate::stats::histogram::Histogram;
-use crate::stats::instance::{Incident, Instance, Tool};
+use crate::stats::instance::{ImpactCounts, Instance, Tool};
 use crate::stats::recent::{Recent, Step, Tally};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct SavedInstance {
     tools: BTreeMap<String, SavedTool>,
     other_tools: SavedTool,
     #[serde(rename = "spell")]
-    incident: Option<SavedIncident>,
+    incident: Option<SavedImpact>,
 }
 
 impl From<&Instance> for SavedInstance {
@@ -28,7 +28,7 @@ impl From<&Instance> for SavedInstance {
             errors_in_a_row: instance.errors_in_a_row,
             tools: instance.tools.iter().map(|(name, tool)| (name.as_str().into(), tool.into())).collect(),
             other_tools: (&instance.other_tools).into(),
-            incident: instance.incident.as_ref().map(Into::into),
+            incident: instance.impact.as_ref().map(Into::into),
         }
     }
 }
@@ -40,7 +40,7 @@ impl From<SavedInstance> for Instance {
             errors_in_a_row: saved.errors_in_a_row,
             tools: restore_map(saved.tools),
             other_tools: saved.other_tools.into(),
-            incident: saved.incident.map(Into::into),
+            impact: saved.incident.map(Into::into),
         }
     }
 }
@@ -136,7 +136,7 @@ impl From<SavedTool> for Tool {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-struct SavedIncident {
+struct SavedImpact {
     since: Moment,
     latest: Moment,
     answered_since: bool,
@@ -144,20 +144,20 @@ struct SavedIncident {
     agents: BTreeMap<String, u64>,
 }
 
-impl From<&Incident> for SavedIncident {
-    fn from(incident: &Incident) -> Self {
+impl From<&ImpactCounts> for SavedImpact {
+    fn from(impact: &ImpactCounts) -> Self {
         Self {
-            since: incident.since,
-            latest: incident.latest,
-            answered_since: incident.answered_since,
-            calls: incident.calls,
-            agents: incident.agents.iter().map(|(name, calls)| (name.as_str().into(), *calls)).collect(),
+            since: impact.since,
+            latest: impact.latest,
+            answered_since: impact.answered_since,
+            calls: impact.calls,
+            agents: impact.agents.iter().map(|(name, calls)| (name.as_str().into(), *calls)).collect(),
         }
     }
 }
 
-impl From<SavedIncident> for Incident {
-    fn from(saved: SavedIncident) -> Self {
+impl From<SavedImpact> for ImpactCounts {
+    fn from(saved: SavedImpact) -> Self {
         Self {
             since: saved.since,
             latest: saved.latest,

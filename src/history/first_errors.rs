@@ -20,7 +20,7 @@ struct Streak {
 }
 
 #[derive(Debug, Default)]
-pub struct Leads {
+pub struct FirstErrors {
     /// These are the calls that we failed or refused.
     incomplete: Option<Streak>,
     /// These are the calls that failed or were answered with an error.
@@ -37,7 +37,7 @@ fn extend(streak: &mut Option<Streak>, at: Millis, window: Millis) {
     });
 }
 
-impl Leads {
+impl FirstErrors {
     pub fn succeeded(&mut self, tool: Option<&ToolName>) {
         let of_tool = tool.and_then(|tool| self.errors_of_tools.get_mut(tool));
         for streak in [&mut self.incomplete, &mut self.errors].into_iter().chain(of_tool).flatten() {
@@ -64,7 +64,7 @@ impl Leads {
     }
 
     /// Gives the time of the first error that led to the trouble which a row has just begun to show.
-    pub fn lead(&self, row: &Row, now: Millis, window: Millis, counts_tool_errors: bool) -> Option<Millis> {
+    pub fn behind(&self, row: &Row, now: Millis, window: Millis, counts_tool_errors: bool) -> Option<Millis> {
         let of_tool = |tool: &ToolName| self.errors_of_tools.get(tool).copied().flatten();
         let mut streaks = vec![self.incomplete];
         for symptom in row.symptoms.iter().filter(|symptom| symptom.kind == SymptomKind::Errors) {

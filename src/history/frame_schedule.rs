@@ -13,7 +13,7 @@ const BUSY_INTERVAL: Millis = 10_000;
 const CALLS_FOR_A_ROW: usize = 10;
 
 #[derive(Debug, Default)]
-pub struct Frames {
+pub struct FrameSchedule {
     /// These are the rows as a reader of the history would now see them.
     rows: Vec<Arc<Row>>,
     last_event: Option<u64>,
@@ -23,7 +23,7 @@ pub struct Frames {
     has_had_call: bool,
 }
 
-impl Frames {
+impl FrameSchedule {
     pub fn called(&mut self) {
         self.calls_since_all_sampled += 1;
         self.has_had_call = true;
