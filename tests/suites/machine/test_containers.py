@@ -1,0 +1,84 @@
+"""Servers in real podman's containers, as root and rootless."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import pytest
+
+from lab import Json
+from machine.qemu import Machine
+from machine.service import MIB, Service
+
+# It outlives its stdin and SIGTERM, as does any first process of a container that has no handler.
+STUBBORN = "mock-server --dir=/tmp --name=mock; exec sleep 600"
+
+
+def container(*options: str) -> Json:
+    arguments = ["run", "--interactive", "--network=none", *options, "localhost/base", "sh", "-c", STUBBORN]
+    return {"command": "podman", "args": arguments, "stop_grace": "300ms"}
+
+
+def podman(service: Service, arguments: str) -> str:
+    return service.machine.run(f"{service.as_owner} podman {arguments}")
+
+
+def containers(service: Service) -> list[int]:
+    """Gives the first process of each container, which is 0 for one that has stopped and not been removed."""
+    return list(map(int, podman(service, "ps --all --format={{.Pid}}").split()))
+
+
+@pytest.fixture(params=["root", "rootless"])
+def service(machine: Machine, request: pytest.FixtureRequest) -> Iterator[Service]:
+    service = Service.system(machine, "root") if request.param == "root" else Service.user(machine)
+    if request.param == "root":
+        service.machine.write(service.overrides / "root.conf", "[Service]\nUser=root\n")
+    podman(service, f"image exists base || {service.as_owner} podman import --quiet /srv/base.tar localhost/base")
+    if request.param == "rootless":
+        # This ends podman's pause process, so that the first server has to start it, as after a boot.
+        podman(service, "system migrate")
+    with closing(service):
+        yield service
+    podman(service, "rm --all --force --time=0")
+
+
+def test_a_container_is_measured_and_removed_without_harm_to_its_neighbour(service: Service) -> None:
+    service.start({"first": container()})
+    [first] = containers(service)
+    service.configure({"first": container(), "second": container("--rm")})
+    service.control("reload")
+    service.ready("second")
+    [second] = set(containers(service)) - {first}
+
+    before = service.server("first")["memory_bytes"]
+    assert service.grow("first", 60)
+    service.ready("first", above_bytes=before + 40 * MIB)
+    assert service.machine.run(f"cat /proc/{first}/oom_score_adj") == "1000"
+
+    service.command("upgrade")
+    service.command("evict", "first")
+    assert containers(service) == [second] and not service.machine.succeeds(f"[ -e /proc/{first} ]")
+    assert service.command("call", "second", "echo", '{"text": "here"}') == "here"
+    assert not service.events("warning") and not service.events("exited")
+
+    service.control("stop")
+    assert not containers(service) and not service.machine.succeeds(f"[ -e /proc/{second} ]")
+    assert service.property("Result") == "success"
+
+
+def test_a_killed_supervisors_container_is_removed(service: Service) -> None:
+    service.start({"boxed": container()}, "Restart=no")
+    [init] = containers(service)
+    service.control("kill --kill-whom=main --signal=KILL")
+    service.machine.wait_until(f"{service.systemctl} is-failed --quiet mcpwarden")
+    assert not containers(service) and not service.machine.succeeds(f"[ -e /proc/{init} ]")
+
+
+def test_the_next_supervisor_removes_a_container_that_outlived_the_whole_unit(service: Service) -> None:
+    service.start({"boxed": container()})
+    [init] = containers(service)
+    service.machine.wait_until(f"grep -q '\"pid\":{init},' {service.state}/trees.json")
+    service.control("kill --signal=KILL")
+    service.machine.wait_until_gone(init)
+    service.machine.wait_until(f"{service.systemctl} is-active --quiet mcpwarden")
+    service.ready("boxed")
+    assert len(containers(service)) == 1
