@@ -19,7 +19,11 @@ fn public_tree() -> Command {
     let public = |command: &Command| {
         let bare = Command::new(command.get_name().to_owned().leak() as &str);
         let arguments = command.get_arguments().filter(|argument| !argument.is_hide_set());
-        bare.about(command.get_about().cloned().unwrap_or_default()).args(arguments)
+        let shown = bare.about(command.get_about().cloned().unwrap_or_default()).args(arguments);
+        // An argument may refer to a group, and clap refuses a group with a member that is missing.
+        let is_shown = |id| shown.get_arguments().any(|argument| argument.get_id() == id);
+        let groups: Vec<_> = command.get_groups().filter(|group| group.get_args().all(is_shown)).cloned().collect();
+        shown.groups(groups)
     };
     let whole = Cli::command();
     let commands = whole.get_subcommands().filter(|command| !command.is_hide_set()).map(public);
