@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 
 use crate::control::{self, greeting_at};
+use crate::daemon;
 use crate::model::units;
 use crate::process::leave_session;
 use crate::snapshot::CommandError;
-use crate::sys::paths::StateDir;
+use crate::sys::paths::{FileId, StateDir};
 
 /// This variable tells a supervisor, and the binaries that it upgrades to, which file its stderr is.
 const LOG_VARIABLE: &str = "MCPWARDEN_DETACHED_LOG";
@@ -43,7 +44,7 @@ pub fn start(config: &Path, state: &StateDir) -> anyhow::Result<Startup> {
     state.create()?;
     let lock = File::create(state.start_lock_file()).and_then(|file| file.lock().map(|()| file));
     let _lock = lock.with_context(|| format!("cannot lock {}", state.start_lock_file().display()))?;
-    if let Some(pid) = serving(state)? {
+    if let Some(pid) = serving_soon(state)? {
         log::debug!("no supervisor is started, since pid {pid} already serves {}", state.path().display());
         return Ok(Startup::AlreadyRunning(pid));
     }
@@ -79,6 +80,18 @@ fn serving(state: &StateDir) -> anyhow::Result<Option<u32>> {
     }
 }
 
+/// A supervisor whose sockets were deleted is given the time to make them again.
+fn serving_soon(state: &StateDir) -> anyhow::Result<Option<u32>> {
+    let began = Instant::now();
+    loop {
+        let pid = serving(state)?;
+        if pid.is_some() || !daemon::is_claimed(state) || began.elapsed() >= daemon::MEND_TIMEOUT {
+            return Ok(pid);
+        }
+        thread::sleep(START_POLL);
+    }
+}
+
 /// Waits until a supervisor answers. If the child ends before that, the inner error is its exit status.
 fn await_start(child: &mut Child, state: &StateDir) -> anyhow::Result<Result<Startup, ExitStatus>> {
     let began = Instant::now();
@@ -110,13 +123,15 @@ fn open_log(path: &Path) -> io::Result<File> {
     OpenOptions::new().create(true).read(true).append(true).mode(0o600).open(path)
 }
 
-/// In a detached supervisor, keeps the log to its newest part and one older file.
+/// In a detached supervisor, keeps the log to its newest part and one older file, and begins it again if it is deleted.
 pub fn keep_log_bounded() -> anyhow::Result<()> {
     let Some(path) = std::env::var_os(LOG_VARIABLE).map(PathBuf::from) else { return Ok(()) };
     let watch = move || {
         loop {
             if rustix::fs::fstat(io::stderr()).is_ok_and(|log| log.st_size.unsigned_abs() > MAX_LOG_BYTES) {
                 let _ = rotate(&path);
+            } else if !FileId::is_at(io::stderr(), &path) {
+                let _ = reopen(&path);
             }
             thread::sleep(LOG_CHECK_INTERVAL);
         }
@@ -128,5 +143,9 @@ pub fn keep_log_bounded() -> anyhow::Result<()> {
 fn rotate(path: &Path) -> io::Result<()> {
     // If somebody has deleted the file, there is nothing to keep.
     let _ = fs::rename(path, path.with_extension("log.1"));
+    reopen(path)
+}
+
+fn reopen(path: &Path) -> io::Result<()> {
     Ok(rustix::stdio::dup2_stderr(open_log(path)?)?)
 }

@@ -4,7 +4,6 @@
 //! the next update is the difference from the last one sent.
 
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use serde_json::value::RawValue;
@@ -43,19 +42,26 @@ struct Connection {
 }
 
 pub async fn serve(stream: UnixStream, ids: PeerIds, guard: &ConnectionGuard, shared: &Shared) -> io::Result<()> {
-    let groups = shared.supervisor.config.borrow().control.clone();
+    let mut configs = shared.supervisor.config.clone();
+    let groups = configs.borrow_and_update().control.clone();
     let Some(mut connection) = open(stream, identify(ids, groups.clone(), shared).await, shared).await? else {
         return Ok(());
     };
     guard.mark_working();
-    let (mut config, is_guest) = (shared.supervisor.config.clone(), connection.peer.role < Role::Owner);
-    let groups_changed = async {
-        let differs = |config: &Arc<config::Config>| is_guest && config.control != groups;
-        config.wait_for(differs).await.is_ok()
+    let role = connection.peer.role;
+    let rights_changed = async {
+        while role < Role::Owner && configs.changed().await.is_ok() {
+            let is_same = configs.borrow_and_update().control == groups;
+            // The members of a group may have changed while the config has not.
+            if !is_same || !identify(ids, groups.clone(), shared).await.is_ok_and(|peer| peer.role == role) {
+                return true;
+            }
+        }
+        false
     };
     tokio::select! {
         // A guest whose rights a reload may have changed must come in again.
-        true = groups_changed => return Ok(()),
+        true = rights_changed => return Ok(()),
         outcome = connection.run(shared) => outcome?,
     }
     if connection.asked_to_stop {

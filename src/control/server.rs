@@ -1,11 +1,10 @@
 //! Listens on the control sockets, and hands each connection to a task of its own.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::future::poll_fn;
 use std::io::{self, Write};
 use std::os::unix::net;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -25,8 +24,9 @@ use super::{connection, features};
 use crate::config::{self, Config};
 use crate::snapshot::{Commander, Snapshot};
 use crate::sys::descriptors::{Descriptors, Slot};
-use crate::sys::paths::{self, StateDir};
+use crate::sys::paths::{self, SocketFile, StateDir};
 use crate::sys::reserve::Reserve;
+use crate::sys::task;
 
 const SPARE_DESCRIPTORS: usize = 8;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -47,6 +47,7 @@ pub struct Server {
 
 /// A listening socket. Dropping it stops the accepting, and its connections stay open.
 struct Socket {
+    file: SocketFile,
     listener: Arc<UnixListener>,
     task: JoinHandle<()>,
     _open: DropGuard,
@@ -78,7 +79,7 @@ impl Server {
         let mut sockets = BTreeMap::new();
         if let Some((saved, descriptors)) = inherited {
             for (path, slot) in saved.listeners {
-                sockets.insert(path, Socket::open(descriptors.take(slot)?.into(), &shared)?);
+                sockets.insert(path.clone(), Socket::open(&path, descriptors.take(slot)?.into(), &shared)?);
             }
         }
         let server = Self { own_socket: state.control_socket(), sockets: Mutex::new(sockets), shared };
@@ -90,19 +91,34 @@ impl Server {
 
     /// Listens where these settings say. If a new socket cannot be made, the old one stays.
     pub fn rebind(&self, settings: &config::Control) -> io::Result<()> {
-        // A file has one group and [control] names two, so the peer's credentials alone guard the shared socket.
-        let for_others = settings.socket.clone().map(|path| (path, 0o666));
-        let wanted: BTreeMap<_, _> = for_others.into_iter().chain([(self.own_socket.clone(), 0o600)]).collect();
+        let wanted: Vec<_> = settings.socket.iter().chain([&self.own_socket]).collect();
         let mut sockets = self.sockets.lock();
-        for (path, &mode) in &wanted {
+        for &path in &wanted {
             if !sockets.contains_key(path) {
-                sockets.insert(path.clone(), Socket::open(paths::bind(path, mode)?, &self.shared)?);
+                sockets.insert(path.clone(), self.listen(path)?);
             }
         }
-        for (path, _) in sockets.extract_if(.., |path, _| !wanted.contains_key(path)) {
-            let _ = fs::remove_file(path);
-        }
+        sockets.extract_if(.., |path, _| !wanted.contains(&path)).for_each(|(_, socket)| socket.file.remove());
         Ok(())
+    }
+
+    fn listen(&self, path: &Path) -> io::Result<Socket> {
+        // A file has one group and [control] names two, so the peer's credentials alone guard the shared socket.
+        let mode = if path == self.own_socket { 0o600 } else { 0o666 };
+        Socket::open(path, paths::bind(path, mode)?, &self.shared)
+    }
+
+    pub fn socket_files(&self) -> Vec<SocketFile> {
+        self.sockets.lock().values().map(|socket| socket.file.clone()).collect()
+    }
+
+    /// Listens again wherever a socket's file has gone, and gives the outcome for each.
+    pub fn mend(&self) -> Vec<io::Result<PathBuf>> {
+        let mend = |(path, socket): (&PathBuf, &mut Socket)| {
+            *socket = self.listen(path)?;
+            Ok(path.clone())
+        };
+        self.sockets.lock().iter_mut().filter(|(_, socket)| !socket.file.is_in_place()).map(mend).collect()
     }
 
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Saved> {
@@ -112,22 +128,22 @@ impl Server {
 
     /// Removes the sockets, and lets the answers that are ready leave.
     pub async fn shutdown(self) {
-        let close = |(path, socket): (PathBuf, Socket)| {
-            let _ = fs::remove_file(path);
+        let close = |socket: Socket| {
+            socket.file.remove();
             socket.task
         };
-        let last_answers = join_all(self.sockets.into_inner().into_iter().map(close));
+        let last_answers = join_all(self.sockets.into_inner().into_values().map(close));
         self.shared.closing.cancel();
         let _ = tokio::time::timeout(LAST_ANSWERS_TIMEOUT, last_answers).await;
     }
 }
 
 impl Socket {
-    fn open(listener: net::UnixListener, shared: &Arc<Shared>) -> io::Result<Self> {
+    fn open(path: &Path, listener: net::UnixListener, shared: &Arc<Shared>) -> io::Result<Self> {
         listener.set_nonblocking(true)?;
         let (listener, closed) = (Arc::new(UnixListener::from_std(listener)?), CancellationToken::new());
         let task = tokio::spawn(accept_all(listener.clone(), closed.clone(), shared.clone()));
-        Ok(Self { listener, task, _open: closed.drop_guard() })
+        Ok(Self { file: SocketFile::at(path), listener, task, _open: closed.drop_guard() })
     }
 }
 
@@ -153,16 +169,25 @@ impl Shared {
 
 async fn accept_all(listener: Arc<UnixListener>, closed: CancellationToken, shared: Arc<Shared>) {
     let mut connections = JoinSet::new();
-    while let Some(accepted) = closed.run_until_cancelled(accept(&listener, &shared.reserve)).await {
+    while task::has_panicked(accept_until(&listener, &closed, &shared, &mut connections)).await {}
+    drop(listener);
+    while connections.join_next().await.is_some() {}
+}
+
+async fn accept_until(
+    listener: &UnixListener,
+    closed: &CancellationToken,
+    shared: &Arc<Shared>,
+    connections: &mut JoinSet<()>,
+) {
+    while let Some(accepted) = closed.run_until_cancelled(accept(listener, &shared.reserve)).await {
         while connections.try_join_next().is_some() {}
         match accepted {
-            Ok(stream) => drop(admit(stream, &shared, &mut connections)),
+            Ok(stream) => drop(admit(stream, shared, connections)),
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
         tokio::task::yield_now().await;
     }
-    drop(listener);
-    while connections.join_next().await.is_some() {}
 }
 
 async fn accept(listener: &UnixListener, reserve: &Reserve) -> io::Result<UnixStream> {

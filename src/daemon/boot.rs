@@ -71,13 +71,14 @@ impl Daemon {
         let by = Text::from(handover.by);
         let identity = Identity { version: VERSION.into(), generation: before.generation + 1, ..before.clone() };
         let upgraded = format!("from {} to {VERSION}; generation {}", before.version, identity.generation);
+        let state = StateDir::at(handover.state_dir);
+        let lock = Lock::inherit(descriptors.take(handover.lock)?, &state);
         let startup = Startup {
             config_path: handover.config_path,
-            state: StateDir::at(handover.state_dir),
+            state,
             binary: Some(handover.binary),
             identity,
-            lock: Lock::inherit(descriptors.take(handover.lock)?),
-
+            lock,
             processes: Processes::restore(handover.processes, descriptors)?,
         };
         let (supervisor, alerter) =

@@ -1,23 +1,29 @@
 //! The supervisor as a process: boot, signals, reload, upgrade and shutdown.
 
 mod boot;
-
 mod handover;
+mod kept_files;
 mod lock;
+mod mend;
+mod pacing;
 mod signals;
 mod systemd;
 mod upgrade;
 
+use std::ops::ControlFlow;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
 use self::handover::Handover;
 pub use self::handover::verify_handover;
+pub use self::lock::is_claimed;
+pub use self::mend::MEND_TIMEOUT;
 use self::signals::{Signal, Signals};
 use crate::config::{self, Config};
 use crate::gateway::Gateway;
@@ -68,6 +74,24 @@ struct Daemon {
     commands: watch::Sender<()>,
 }
 
+/// Says who or what stops the supervisor, and where an operator waits for the answer.
+struct Stop {
+    by: Text,
+    asker: Option<oneshot::Sender<Answer>>,
+}
+
+impl Stop {
+    fn by(cause: &str) -> Self {
+        Self { by: cause.into(), asker: None }
+    }
+}
+
+impl From<Request<DaemonCommand>> for Stop {
+    fn from(request: Request<DaemonCommand>) -> Self {
+        Self { by: request.by, asker: Some(request.reply) }
+    }
+}
+
 /// Runs a supervisor until it is told to stop.
 pub fn serve(options: Options) -> anyhow::Result<()> {
     run_to_the_end(|| Daemon::boot(options, Some(process::own_path()?)))
@@ -105,14 +129,29 @@ fn load_config(path: &std::path::Path) -> Result<Config, CommandError> {
 }
 
 impl Daemon {
-    async fn run(self, requests: mpsc::Receiver<Request>, mut signals: Signals) {
-        let (own, mut own_requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
-        tokio::spawn(route(requests, own, self.commands.clone(), self.supervisor.clone(), self.alerter.clone()));
-        let (why, asker) = loop {
+    async fn run(self, mut requests: mpsc::Receiver<Request>, signals: Signals) {
+        let (own, own_requests) = mpsc::channel(MAX_QUEUED_REQUESTS);
+        let (commands, supervisor, alerter) = (self.commands.clone(), self.supervisor.clone(), self.alerter.clone());
+        tokio::spawn(async move {
+            while task::has_panicked(route(&mut requests, &own, &commands, &supervisor, &alerter)).await {}
+        });
+        let stop = tokio::select! {
+            stop = self.serve_until_stop(own_requests, signals) => stop,
+            () = self.keep_mending() => Stop::by("another supervisor in its state folder"),
+        };
+        self.stop(stop).await;
+    }
+
+    async fn serve_until_stop(
+        &self,
+        mut requests: mpsc::Receiver<Request<DaemonCommand>>,
+        mut signals: Signals,
+    ) -> Stop {
+        loop {
             let request = tokio::select! {
-                Some(request) = own_requests.recv() => request,
+                Some(request) = requests.recv() => request,
                 signal = signals.next() => match signal {
-                    Signal::Stop(name) => break (Text::from(name), None),
+                    Signal::Stop(name) => return Stop::by(name),
                     Signal::Reload => {
                         let _ = self.reload("SIGHUP".into()).await;
                         continue;
@@ -122,16 +161,38 @@ impl Daemon {
             let answer = match request.command {
                 DaemonCommand::Reload => self.reload(request.by).await,
                 DaemonCommand::ReloadWith(_) => Err(CommandError::failed("this build takes no option to a reload")),
-                DaemonCommand::Upgrade { wait } => tokio::select! {
-                    failure = self.upgrade(wait, request.by) => Err(failure),
-                    name = signals.stop() => break (Text::from(name), None),
-                    Some(stop) = refuse_until_stop(&mut own_requests) => break (stop.by, Some(stop.reply)),
-                },
-                DaemonCommand::Stop => break (request.by, Some(request.reply)),
+                DaemonCommand::Upgrade { wait } => {
+                    match self.serve_upgrade(wait, request, &mut requests, &mut signals).await {
+                        ControlFlow::Break(stop) => return stop,
+                        ControlFlow::Continue(()) => continue,
+                    }
+                }
+                DaemonCommand::Stop => return request.into(),
             };
             let _ = request.reply.send(answer);
+        }
+    }
+
+    /// The upgrade is called off by a stop, and by the end of the command that asked for it.
+    async fn serve_upgrade(
+        &self,
+        wait: Duration,
+        Request { by, mut reply, .. }: Request<DaemonCommand>,
+        requests: &mut mpsc::Receiver<Request<DaemonCommand>>,
+        signals: &mut Signals,
+    ) -> ControlFlow<Stop> {
+        let stopped = |stop| (self.upgrade_failed("since the supervisor was stopped", &by), ControlFlow::Break(stop));
+        let (failure, next) = tokio::select! {
+            biased;
+            name = signals.stop() => stopped(Stop::by(name)),
+            Some(request) = refuse_until_stop(requests) => stopped(request.into()),
+            () = reply.closed() => {
+                (self.upgrade_failed("since its command was interrupted", &by), ControlFlow::Continue(()))
+            }
+            failure = self.upgrade(wait, &by) => (failure, ControlFlow::Continue(())),
         };
-        self.stop(why, asker).await;
+        let _ = reply.send(Err(failure));
+        next
     }
 
     async fn reload(&self, by: Text) -> Answer {
@@ -176,7 +237,7 @@ impl Daemon {
         differences.into_iter().map(Text::from).collect()
     }
 
-    async fn stop(self, by: Text, asker: Option<tokio::sync::oneshot::Sender<Answer>>) {
+    async fn stop(self, Stop { by, asker }: Stop) {
         systemd::stopping();
         tokio::join!(self.supervisor.shut_down(), self.gateway.shutdown(), self.alerter.flush());
         tokio::join!(self.processes.shutdown(), self.tracer.flush());
@@ -205,11 +266,11 @@ async fn refuse_until_stop(requests: &mut mpsc::Receiver<Request<DaemonCommand>>
 
 /// Commands about the whole process are taken one at a time. All others run beside them, and beside each other.
 async fn route(
-    mut requests: mpsc::Receiver<Request>,
-    own: mpsc::Sender<Request<DaemonCommand>>,
-    commands: watch::Sender<()>,
-    supervisor: supervisor::Handle,
-    alerter: Alerter,
+    requests: &mut mpsc::Receiver<Request>,
+    own: &mpsc::Sender<Request<DaemonCommand>>,
+    commands: &watch::Sender<()>,
+    supervisor: &supervisor::Handle,
+    alerter: &Alerter,
 ) {
     while let Some(Request { command, by, reply }) = requests.recv().await {
         log::debug!("{by} asks for {command:?}");

@@ -2,6 +2,8 @@
 
 use sd_notify::NotifyState;
 
+use crate::sys::task;
+
 fn notify(states: &[NotifyState]) {
     let _ = sd_notify::notify(states);
 }
@@ -23,7 +25,7 @@ pub fn stopping() {
 /// The watchdog is fed from the thread that carries calls, so that if it stalls, systemd knows.
 pub fn keep_watchdog_fed() {
     let Some(limit) = sd_notify::watchdog_enabled() else { return };
-    tokio::spawn(async move {
+    task::keep_running(move || async move {
         loop {
             notify(&[NotifyState::Watchdog]);
             tokio::time::sleep(limit / 3).await;

@@ -3,7 +3,7 @@
 //! A parked connection's task ends, and leaves the connection here as plain data. So resuming after a failed
 //! upgrade and restoring after a successful one are the same thing.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::io;
 use std::sync::Arc;
 use std::task::{Context, Waker};
@@ -13,10 +13,11 @@ use futures_util::task::AtomicWaker;
 use parking_lot::Mutex;
 use tokio::task::AbortHandle;
 
+use super::revocation::Caller;
 use super::saved::SavedConnection;
 use super::{Shared, http, limits, socket};
-use crate::model::Moment;
-use crate::relay::Relay;
+use crate::model::{Moment, ServerName};
+use crate::relay::{PeerSaver, Relay};
 use crate::sys::clock;
 use crate::sys::descriptors::Descriptors;
 
@@ -25,11 +26,13 @@ use crate::sys::descriptors::Descriptors;
 pub enum Stage {
     #[default]
     Open,
+    /// No new call to certain servers begins.
+    Holding,
     /// No new call begins, and everything else is still served.
     Parked,
     /// Notification streams end, and every connection is parked so that it can be saved.
     HandingOver,
-    /// Connections wind down as in `HandingOver`, but nothing will be saved.
+    /// Connections wind down as in `HandingOver`, but nothing will be saved, so no request is held back.
     Stopping,
 }
 
@@ -104,6 +107,7 @@ pub enum Connection {
 
 impl Connection {
     pub fn serve(self, shared: &Arc<Shared>) {
+        let Ok(caller) = self.caller() else { return };
         let status = Arc::new(Status::new());
         let mut table = shared.connections.table.lock();
         table.last_key += 1;
@@ -117,13 +121,20 @@ impl Connection {
             };
             registration.shared.connections.table.lock().parked.extend(parked);
         });
-        table.live.insert(key, LiveConnection { status, task: task.abort_handle() });
+        table.live.insert(key, LiveConnection { caller, status, task: task.abort_handle() });
     }
 
-    fn save(&self, descriptors: &mut Descriptors) -> io::Result<SavedConnection> {
+    fn caller(&self) -> io::Result<Caller> {
+        match self {
+            Self::Http(connection) => Ok(connection.caller()),
+            Self::Socket(connection) => connection.caller(),
+        }
+    }
+
+    fn save(&self, descriptors: &mut Descriptors, peers: &mut PeerSaver) -> io::Result<SavedConnection> {
         match self {
             Self::Http(connection) => connection.save(descriptors).map(SavedConnection::Http),
-            Self::Socket(connection) => connection.save(descriptors).map(Box::new).map(SavedConnection::Socket),
+            Self::Socket(connection) => connection.save(descriptors, peers).map(Box::new).map(SavedConnection::Socket),
         }
     }
 
@@ -158,10 +169,14 @@ pub struct Connections {
 struct Table {
     live: HashMap<u64, LiveConnection>,
     parked: Vec<Connection>,
+    /// Calls to these wait in the stage `Holding`.
+    held_servers: BTreeSet<ServerName>,
+    reopened: Option<Moment>,
     last_key: u64,
 }
 
 struct LiveConnection {
+    caller: Caller,
     status: Arc<Status>,
     task: AbortHandle,
 }
@@ -171,13 +186,22 @@ impl Connections {
         *self.stage.lock()
     }
 
+    /// Tells whether a new request must wait. `server` is the one that it calls, if that is known.
+    pub fn holds_back(&self, server: Option<&ServerName>) -> bool {
+        match self.stage() {
+            Stage::Open | Stage::Stopping => false,
+            Stage::Holding => server.is_some_and(|server| self.table.lock().held_servers.contains(server)),
+            Stage::Parked | Stage::HandingOver => true,
+        }
+    }
+
     /// During an upgrade, a connection that finds no room waits in the kernel's queue and is not refused.
     pub fn is_accepting(&self, acceptor: &Waker) -> bool {
         self.acceptor.register(acceptor);
         let table = self.table.lock();
         match self.stage() {
             Stage::Open => true,
-            Stage::Parked => table.live.len() + table.parked.len() < limits::connections(),
+            Stage::Holding | Stage::Parked => table.live.len() + table.parked.len() < limits::connections(),
             Stage::HandingOver | Stage::Stopping => false,
         }
     }
@@ -193,10 +217,28 @@ impl Connections {
         self.table.lock().live.values().for_each(|live| live.status.waker.wake());
     }
 
-    /// Gives back the parked connections, which the caller must serve again.
-    pub fn reopen(&self) -> Vec<Connection> {
-        self.enter(Stage::Open);
-        std::mem::take(&mut self.table.lock().parked)
+    /// Lets calls begin, except to these servers. Gives back the parked connections, which the caller must serve again.
+    pub fn reopen(&self, except: BTreeSet<ServerName>) -> Vec<Connection> {
+        self.enter(if except.is_empty() { Stage::Open } else { Stage::Holding });
+        let mut table = self.table.lock();
+        table.held_servers = except;
+        table.reopened = Some(clock::now());
+        std::mem::take(&mut table.parked)
+    }
+
+    pub fn last_reopened(&self) -> Option<Moment> {
+        self.table.lock().reopened
+    }
+
+    pub fn callers(&self) -> Vec<Caller> {
+        self.table.lock().live.values().map(|live| live.caller).collect()
+    }
+
+    /// Gives the number that it closed.
+    pub fn close_if(&self, must_close: impl Fn(Caller, Phase) -> bool) -> usize {
+        let mut table = self.table.lock();
+        let closed = table.live.extract_if(|_, live| must_close(live.caller, live.status.phase()));
+        closed.inspect(|(_, live)| live.task.abort()).count()
     }
 
     pub fn close(&self) {
@@ -209,8 +251,11 @@ impl Connections {
     }
 
     pub fn any_answering(&self) -> bool {
-        let is_answering = |live: &LiveConnection| matches!(live.status.phase(), Phase::Answering | Phase::Flushing);
-        self.table.lock().live.values().any(is_answering)
+        self.any_in(&[Phase::Answering, Phase::Flushing])
+    }
+
+    pub fn any_in(&self, phases: &[Phase]) -> bool {
+        self.table.lock().live.values().any(|live| phases.contains(&live.status.phase()))
     }
 
     /// Closes the connection that has kept us waiting the longest. Returns false if we are waiting for none.
@@ -235,8 +280,8 @@ impl Connections {
         }
     }
 
-    pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Vec<SavedConnection>> {
-        self.table.lock().parked.iter().map(|connection| connection.save(descriptors)).collect()
+    pub fn save(&self, descriptors: &mut Descriptors, peers: &mut PeerSaver) -> io::Result<Vec<SavedConnection>> {
+        self.table.lock().parked.iter().map(|connection| connection.save(descriptors, peers)).collect()
     }
 }
 
@@ -251,7 +296,7 @@ mod tests {
         let task = tokio::spawn(std::future::pending::<()>()).abort_handle();
         let mut table = connections.table.lock();
         let key = table.live.len() as u64;
-        table.live.insert(key, LiveConnection { status, task: task.clone() });
+        table.live.insert(key, LiveConnection { caller: Caller::Http { exposed: false }, status, task: task.clone() });
         task
     }
 

@@ -12,7 +12,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream, UnixListener, UnixStream};
 use super::saved::{SavedAddress, SavedListener};
 use crate::config;
 use crate::sys::descriptors::Descriptors;
-use crate::sys::paths;
+use crate::sys::paths::{self, SocketFile};
 
 /// The kernel's queue must hold all who arrive during an upgrade, though the kernel may allow less than this.
 const BACKLOG: u32 = 4096;
@@ -82,6 +82,7 @@ pub enum Accepted {
 struct Listener {
     address: Address,
     socket: Either<TcpListener, UnixListener>,
+    file: Option<SocketFile>,
 }
 
 impl Listener {
@@ -95,7 +96,8 @@ impl Listener {
             Address::Tcp(_) => Either::Left(TcpListener::from_std(socket.into())?),
             Address::Unix { .. } => Either::Right(UnixListener::from_std(socket.into())?),
         };
-        Ok(Self { address, socket })
+        let file = if let Address::Unix { path, .. } = &address { Some(SocketFile::at(path)) } else { None };
+        Ok(Self { address, socket, file })
     }
 
     fn poll_accept(&self, cx: &mut Context) -> Poll<io::Result<Accepted>> {
@@ -117,9 +119,7 @@ impl Listener {
 
 impl Drop for Listener {
     fn drop(&mut self) {
-        if let Address::Unix { path, .. } = &self.address {
-            std::fs::remove_file(path).ok();
-        }
+        self.file.iter().for_each(SocketFile::remove);
     }
 }
 
@@ -167,6 +167,19 @@ impl Listeners {
             }
         }
         Poll::Pending
+    }
+
+    pub fn files(&self) -> Vec<SocketFile> {
+        self.open.iter().filter_map(|listener| listener.file.clone()).collect()
+    }
+
+    /// Listens again wherever a socket's file has gone, and gives the outcome for each.
+    pub fn mend(&mut self) -> Vec<io::Result<PathBuf>> {
+        let mend = |listener: &mut Listener| {
+            let lost = listener.file.clone().filter(|file| !file.is_in_place())?;
+            Some(Listener::bind(&listener.address).map(|new| *listener = new).map(|()| lost.path))
+        };
+        self.open.iter_mut().filter_map(mend).collect()
     }
 
     pub fn close(&mut self) {

@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::model::units;
 use crate::snapshot::{Event, EventKind};
 use crate::supervisor::Handle;
-use crate::sys::clock;
 use crate::sys::throttle::Throttle;
+use crate::sys::{clock, task};
 use crate::wire::BUDGET;
 
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
@@ -15,7 +15,7 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// The budget is set before this returns, and the task that it starts lasts as long as the process.
 pub fn keep_budget(supervisor: &Handle) {
     BUDGET.set_max_message(supervisor.config().gateway.max_message);
-    tokio::spawn(watch(supervisor.clone()));
+    task::keep_running_with(supervisor, watch);
 }
 
 async fn watch(supervisor: Handle) {

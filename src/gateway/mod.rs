@@ -8,36 +8,43 @@ mod http;
 pub mod limits;
 mod listeners;
 mod memory;
+mod parking;
+mod revocation;
 mod saved;
 mod socket;
 mod submission;
 
 use std::io;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::task::JoinHandle;
+use tokio::task::AbortHandle;
+use tokio::time::{sleep, timeout};
 
-use self::connections::{Connection, Connections, Stage};
+use self::connections::{Connection, Connections, Phase, Stage};
 use self::http::Sessions;
 use self::listeners::Listeners;
+pub use self::parking::{HoldBack, Parking};
 pub use self::saved::Saved;
 use crate::config;
 use crate::relay::Relay;
 use crate::supervisor::Handle;
-use crate::sys::clock;
 use crate::sys::descriptors::Descriptors;
-use crate::sys::paths::StateDir;
+use crate::sys::paths::{SocketFile, StateDir};
+use crate::sys::{clock, task};
 
-/// An upgrade or a shutdown checks this often whether the work in progress has ended.
+/// A shutdown checks this often whether the work in progress has ended.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// A shutdown waits this long for the last replies to be written.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(1);
+/// The requests that an upgrade held back have all been read after this long.
+const RELEASE_TIME: Duration = Duration::from_millis(100);
 
 pub(crate) struct Gateway {
     shared: Arc<Shared>,
-    acceptor: JoinHandle<()>,
+    tasks: [AbortHandle; 2],
 }
 
 struct Shared {
@@ -85,7 +92,7 @@ impl Gateway {
             sessions,
         });
         connections.into_iter().for_each(|connection| connection.serve(&shared));
-        Ok(Self { acceptor: tokio::spawn(accept::run(shared.clone())), shared })
+        Ok(Self { tasks: [task::keep_running_with(&shared, accept::run), revocation::start(&shared)], shared })
     }
 
     /// Moves to the addresses of a config that is about to take effect, or fails and stays where it is.
@@ -94,64 +101,68 @@ impl Gateway {
         self.shared.listeners.lock().configure(config)
     }
 
-    /// Lets no new call begin until the result is dropped. New calls wait, and none is refused.
-    pub fn park(&self) -> Parked {
-        self.shared.connections.enter(Stage::Parked);
-        Parked(self.shared.clone())
+    pub fn socket_files(&self) -> Vec<SocketFile> {
+        self.shared.listeners.lock().files()
     }
 
-    /// The saved form includes every connection only after [`Parked::quiet`] has resolved.
+    /// Listens again wherever a socket's file has gone, and gives the outcome for each.
+    pub fn mend(&self) -> Vec<io::Result<PathBuf>> {
+        self.shared.connections.wake_acceptor();
+        self.shared.listeners.lock().mend()
+    }
+
+    pub fn parking(&self) -> Parking {
+        Parking::new(self.shared.clone())
+    }
+
+    /// The saved form includes every connection only after [`Parking::wind_down`] has returned true.
     pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<Saved> {
+        let peers = &mut self.shared.relay.peer_saver();
         Ok(Saved {
             relay: self.shared.relay.save(),
             listeners: self.shared.listeners.lock().save(descriptors)?,
-            connections: self.shared.connections.save(descriptors)?,
-            sessions: self.shared.sessions.save(),
+            connections: self.shared.connections.save(descriptors, peers)?,
+            sessions: self.shared.sessions.save(peers),
         })
     }
 
-    pub async fn shutdown(self) {
+    pub async fn shutdown(&self) {
+        if self.shared.connections.last_reopened().is_some_and(|at| clock::now() - at < SHUTDOWN_TIMEOUT) {
+            timeout(SHUTDOWN_TIMEOUT, self.shared.answer_released()).await.ok();
+        }
         self.shared.listeners.lock().close();
-        tokio::time::timeout(SHUTDOWN_TIMEOUT, self.shared.wind_down(Stage::Stopping)).await.ok();
+        timeout(SHUTDOWN_TIMEOUT, self.shared.wind_down()).await.ok();
+        self.close();
     }
-}
 
-impl Drop for Gateway {
-    fn drop(&mut self) {
-        self.acceptor.abort();
+    fn close(&self) {
+        self.tasks.iter().for_each(AbortHandle::abort);
         self.shared.listeners.lock().close();
         self.shared.connections.close();
     }
 }
 
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.close();
+    }
+}
+
 impl Shared {
-    /// Ends the notification streams, and waits until every connection has been parked or closed.
-    async fn wind_down(&self, stage: Stage) {
-        self.connections.enter(stage);
+    /// Serves the requests that an upgrade has just let go, of which some are still in the kernel's queues.
+    async fn answer_released(&self) {
+        sleep(RELEASE_TIME).await;
+        while self.connections.any_in(&[Phase::Receiving, Phase::Answering]) {
+            sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Ends the notification streams, and waits until every connection has been closed.
+    async fn wind_down(&self) {
+        self.connections.enter(Stage::Stopping);
         while self.connections.live() > 0 {
             self.relay.end_subscriptions();
-            tokio::time::sleep(POLL_INTERVAL).await;
+            sleep(POLL_INTERVAL).await;
         }
-    }
-}
-
-/// Holds new calls back for an upgrade. Dropping it serves the parked connections again.
-pub struct Parked(Arc<Shared>);
-
-impl Parked {
-    /// Resolves when no request is in progress and all is ready to be saved.
-    pub async fn quiet(&self) {
-        // Streams end last, so that an upgrade which gives up on a slow call has disturbed nobody.
-        while self.0.connections.any_answering() || self.0.sessions.any_calling() || self.0.supervisor.open_calls() > 0
-        {
-            tokio::time::sleep(POLL_INTERVAL).await;
-        }
-        self.0.wind_down(Stage::HandingOver).await;
-    }
-}
-
-impl Drop for Parked {
-    fn drop(&mut self) {
-        self.0.connections.reopen().into_iter().for_each(|connection| connection.serve(&self.0));
     }
 }

@@ -14,6 +14,7 @@ use super::poster::Poster;
 use super::span;
 use crate::config::Telemetry;
 use crate::model::{CallRecord, Text, units};
+use crate::sys::task;
 use crate::sys::throttle::Throttle;
 use crate::sys::{blocking, clock};
 
@@ -59,7 +60,7 @@ impl Tracer {
             collector: Default::default(),
             warn: Box::new(warn),
         }));
-        tokio::spawn(tracer.clone().export_when_due());
+        task::keep_running_with(&tracer, Self::export_when_due);
         tracer
     }
 

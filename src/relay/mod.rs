@@ -34,7 +34,7 @@ use http::StatusCode;
 
 pub use self::call::continues_a_call;
 use self::entry::Shared;
-pub use self::entry::{Exchange, Notifications, Outgoing, Peer, opens_session};
+pub use self::entry::{Exchange, Notifications, Outgoing, Peer, PeerSaver, opens_session};
 pub use self::saved::{Saved, SavedPeer};
 use self::state::{Clock, Hub, no_such_server};
 pub use self::state::{PeerInfo, PeerKind, refusal_reply};
@@ -77,6 +77,10 @@ impl Relay {
     /// Gives a peer for an agent that was turned away, so that its call can be counted.
     pub fn rejected_peer(&self, info: PeerInfo) -> Peer {
         Peer::new(&self.0, info)
+    }
+
+    pub fn peer_saver(&self) -> PeerSaver {
+        PeerSaver::new(&self.0)
     }
 
     pub fn restore_peer(&self, saved: SavedPeer) -> Peer {

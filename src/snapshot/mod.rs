@@ -12,6 +12,7 @@ pub mod saved;
 mod sharing;
 mod symptom;
 mod tools;
+mod upgrade;
 mod withhold;
 
 use std::sync::Arc;
@@ -28,6 +29,7 @@ pub use history::*;
 pub use row::*;
 pub use symptom::*;
 pub use tools::*;
+pub use upgrade::Upgrade;
 
 use crate::model::{InstanceKey, Moment, Text};
 

@@ -21,6 +21,8 @@ use crate::snapshot::{Event, EventQuery, RECENT_EVENTS};
 
 /// Past this, the oldest go.
 const MAX_CATALOG_BYTES: i64 = 64 << 20;
+/// A copy of a larger file would keep the holds off the disk for too long.
+const MAX_COPIED_BYTES: i64 = 256 << 20;
 /// How long a write waits for someone who is reading the file with another program.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a reader waits for a write, which is slow when much is deleted at once.
@@ -89,6 +91,30 @@ impl Database {
         connection.execute_batch("PRAGMA temp_store = MEMORY; PRAGMA cache_size = -512")?;
         schema::stand_in(&connection)?;
         Ok(Self::with(connection))
+    }
+
+    /// Reads a file that another program has locked, or that cannot be written, as it now stands. Nothing is changed.
+    pub fn peek(path: &Path, now: DateTime<Utc>) -> Result<Loaded, StoreError> {
+        let uri = url::Url::from_file_path(path).map_err(|()| StoreError::Unusable("its path is relative".into()))?;
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_URI;
+        let connection = Connection::open_with_flags(format!("{uri}?immutable=1"), flags)?;
+        connection.execute_batch("PRAGMA temp_store = MEMORY")?;
+        schema::stand_in(&connection)?;
+        Self::with(connection).load(now)
+    }
+
+    /// Writes all that this holds to a new file. It works even if this one has been deleted.
+    pub fn copy_to(&self, path: &Path) -> Result<(), StoreError> {
+        let used = "SELECT (page_count - freelist_count) * page_size
+                    FROM pragma_page_count, pragma_freelist_count, pragma_page_size";
+        if number(&self.connection, used)? > MAX_COPIED_BYTES {
+            return Err(StoreError::Unusable("it was too large to copy".into()));
+        }
+        let draft = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(path))?;
+        self.connection.execute("VACUUM INTO CAST(? AS TEXT)", [draft.path().as_os_str().as_encoded_bytes()])?;
+        draft.as_file().sync_all()?;
+        draft.persist_noclobber(path).map_err(std::io::Error::from)?;
+        Ok(())
     }
 
     /// SQLite keeps this in memory, and what does not fit there in a file that has no name.

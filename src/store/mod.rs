@@ -19,6 +19,7 @@ mod tests;
 mod totals;
 mod writer;
 
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, SyncSender};
@@ -100,11 +101,18 @@ impl Store {
         let unstarted = self.unstarted.clone();
         let started = std::thread::Builder::new().name("store".into()).spawn(move || {
             let taken = unstarted.lock().take();
-            if let Some((writer, requests)) = taken {
-                writer.run(&requests);
+            if let Some((mut writer, requests)) = taken {
+                while panic::catch_unwind(AssertUnwindSafe(|| writer.run(&requests))).is_err() {}
             }
         });
         started.map(drop).map_err(|error| format!("history stays in memory until its thread can be started: {error}"))
+    }
+
+    /// Has the file made again if it has gone. The caller must know that the folder is still its own.
+    pub fn mend(&self) {
+        if self.start_writer().is_ok() {
+            let _ = self.requests.try_send(Request::Mend);
+        }
     }
 
     pub fn record(&self, event: Arc<Event>) {

@@ -156,6 +156,46 @@ async fn damage_that_comes_while_we_run_does_not_cost_the_holds() {
 }
 
 #[tokio::test]
+async fn a_file_that_is_deleted_comes_back_whole_and_one_that_is_emptied_with_the_holds() {
+    let (_folder, path) = place();
+    let (store, _) = Store::open(&path);
+    store.set_holds(vec![hold()]);
+    store.put_catalog("kept", vec![1]);
+    store.record(event(1));
+    store.flush().await.unwrap();
+
+    fs::remove_file(&path).unwrap();
+    store.record(event(2));
+    store.mend();
+    store.flush().await.unwrap();
+    let (_, loaded) = Store::open(&path);
+    assert_eq!((seqs(&loaded.recent), loaded.holds, loaded.catalogs.len()), (vec![1, 2], vec![hold()], 1));
+    assert_eq!(fs::metadata(&path).unwrap().permissions().mode() & 0o777, 0o600);
+
+    fs::write(&path, "").unwrap();
+    store.mend();
+    store.flush().await.unwrap();
+    assert_eq!(Store::open(&path).1.holds, [hold()]);
+}
+
+#[tokio::test]
+async fn a_file_that_is_locked_at_boot_gives_its_holds_at_once_and_is_written_when_it_is_free() {
+    let (_folder, path) = place();
+    Database::open(&path).unwrap().write(&Batch { holds: Some(vec![hold()]), ..batch(1..3) }, Utc::now()).unwrap();
+    let other = Connection::open(&path).unwrap();
+    other.execute_batch("BEGIN EXCLUSIVE").unwrap();
+    let (store, loaded) = Store::open(&path);
+    assert!(loaded.warnings[0].contains("locked"), "{loaded:?}");
+    assert_eq!((loaded.next_seq, loaded.holds), (3, vec![hold()]));
+
+    store.record(event(3));
+    drop(other);
+    store.flush().await.unwrap();
+    let (_, loaded) = Store::open(&path);
+    assert_eq!((seqs(&loaded.recent), loaded.holds), (vec![1, 2, 3], vec![hold()]));
+}
+
+#[tokio::test]
 async fn a_newer_releases_file_is_left_untouched() {
     let (folder, path) = place();
     Connection::open(&path).unwrap().execute_batch("PRAGMA journal_mode = WAL; PRAGMA user_version = 99").unwrap();

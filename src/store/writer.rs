@@ -1,5 +1,6 @@
 //! The thread that owns the database, and what it does when that fails.
 
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
@@ -16,6 +17,7 @@ use super::{Inbox, Loaded};
 use crate::config;
 use crate::model::units::count;
 use crate::snapshot::{Event, EventQuery, Hold};
+use crate::sys::paths::FileId;
 
 /// Changes within this time share one transaction, unless someone waits for them.
 const BATCH_DELAY: Duration = Duration::from_millis(100);
@@ -30,13 +32,14 @@ pub type Reply<T> = oneshot::Sender<Result<T, String>>;
 pub enum Request {
     Write,
     WriteRecords,
+    Mend,
     Flush(Reply<()>),
     Events(EventQuery, Reply<Vec<Event>>),
 }
 
 enum Disk {
     Open(Database),
-    /// There is no file to lose, so we keep trying to make one.
+    /// There is no file, or we have read all that it holds, so we keep trying to open one.
     Blank,
     /// The file may hold what we could not read, so we leave it alone, for this reason.
     Off(String),
@@ -45,6 +48,8 @@ enum Disk {
 pub struct Writer {
     path: PathBuf,
     disk: Disk,
+    /// This is the file that was opened last.
+    file: Option<FileId>,
     inbox: Arc<Mutex<Inbox>>,
     unsaved: Batch,
     /// The holds that were last written. They go into a new file if this one turns out to be damaged.
@@ -60,6 +65,7 @@ impl Writer {
         let mut writer = Self {
             path: path.to_owned(),
             disk: Disk::Blank,
+            file: None,
             inbox,
             unsaved: Batch::default(),
             holds: Vec::new(),
@@ -69,16 +75,25 @@ impl Writer {
         match Database::open(path).and_then(|database| Ok((database.load(Utc::now())?, database))) {
             Ok((loaded, database)) => {
                 (writer.disk, writer.holds) = (Disk::Open(database), loaded.holds.clone());
+                writer.file = FileId::at(path);
                 return (writer, loaded);
             }
             Err(StoreError::Damaged(cause)) => writer.set_aside(&cause, "events, holds and remembered lists"),
-            Err(error) if fs::metadata(path).is_ok_and(|file| file.len() > 0) => writer.give_up(&error),
+            Err(error) if fs::metadata(path).is_ok_and(|file| file.len() > 0) => {
+                let Ok(loaded) = Database::peek(path, Utc::now()) else {
+                    writer.give_up(&error);
+                    return (writer, Loaded::default());
+                };
+                writer.holds = loaded.holds.clone();
+                writer.report(&error);
+                return (writer, loaded);
+            }
             Err(error) => drop(writer.report(&error)),
         }
         (writer, Loaded::default())
     }
 
-    pub fn run(mut self, requests: &Receiver<Request>) {
+    pub fn run(&mut self, requests: &Receiver<Request>) {
         let mut write: Option<Instant> = None;
         loop {
             let request = match write {
@@ -94,6 +109,8 @@ impl Writer {
                     }
                     continue;
                 }
+                Ok(Request::Mend) if !self.mend() => continue,
+                Ok(Request::Mend) => drop(self.save()),
                 Ok(Request::Flush(reply)) => drop(reply.send(self.save())),
                 Ok(Request::Events(query, reply)) => drop(reply.send(self.events(&query))),
                 Err(RecvTimeoutError::Timeout) => drop(self.save()),
@@ -166,9 +183,34 @@ impl Writer {
                 let mut database = Database::open(&self.path)?;
                 database.write(&Batch { holds: Some(self.holds.clone()), ..Batch::default() }, Utc::now())?;
                 self.disk = Disk::Open(database);
+                self.file = FileId::at(&self.path);
                 self.attempt(work)
             }
         }
+    }
+
+    /// Makes the file again if it has been deleted, emptied or replaced, and tells whether it had.
+    fn mend(&mut self) -> bool {
+        let found = fs::metadata(&self.path);
+        let is_deleted = found.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotFound);
+        let is_replaced = found.is_ok_and(|file| file.len() == 0 || Some(FileId::from(file)) != self.file);
+        let outcome = match &self.disk {
+            Disk::Open(database) if is_deleted => match database.copy_to(&self.path) {
+                Ok(()) => "was deleted, and is made again with all that it held".to_owned(),
+                Err(error) => {
+                    format!("was deleted, and is made again with the holds; its history is lost, since {error}")
+                }
+            },
+            Disk::Open(_) if is_replaced => "was replaced, and the holds are written to the new file".to_owned(),
+            Disk::Off(_) if is_deleted => "has been moved away, so a new one is begun".to_owned(),
+            _ => return false,
+        };
+        self.disk = Disk::Blank;
+        self.warn(format!("{} {outcome}", self.path.display()));
+        if let Err(error) = self.with_database(|_, _| Ok(())) {
+            self.report(&error);
+        }
+        true
     }
 
     fn set_aside(&mut self, cause: &rusqlite::Error, lost: &str) {
@@ -185,7 +227,7 @@ impl Writer {
         (self.disk, self.failing) = (Disk::Off(error.to_string()), true);
         self.warn(format!(
             "{} is left untouched, since {error}. Its holds do not apply, and history is kept in memory only. \
-             Mend that, or move the file away, and restart the supervisor",
+             Move the file away, or mend that and restart the supervisor",
             self.path.display()
         ));
     }

@@ -84,6 +84,10 @@ impl Handle {
         }
     }
 
+    pub fn mend_store(&self) {
+        self.0.store.mend();
+    }
+
     /// Returns once all that has happened is on disk, or says why it is not.
     pub async fn make_durable(&self) -> Result<(), String> {
         self.looks_finished().await;

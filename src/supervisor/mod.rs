@@ -48,7 +48,7 @@ use self::state::State;
 use crate::catalog::Catalogs;
 use crate::config::{Caps, Config};
 use crate::history::Recorder;
-use crate::model::{InstanceKey, Moment, Secrets, Text};
+use crate::model::{InstanceKey, Moment, Secrets, ServerName, Text};
 pub use crate::policy::{CallKind, Room};
 use crate::process::{self, Processes};
 use crate::snapshot::{Answer, CommandError, Event, Identity, Reply, Snapshot};
@@ -173,12 +173,11 @@ impl Handle {
         self.keep_running(Self::keep_measuring);
         self.keep_running(Self::keep_sending_canaries);
         self.keep_running(Self::keep_storing_catalogs);
-        tokio::spawn(self.clone().keep_storing_usual_times());
+        self.keep_running(Self::keep_storing_usual_times);
     }
 
     fn keep_running<F: Future<Output = ()> + Send + 'static>(&self, run: fn(Self) -> F) {
-        let handle = self.clone();
-        crate::sys::task::keep_running(move || run(handle.clone()));
+        crate::sys::task::keep_running_with(self, run);
     }
 
     /// All changes to the state go through this, which takes the lock and then carries out the policy's actions.
@@ -273,9 +272,17 @@ impl Handle {
         tokio::join!(self.until(|state| state.policy.is_at_rest()), self.store_usual_times());
     }
 
-    /// Returns when no call waits or is in flight.
-    pub async fn calls_finished(&self) {
-        self.until(|state| state.policy.open_calls() == 0).await;
+    /// Gives the server of each instance that has calls open, and when the oldest of them began.
+    pub fn oldest_calls(&self) -> Vec<(ServerName, Moment)> {
+        self.0
+            .state
+            .lock()
+            .policy
+            .calls()
+            .into_iter()
+            .filter(|call| call.stage.as_str() != "task")
+            .map(|call| (call.instance.server, call.began))
+            .collect()
     }
 
     /// Returns when no server is in the middle of starting.

@@ -11,7 +11,7 @@ use super::state::State;
 use crate::catalog::Catalogs;
 use crate::model::Moment;
 use crate::policy::InstanceId;
-use crate::snapshot::{Fleet, Row, Snapshot};
+use crate::snapshot::{Fleet, Row, Snapshot, Upgrade};
 use crate::sys::clock;
 
 const SHORTEST_GAP: Duration = Duration::from_millis(100);
@@ -29,6 +29,13 @@ impl Handle {
             self.publish();
             // However large the fleet, this takes about a hundredth of our time.
             sleep((began.elapsed() * 100).clamp(SHORTEST_GAP, LONGEST_GAP)).await;
+        }
+    }
+
+    pub fn show_upgrade(&self, upgrade: Option<Upgrade>) {
+        let has_changed = self.0.state.lock().upgrade != upgrade;
+        if has_changed {
+            self.with(|state, _| state.upgrade = upgrade);
         }
     }
 

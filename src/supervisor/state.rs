@@ -17,7 +17,7 @@ use crate::health::Monitor;
 use crate::history::Recorder;
 use crate::model::{CallRecord, Moment, ServerName};
 use crate::policy::{Action, CallId, Decision, InstanceId, Policy};
-use crate::snapshot::{Event, EventKind};
+use crate::snapshot::{Event, EventKind, Upgrade};
 use crate::stats::Stats;
 use crate::sys::clock;
 use crate::upstream::Link;
@@ -43,6 +43,7 @@ pub struct State {
     pub half_opened: Arc<Notify>,
     /// When the driver will wake by itself.
     pub next_wake: Option<Moment>,
+    pub upgrade: Option<Upgrade>,
     /// The state has changed since the last snapshot.
     pub unpublished: bool,
     /// The policy's decisions wait here for their calls, by number. An entry lasts until its `CallGuard` is dropped.
@@ -72,6 +73,7 @@ impl State {
             pending_actions: VecDeque::new(),
             half_opened: Arc::default(),
             next_wake: None,
+            upgrade: None,
             unpublished: false,
             mailboxes: HashMap::default(),
         }

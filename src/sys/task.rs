@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use parking_lot::Mutex;
+use tokio::task::AbortHandle;
 
 /// A task that panics each time it runs must not take all our time.
 const RESTART_GAP: Duration = Duration::from_secs(1);
@@ -14,8 +15,18 @@ const MAX_WARNINGS: usize = 8;
 static WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// Spawns a task that is begun again if it panics.
-pub fn keep_running<F: Future<Output = ()> + Send>(mut begin: impl FnMut() -> F + Send + 'static) {
-    tokio::spawn(async move { while has_panicked(begin()).await {} });
+pub fn keep_running<F: Future<Output = ()> + Send>(mut begin: impl FnMut() -> F + Send + 'static) -> AbortHandle {
+    tokio::spawn(async move { while has_panicked(begin()).await {} }).abort_handle()
+}
+
+/// Does what [`keep_running`] does, and gives each run its own clone of `owner`.
+pub fn keep_running_with<T, F>(owner: &T, run: fn(T) -> F) -> AbortHandle
+where
+    T: Clone + Send + 'static,
+    F: Future<Output = ()> + Send + 'static,
+{
+    let owner = owner.clone();
+    keep_running(move || run(owner.clone()))
 }
 
 /// Runs `work`. If it panics, this waits until it may be run again and returns true.

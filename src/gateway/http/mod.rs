@@ -31,6 +31,7 @@ pub use self::response::unavailable;
 pub use self::sessions::Sessions;
 use self::stream::Stream;
 use super::connections::{Phase, Stage, Status};
+use super::revocation::Caller;
 use super::saved::SavedHttpConnection;
 use super::{Shared, limits};
 use crate::relay::Peer;
@@ -75,6 +76,10 @@ impl ConnectionContext {
 impl Connection {
     pub fn new(socket: TcpStream, exposed: bool) -> Self {
         Self { socket, unparsed: Bytes::new(), exposed, was_answered: false }
+    }
+
+    pub(super) fn caller(&self) -> Caller {
+        Caller::Http { exposed: self.exposed }
     }
 
     /// Serves the connection until it closes, or returns it if it was parked.

@@ -83,6 +83,7 @@ impl ParkedRequest {
 /// Reads and parses the body. It never returns if the request must wait for an upgrade.
 pub async fn read(
     context: &ConnectionContext,
+    server: Option<&str>,
     head: &Parts,
     body: Incoming,
     limit: usize,
@@ -90,7 +91,7 @@ pub async fn read(
     let body = read_body(context, head, body, limit).await?;
     context.status.enter(Phase::Answering);
     let submission = Submission::scan(body.clone()).await?;
-    if submission.waits_at(context.shared.connections.stage()) && context.may_park_from(Stage::Parked) {
+    if submission.must_wait(server, &context.shared.connections) && context.may_park_from(Stage::Holding) {
         return ParkedRequest::new(head, &body, None).park(context).await;
     }
     Ok(submission)

@@ -65,7 +65,7 @@ async fn route(context: &ConnectionContext, request: Request<Incoming>) -> Resul
     let unknown = || GatewayError::new(StatusCode::NOT_FOUND, "the routes are /mcp, /mcp/NAME, /metrics and /healthz");
     match (route.ok_or_else(unknown)?, head.method.clone()) {
         (Route::Mcp(server), Method::POST) => {
-            let submission = request::read(context, &head, body, max_message).await;
+            let submission = request::read(context, server, &head, body, max_message).await;
             let submission = submission.inspect_err(|error| mcp::end_question(context, server, &head, error))?;
             mcp::post(context, server, &head.uri, head.headers, submission).await
         }

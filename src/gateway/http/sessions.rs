@@ -1,5 +1,6 @@
 //! The sessions of legacy agents over HTTP.
 
+use std::cmp::Reverse;
 use std::sync::{Arc, Weak};
 
 use foldhash::HashMap;
@@ -11,7 +12,7 @@ use crate::gateway::error::GatewayError;
 use crate::gateway::limits;
 use crate::gateway::saved::SavedSession;
 use crate::model::{Moment, ServerName};
-use crate::relay::{Peer, Relay};
+use crate::relay::{Peer, PeerSaver, Relay};
 use crate::sys::clock;
 
 /// The peer's type is a parameter only so that the rules can be tested without a relay.
@@ -168,16 +169,20 @@ impl<P: Clone> Sessions<P> {
 }
 
 impl Sessions {
-    pub fn save(&self) -> Vec<SavedSession> {
+    /// The sessions that were used last come first, since there is room for the waiting logs of only a few.
+    pub fn save(&self, peers: &mut PeerSaver) -> Vec<SavedSession> {
         let save = |(id, session): (&String, &Session<Peer>)| {
-            let peer = session.peer.save();
+            let peer = peers.save(&session.peer);
             let server = session.server.as_ref().map(|server| server.as_str().to_owned());
             let usage = session.usage.lock();
             let replay_buffers =
                 usage.replay_buffers.iter().filter_map(Weak::upgrade).map(|buffer| buffer.save()).collect();
             SavedSession { id: id.clone(), peer, server, last_used: usage.last_used, replay_buffers }
         };
-        self.0.lock().iter().map(save).collect()
+        let sessions = self.0.lock();
+        let mut sessions: Vec<_> = sessions.iter().collect();
+        sessions.sort_by_cached_key(|(_, session)| Reverse(session.usage.lock().last_used));
+        sessions.into_iter().map(save).collect()
     }
 
     pub fn restore(saved: Vec<SavedSession>, relay: &Relay) -> Self {

@@ -1,10 +1,10 @@
 //! Serves one `connect` process, which sends a hello and then exchanges one message on each line.
 
 mod greeting;
+mod held;
 mod outbox;
 mod parser;
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::mem::MaybeUninit;
@@ -16,18 +16,21 @@ use futures_util::stream::SelectAll;
 use tokio::io::{AsyncRead, AsyncWriteExt, ReadBuf};
 use tokio::net::UnixStream;
 
+pub use self::greeting::authorise;
+use self::held::Held;
 use self::outbox::Outbox;
 use self::parser::Parser;
 use super::connections::{Phase, Stage, Status};
 use super::error::GatewayError;
 use super::hello::Welcome;
+use super::revocation::Caller;
 use super::saved::SavedSocketConnection;
 use super::submission::{ReplyStream, Submission, deliverable};
 use super::{Shared, limits};
-use crate::relay::{Notifications, Peer, Relay};
+use crate::relay::{Notifications, Peer, PeerSaver, Relay};
 use crate::sys::descriptors::Descriptors;
 use crate::sys::pace::Pace;
-use crate::wire::{BUDGET, Field, Frame, LARGE_BYTES, LineFramer, json};
+use crate::wire::{BUDGET, Frame, LARGE_BYTES, LineFramer};
 
 const READ_BYTES: usize = 64 << 10;
 
@@ -38,7 +41,7 @@ pub struct Connection {
     parser: Parser,
     /// These requests came during an upgrade and wait for its end. We read on past them, to find the answers and
     /// cancellations that let calls end.
-    held: VecDeque<Frame>,
+    held: Held,
     outbox: Outbox,
     /// There is no agent until its hello has come.
     agent: Option<Agent>,
@@ -71,10 +74,14 @@ impl Connection {
             reading: Pace::default(),
             lines,
             parser: Parser::default(),
-            held: VecDeque::new(),
+            held: Held::default(),
             outbox: Outbox::default(),
             agent: None,
         })
+    }
+
+    pub(super) fn caller(&self) -> io::Result<Caller> {
+        self.stream.peer_cred().map(Caller::Account)
     }
 
     /// Serves the connection until it closes, or returns it if it was parked.
@@ -83,7 +90,7 @@ impl Connection {
             Some(_) => Ok(()),
             None => {
                 let users = shared.supervisor.config().gateway.users.clone();
-                greeting::authorise(self.stream.peer_cred().ok()?, users).await
+                authorise(self.stream.peer_cred().ok()?, users).await
             }
         };
         let end = match authorised {
@@ -106,7 +113,7 @@ impl Connection {
         status.register_waker(cx);
         let stage = shared.connections.stage();
         loop {
-            self.take_lines(cx, shared, stage)?;
+            self.take_lines(cx, shared)?;
             let was_congested = self.outbox.is_congested();
             let _ = self.outbox.poll_flush(&mut self.stream, cx)?;
             if was_congested && self.is_overrun(shared) || self.is_hoarding(cx, shared) {
@@ -147,9 +154,7 @@ impl Connection {
     }
 
     fn wants_more(&self) -> bool {
-        let size = |frame: &Frame| if let Frame::Whole(line) = frame { line.len() } else { 0 };
-        let may_hold = || self.held.len() < limits::CALLS && self.held.iter().map(size).sum::<usize>() < READ_BYTES;
-        !self.outbox.is_congested() && !self.parser.is_busy() && (self.held.is_empty() || may_hold())
+        !self.outbox.is_congested() && !self.parser.is_busy() && self.held.has_room()
     }
 
     fn poll_read(&mut self, cx: &mut Context, shared: &Shared) -> Poll<Result<(), End>> {
@@ -165,7 +170,7 @@ impl Connection {
     }
 
     /// Each line's call is polled before the next line is taken, so that calls begin in the order in which they came.
-    fn take_lines(&mut self, cx: &mut Context, shared: &Shared, stage: Stage) -> Result<(), End> {
+    fn take_lines(&mut self, cx: &mut Context, shared: &Shared) -> Result<(), End> {
         loop {
             if let Some(agent) = &mut self.agent {
                 agent.deliver(cx, &mut self.outbox);
@@ -173,7 +178,7 @@ impl Connection {
             if self.outbox.is_congested() {
                 return Ok(());
             }
-            let released = || if stage == Stage::Open { self.held.pop_front() } else { None };
+            let released = || self.held.release(&shared.connections);
             let Some(frame) = self.parser.take_unfinished().or_else(released).or_else(|| self.lines.pop()) else {
                 return Ok(());
             };
@@ -185,9 +190,7 @@ impl Connection {
             };
             let Poll::Ready(parsed) = self.parser.poll(cx, &frame, shared) else { return Ok(()) };
             match parsed {
-                Ok(submission) if stage != Stage::Open && must_wait(&submission, stage, &self.held) => {
-                    self.held.push_back(frame);
-                }
+                Ok(submission) if self.held.keep(&frame, &submission, agent.peer.server(), &shared.connections) => {}
                 parsed => {
                     if let Err(error) = parsed.and_then(|submission| agent.submit(submission)) {
                         log::debug!("refused a message from a `connect`: {}", error.message);
@@ -199,13 +202,13 @@ impl Connection {
         }
     }
 
-    pub fn save(&self, descriptors: &mut Descriptors) -> io::Result<SavedSocketConnection> {
+    pub fn save(&self, descriptors: &mut Descriptors, peers: &mut PeerSaver) -> io::Result<SavedSocketConnection> {
         Ok(SavedSocketConnection {
             socket: descriptors.keep(&self.stream)?,
             lines: (&self.lines).into(),
-            held: self.held.iter().map(Into::into).collect(),
+            held: self.held.frames().map(Into::into).collect(),
             unsent: self.outbox.to_vec().into(),
-            peer: self.agent.as_ref().map(|agent| agent.peer.save()),
+            peer: self.agent.as_ref().map(|agent| peers.save(&agent.peer)),
         })
     }
 
@@ -216,21 +219,11 @@ impl Connection {
     ) -> io::Result<Box<Self>> {
         let mut connection = Self::new(UnixStream::from_std(descriptors.take(saved.socket)?.into())?);
         connection.lines = LineFramer::from(saved.lines).for_agent();
-        connection.held = saved.held.into_iter().map(Into::into).collect();
+        connection.held = saved.held.into_iter().map(Frame::from).collect();
         connection.outbox.push(saved.unsent.into());
         connection.agent = saved.peer.map(|peer| Agent::new(relay.restore_peer(peer)));
         Ok(connection)
     }
-}
-
-/// During an upgrade a request must wait, and so must the cancellation of a request that is waiting.
-fn must_wait(submission: &Submission, stage: Stage, held: &VecDeque<Frame>) -> bool {
-    let is_held = |id: &[u8]| {
-        let has_id = |line| json::member(line, "id") == Some(id);
-        held.iter().any(|frame| matches!(frame, Frame::Whole(line) if has_id(line)))
-    };
-    let cancelled = submission.message().and_then(|message| message.get(Field::RequestId));
-    submission.waits_at(stage) || cancelled.is_some_and(is_held)
 }
 
 impl Agent {

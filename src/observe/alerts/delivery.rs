@@ -14,6 +14,7 @@ use crate::config::{AlertFormat, Alerts};
 use crate::model::units::count;
 use crate::observe::poster::{self, Poster};
 use crate::process::Processes;
+use crate::sys::task;
 
 /// At most this many alerts wait for each destination. The oldest gives way, since the newest is the last word.
 const MAX_QUEUED: usize = 16;
@@ -100,8 +101,11 @@ pub struct Queues {
 impl Queues {
     pub fn start(processes: &Processes, warn: &Warn) -> Self {
         let [webhook, command] = [(); 2].map(|()| {
-            let (queue, deliveries) = broadcast::channel(MAX_QUEUED);
-            tokio::spawn(deliver_all(deliveries, processes.clone(), warn.clone()));
+            let (queue, mut deliveries) = broadcast::channel(MAX_QUEUED);
+            let (processes, warn) = (processes.clone(), warn.clone());
+            tokio::spawn(
+                async move { while task::has_panicked(deliver_all(&mut deliveries, &processes, &warn)).await {} },
+            );
             queue
         });
         Self { webhook, command, unfinished: watch::Sender::new(()) }
@@ -121,10 +125,10 @@ impl Queues {
     }
 }
 
-async fn deliver_all(mut deliveries: broadcast::Receiver<Delivery>, processes: Processes, warn: Warn) {
+async fn deliver_all(deliveries: &mut broadcast::Receiver<Delivery>, processes: &Processes, warn: &Warn) {
     loop {
         match deliveries.recv().await {
-            Ok(delivery) => delivery.run(&processes, &warn).await,
+            Ok(delivery) => delivery.run(processes, warn).await,
             Err(RecvError::Lagged(dropped)) => {
                 warn(format!("{} dropped, since {MAX_QUEUED} newer ones were waiting", count(dropped, "alert")));
             }

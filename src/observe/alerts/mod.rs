@@ -27,7 +27,7 @@ use crate::config::Alerts;
 use crate::model::Text;
 use crate::process::Processes;
 use crate::snapshot::{Answer, CommandError, Event, EventKind, Reply, Row};
-use crate::sys::{blocking, clock, disk};
+use crate::sys::{blocking, clock, disk, task};
 
 /// The last alerts may delay a stop or an upgrade by this long.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
@@ -81,9 +81,9 @@ impl Alerter {
             supervisor,
             told_file: told_file.into(),
         }));
-        tokio::spawn(alerter.clone().send_when_due());
-        tokio::spawn(alerter.clone().keep_comparing());
-        tokio::spawn(alerter.clone().keep_repeating());
+        task::keep_running_with(&alerter, Self::send_when_due);
+        task::keep_running_with(&alerter, Self::keep_comparing);
+        task::keep_running_with(&alerter, Self::keep_repeating);
         alerter
     }
 

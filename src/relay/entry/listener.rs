@@ -11,13 +11,16 @@ use crate::model::InstanceKey;
 use crate::relay::features::{announcements, notifications, questions, sync};
 use crate::relay::state::Hub;
 use crate::supervisor::Listener;
+use crate::sys::task;
 use crate::upstream::Link;
 use crate::wire::Message;
 
 pub fn listen_to_supervisor(hub: &Arc<Hub>) {
     let weak = Arc::downgrade(hub);
     hub.supervisor.set_listener(Arc::new(SupervisorListener(weak.clone())));
-    tokio::spawn(announce_reloads(weak.clone(), hub.supervisor.reconfigured()));
+    task::keep_running_with(&(weak.clone(), hub.supervisor.reconfigured()), |(hub, configs)| {
+        announce_reloads(hub, configs)
+    });
     hub.catalogs().observe(move |key, kind, change| {
         if let Some(hub) = weak.upgrade() {
             announcements::list_changed(&hub, key, kind, change);

@@ -10,4 +10,4 @@ pub use self::dispatch::Shared;
 pub use self::exchange::{Exchange, Outgoing};
 pub use self::intake::opens_session;
 pub use self::listener::listen_to_supervisor;
-pub use self::peer::{Notifications, Peer};
+pub use self::peer::{Notifications, Peer, PeerSaver};

@@ -3,17 +3,22 @@
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use foldhash::HashMap;
 use http::HeaderMap;
 
 use super::dispatch::{self, Shared};
 use super::exchange::Exchange;
 use super::intake;
-use crate::model::{CallEnd, ErrorText, ErrorTextMode};
+use crate::model::{CallEnd, ErrorText, ErrorTextMode, ServerName};
 use crate::relay::features::subscriptions;
-use crate::relay::saved::SavedPeer;
+use crate::relay::saved::{SavedPeer, SavedWatcher};
 use crate::relay::state::{Agent, Mailbox, PeerInfo};
 use crate::wire::era::{self, BATCHING_VERSION, LATEST_LEGACY_VERSION};
 use crate::wire::{Kind, Message, PartialEnvelope, Payload};
+
+/// An upgrade carries this much of the logs that wait for agents, in all. A server's chatter waits in every abandoned
+/// session, and each would get a copy of its own.
+const SAVED_LOG_BYTES: usize = 4 << 20;
 
 /// The agent has left when the last clone is dropped.
 #[derive(Clone)]
@@ -52,9 +57,9 @@ impl Peer {
         Self(Arc::new(LeaveOnDrop { shared: shared.clone(), agent }))
     }
 
-    pub fn save(&self) -> SavedPeer {
-        let LeaveOnDrop { shared, agent } = &*self.0;
-        agent.save(shared.hub.watchers.save(agent))
+    /// Gives the server that the agent is connected to, or `None` for the whole fleet.
+    pub fn server(&self) -> Option<&str> {
+        self.0.agent.info.server.as_ref().map(ServerName::as_str)
     }
 
     /// Takes one message. Only a request begins an exchange. `headers` are given if the message came over HTTP.
@@ -110,6 +115,24 @@ impl Peer {
     /// Clients of earlier revisions fail on an event that has no data.
     pub fn takes_priming_events(&self) -> bool {
         self.version() == Some(LATEST_LEGACY_VERSION)
+    }
+}
+
+/// Saves the agents of one handover.
+pub struct PeerSaver {
+    /// These are kept by the number of their agent.
+    watchers: HashMap<u64, Vec<SavedWatcher>>,
+    log_bytes_left: usize,
+}
+
+impl PeerSaver {
+    pub(in crate::relay) fn new(shared: &Shared) -> Self {
+        Self { watchers: shared.hub.watchers.save(), log_bytes_left: SAVED_LOG_BYTES }
+    }
+
+    pub fn save(&mut self, peer: &Peer) -> SavedPeer {
+        let agent = &peer.0.agent;
+        agent.save(self.watchers.remove(&agent.number).unwrap_or_default(), &mut self.log_bytes_left)
     }
 }
 

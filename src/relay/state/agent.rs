@@ -134,9 +134,9 @@ impl Agent {
         state.profile.private_name.clone()
     }
 
-    pub fn save(&self, watchers: Vec<SavedWatcher>) -> SavedPeer {
+    pub fn save(&self, watchers: Vec<SavedWatcher>, allowance: &mut usize) -> SavedPeer {
         let state = self.state.lock();
-        let notifications = state.notifications.waiting().into_iter().map(Into::into).collect();
+        let notifications = state.notifications.waiting(allowance).into_iter().map(Into::into).collect();
         SavedPeer { number: self.number, info: self.info.save(), facts: state.profile.save(), watchers, notifications }
     }
 
@@ -147,7 +147,7 @@ impl Agent {
         if agent.is_connected() {
             state.connection = state.profile.name.clone().map(|name| supervisor.agent(name));
         }
-        saved.notifications.into_iter().for_each(|bytes| state.notifications.send(bytes.into()));
+        saved.notifications.into_iter().for_each(|bytes| state.notifications.restore(bytes.into()));
         agent.state = Mutex::new(state);
         (agent, saved.watchers)
     }

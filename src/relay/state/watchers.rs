@@ -180,9 +180,11 @@ impl Watchers {
     }
 
     /// A subscription that holds an HTTP response open is left out, since an upgrade ends it.
-    pub fn save(&self, agent: &Agent) -> Vec<SavedWatcher> {
-        let all = self.0.lock();
-        let kept = all.iter().filter(|(_, watcher)| watcher.belongs_to(agent) && watcher.stream.is_none());
-        kept.map(|(&number, watcher)| watcher.save(number)).collect()
+    pub fn save(&self) -> HashMap<u64, Vec<SavedWatcher>> {
+        let mut by_agent = HashMap::<_, Vec<_>>::default();
+        for (&number, watcher) in self.0.lock().iter().filter(|(_, watcher)| watcher.stream.is_none()) {
+            by_agent.entry(watcher.agent().number).or_default().push(watcher.save(number));
+        }
+        by_agent
     }
 }

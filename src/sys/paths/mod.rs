@@ -1,6 +1,7 @@
 //! Where our files and sockets are, and whose they are.
 
 mod account;
+mod file_id;
 mod socket;
 
 use std::fs::{self, Permissions};
@@ -14,7 +15,8 @@ use etcetera::base_strategy::Xdg;
 use nix::unistd::Uid;
 
 pub use self::account::{account, in_group};
-pub use self::socket::{bind, connect, is_own_account, nobody_listens};
+pub use self::file_id::FileId;
+pub use self::socket::{SocketFile, bind, connect, is_own_account, nobody_listens};
 use crate::sys::disk;
 
 /// Where a supervisor that serves the whole host has its sockets.
@@ -118,6 +120,16 @@ impl StateDir {
     /// The stderr of a detached supervisor.
     pub fn log_file(&self) -> PathBuf {
         self.0.join("supervisor.log")
+    }
+
+    /// The files, other than the database, in which the supervisor keeps what it has learned. It never deletes them.
+    pub fn own_files(&self) -> Vec<PathBuf> {
+        vec![self.usual_times(), self.told_alerts()]
+    }
+
+    /// The folder of the backups that `import` makes.
+    pub fn imports(&self) -> PathBuf {
+        self.0.join("imports")
     }
 
     /// The folder of stored logins.

@@ -5,9 +5,36 @@ use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
 use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{Mode, OFlags};
+
+use super::FileId;
+
+/// The file of a socket that we listen on.
+#[derive(Clone, Debug)]
+pub struct SocketFile {
+    pub path: PathBuf,
+    id: Option<FileId>,
+}
+
+impl SocketFile {
+    /// Takes whatever is at the path now for ours.
+    pub fn at(path: &Path) -> Self {
+        Self { path: path.to_owned(), id: FileId::at(path) }
+    }
+
+    pub fn is_in_place(&self) -> bool {
+        self.id.is_some() && FileId::at(&self.path) == self.id
+    }
+
+    /// Another socket that has taken its place is left alone.
+    pub fn remove(&self) {
+        if self.is_in_place() {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
 
 /// Listens at `path`, replacing a socket that nobody listens on. The listener is blocking, and errors name the path.
 pub fn bind(path: &Path, mode: u32) -> io::Result<UnixListener> {
