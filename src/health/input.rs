@@ -29,7 +29,7 @@ pub enum CallResult {
 
 #[derive(Clone, Debug)]
 pub enum CallError {
-    /// The server answered with `isError` or a JSON-RPC error.
+    /// The call ended in `isError` or a JSON-RPC error, under any HTTP status.
     Answered(Option<ErrorText>),
     /// The server answered with error -32602, which never counts against it.
     InvalidParams(Option<ErrorText>),
@@ -49,6 +49,7 @@ impl FinishedCall {
                 CallResult::Error(CallError::InvalidParams(end.error.clone()))
             }
             (Outcome::Error, _) => CallResult::Error(CallError::Answered(end.error.clone())),
+            (Outcome::Failed, _) if end.error.is_some() => CallResult::Error(CallError::Answered(end.error.clone())),
             (Outcome::Failed, reason) => CallResult::Error(CallError::Failed(reason)),
             (Outcome::Refused, _) if end.is_agents_own => return None,
             (Outcome::Refused, Some(reason @ (Reason::Busy | Reason::FleetFull))) => CallResult::Refused(reason),

@@ -107,7 +107,7 @@ impl Instance {
     }
 
     pub fn refuse_rate_limited(&self, rest: Duration) -> Refusal {
-        self.refusal(Reason::RateLimited, "is limiting its rate of calls", false, Some(rest))
+        self.refusal(Reason::RateLimited, "has asked us to wait before we send more", false, Some(rest))
     }
 
     pub fn refuse_needs_auth(&self) -> Refusal {
