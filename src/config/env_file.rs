@@ -1,8 +1,9 @@
 //! Reads an env file, which has a `NAME=value` on each line.
 //!
-//! A value is read as Node and python-dotenv read it, and refused where programs disagree about it. The dotenv crates
-//! cannot do this: they read an unquoted value as a shell would, or cut it at any `#`, or expand `${NAME}` from our own
-//! environment, which an agent's server must not see.
+//! A value is read as Node and python-dotenv read it, and refused where programs disagree about it. No crate does
+//! this. With an unquoted value, `dotenvy` acts as a shell does, `dotenvor` and `dotenv-compat` cut it at any `#`,
+//! `korni` cuts it at a space, and `dotenvpp-parser` undoes its backslashes. Only `korni` says how a value was quoted,
+//! which we must know to expand `${NAME}` from an agent's environment and not from ours.
 
 use std::collections::BTreeMap;
 use std::path::Path;
