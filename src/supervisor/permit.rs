@@ -194,6 +194,10 @@ impl Permit {
         &self.link
     }
 
+    pub fn admitted_at(&self) -> Moment {
+        self.began
+    }
+
     pub fn has_waited(&self) -> bool {
         self.has_waited
     }

@@ -99,16 +99,17 @@ impl Budget {
         self.refusals.swap(0, Relaxed)
     }
 
-    pub fn charge(&'static self) -> Charge {
-        Charge { budget: self, bytes: 0, has_reserve: false }
+    /// Counts a message of this size, whether or not it fits.
+    pub fn charge(&'static self, bytes: usize) -> Charge {
+        let mut charge = Charge { budget: self, bytes: 0, has_reserve: false };
+        charge.grow_to(bytes);
+        charge
     }
 
     /// Counts bytes that we have made ourselves, whether or not they fit.
     pub fn count(&'static self, bytes: impl Into<Bytes>) -> Bytes {
         let bytes = bytes.into();
-        let mut charge = self.charge();
-        charge.grow_to(bytes.len());
-        charge.attach(bytes)
+        self.charge(bytes.len()).attach(bytes)
     }
 
     fn is_within(&self, parts: usize, more: usize) -> bool {
@@ -145,7 +146,7 @@ impl Charge {
 
     /// Moves the charge out, and leaves an empty one.
     pub fn take(&mut self) -> Self {
-        std::mem::replace(self, self.budget.charge())
+        std::mem::replace(self, self.budget.charge(0))
     }
 
     /// The charge is given back when the last piece of the result is dropped.
@@ -189,12 +190,6 @@ mod tests {
         budget
     }
 
-    fn holding(budget: &'static Budget, bytes: usize) -> Charge {
-        let mut charge = budget.charge();
-        charge.grow_to(bytes);
-        charge
-    }
-
     #[test]
     fn a_message_is_counted_until_its_last_piece_is_gone() {
         let budget = budget();
@@ -207,14 +202,14 @@ mod tests {
     #[test]
     fn large_requests_are_refused_first_and_the_smallest_never() {
         let budget = budget();
-        let fits = |bytes| budget.charge().fits_request(bytes);
-        let _large = holding(budget, SHARED_PARTS * PART - LARGE_BYTES - 1);
+        let fits = |bytes| budget.charge(0).fits_request(bytes);
+        let _large = budget.charge(SHARED_PARTS * PART - LARGE_BYTES - 1);
         assert_eq!([LARGE_BYTES + 1, LARGE_BYTES + 2].map(fits), [true, false]);
-        let _rest = holding(budget, (PARTS - SHARED_PARTS) * PART + 1);
+        let _rest = budget.charge((PARTS - SHARED_PARTS) * PART + 1);
         assert_eq!([LARGE_BYTES, LARGE_BYTES + 1].map(fits), [true, false]);
-        let _last = holding(budget, LARGE_BYTES);
+        let _last = budget.charge(LARGE_BYTES);
         assert_eq!([UNCOUNTED_BYTES, UNCOUNTED_BYTES + 1].map(fits), [true, false]);
-        let own_replies = [(); 2].map(|()| (holding(budget, PART), budget.can_keep(PART)));
+        let own_replies = [(); 2].map(|()| (budget.charge(PART), budget.can_keep(PART)));
         assert_eq!(own_replies.map(|(_, is_kept)| is_kept), [true, false]);
     }
 
@@ -222,8 +217,8 @@ mod tests {
     fn replies_that_arrive_side_by_side_all_finish_within_the_budget() {
         for seed in 0..50 {
             let (budget, mut rng) = (budget(), fastrand::Rng::with_seed(seed));
-            let _requests = holding(budget, rng.usize(..=SHARED_PARTS * PART));
-            let mut arriving: Vec<_> = (0..12).map(|_| budget.charge()).collect();
+            let _requests = budget.charge(rng.usize(..=SHARED_PARTS * PART));
+            let mut arriving: Vec<_> = (0..12).map(|_| budget.charge(0)).collect();
             while !arriving.is_empty() {
                 rng.shuffle(&mut arriving);
                 let next = arriving.iter_mut().position(Charge::admits_more_reply).expect("every reply waits");

@@ -63,7 +63,7 @@ pub struct FrameCollector {
 
 impl FrameCollector {
     pub fn new(limit: usize) -> Self {
-        Self { limit, is_from_agent: false, held: Vec::new(), charge: BUDGET.charge(), check: None, overflow: None }
+        Self { limit, is_from_agent: false, held: Vec::new(), charge: BUDGET.charge(0), check: None, overflow: None }
     }
 
     pub fn for_agent(self) -> Self {

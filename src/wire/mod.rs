@@ -27,7 +27,7 @@ mod sse;
 #[cfg(test)]
 mod tests;
 
-pub use budget::{BUDGET, LARGE_BYTES, UNCOUNTED_BYTES};
+pub use budget::{BUDGET, Charge, LARGE_BYTES, UNCOUNTED_BYTES};
 pub use edit::Edit;
 pub use embedded::Embedded;
 pub use field::Field;

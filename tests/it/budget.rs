@@ -64,6 +64,27 @@ fn a_reload_changes_the_budget() {
 }
 
 #[test]
+fn calls_that_an_upgrade_holds_back_count_too() {
+    let lab = Lab::new();
+    let db = lab.mock("db", Legacy);
+    let warden = lab.serve_capped(&format!("max_message = '1MiB'{}", db.entry(FRAGILE)));
+    let mut agents: Vec<_> = (0..SHARED_PARTS + 2).map(|_| warden.agent("/mcp/db", Modern)).collect();
+    agents[0].begin_call("wait", padding(0));
+    db.expect("tools/call", 1);
+    let mut upgrade = Process::spawn(&mut lab.command(&["upgrade", "--wait", "5m"]));
+    eventually("the upgrade waits", || warden.command(&["status"]).to_lowercase().contains("upgrad"));
+    for agent in &mut agents[1..] {
+        agent.begin_call("wait", padding(NEARLY_MIB));
+    }
+    eventually("one is refused", || warden.command(&["events"]).contains("memory for messages"));
+
+    lab.write("go", "");
+    assert!(upgrade.wait().success());
+    let refused: Vec<_> = agents.iter_mut().map(Agent::finish).filter(|reply| !reply.ok()).collect();
+    assert!(refused.len() == 1 && refused[0].status == 503, "{refused:?}");
+}
+
+#[test]
 fn large_replies_take_turns_on_every_transport_while_requests_fill_the_budget() {
     let lab = Lab::new();
     let remotes = ["mcp", "sse", "ws"].map(|name| lab.network_mock(name, Legacy));

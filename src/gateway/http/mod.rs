@@ -36,6 +36,7 @@ use super::saved::SavedHttpConnection;
 use super::{Shared, limits};
 use crate::relay::Peer;
 use crate::sys::descriptors::Descriptors;
+use crate::wire::{BUDGET, Charge};
 
 /// Before closing, we discard what a client still sends for this long. Closing at once would reset the connection and
 /// lose our reply.
@@ -45,6 +46,8 @@ pub struct Connection {
     socket: TcpStream,
     /// These bytes begin its next request.
     unparsed: Bytes,
+    /// This counts those bytes while it is parked. It is separate from them, since they count anew as they are read.
+    charge: Charge,
     /// It came in on an address that other hosts can reach.
     exposed: bool,
     /// It has been answered before, and so may stay idle for longer.
@@ -75,7 +78,7 @@ impl ConnectionContext {
 
 impl Connection {
     pub fn new(socket: TcpStream, exposed: bool) -> Self {
-        Self { socket, unparsed: Bytes::new(), exposed, was_answered: false }
+        Self { socket, unparsed: Bytes::new(), charge: BUDGET.charge(0), exposed, was_answered: false }
     }
 
     pub(super) fn caller(&self) -> Caller {
@@ -84,6 +87,7 @@ impl Connection {
 
     /// Serves the connection until it closes, or returns it if it was parked.
     pub(super) async fn run(self, shared: &Arc<Shared>, status: Arc<Status>) -> Option<Self> {
+        drop(self.charge);
         status.enter(if self.was_answered { Phase::Idle } else { Phase::New });
 
         let context = Arc::new(ConnectionContext {
@@ -114,9 +118,10 @@ impl Connection {
         let (mut socket, unread) = io.into_inner().into_parts();
         if parked {
             let begun = context.parked_request.lock().take().map(ParkedRequest::into_text).unwrap_or_default();
-            let unparsed = [begun.into(), read_buf, unread].concat().into();
+            let unparsed = Bytes::from([begun.into(), read_buf, unread].concat());
             return Some(Self {
                 socket,
+                charge: BUDGET.charge(unparsed.len()),
                 unparsed,
                 exposed: self.exposed,
                 was_answered: context.status.phase() == Phase::Idle,
@@ -140,6 +145,6 @@ impl Connection {
     pub fn restore(saved: SavedHttpConnection, descriptors: &mut Descriptors) -> io::Result<Self> {
         let SavedHttpConnection { socket, unparsed, exposed, was_answered } = saved;
         let socket = TcpStream::from_std(descriptors.take(socket)?.into())?;
-        Ok(Self { socket, unparsed: unparsed.into(), exposed, was_answered })
+        Ok(Self { socket, unparsed: unparsed.into(), charge: BUDGET.charge(0), exposed, was_answered })
     }
 }

@@ -76,7 +76,7 @@ impl Call {
             route,
             bridge: None,
             early_reply: None,
-            admitted: hub.now(),
+            admitted: permit.admitted_at(),
             is_paused: false,
             registration: Registration { hub, instance, in_flight, unanswered: None },
             permit,
