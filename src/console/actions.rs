@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::app::{App, Focus, Job, NoticeKind, View};
-use super::dialog::{self, Dialog, Verb};
+use super::dialog::{self, Dialog, Targets, Verb};
 use super::entry::Entry;
 use super::hosts::{Host, HostId, Hosts, On};
 use crate::model::InstanceKey;
@@ -29,18 +29,58 @@ impl App {
     }
 
     pub(super) fn ask(&mut self, verb: Verb) {
-        let dialog = if verb == Verb::Cancel {
-            let calls = self.view_data.listed_calls(&self.hosts);
-            let Some(&call) = calls.get(self.view_data.selected(&self.hosts)) else {
-                return self.notify(NoticeKind::Note, "Only a call in flight can be cancelled.");
-            };
-            Dialog::on_call(call.clone())
-        } else {
-            Dialog::on_servers(verb, self.targets())
+        let selected = self.view_data.selected(&self.hosts);
+        let dialog = match (verb, self.view) {
+            _ if self.is_rewound() => return self.notify(NoticeKind::Failed, self.refusal_in_the_past()),
+            (Verb::Reload, _) => return self.begin_dry_run(),
+            (Verb::Cancel, _) => match self.view_data.listed_calls(&self.hosts).get(selected) {
+                Some(&call) => Dialog::new(verb, Targets::Call(call.clone())),
+                None => return self.notify(NoticeKind::Note, "Only a call in flight can be cancelled."),
+            },
+            (_, View::Agents) => match self.view_data.listed_agents(&self.hosts).get(selected) {
+                Some(&agent) => Dialog::new(verb, Targets::Agent(Box::new(agent.clone()))),
+                None => return,
+            },
+            _ => Dialog::on_servers(verb, self.targets()),
         };
-        if self.may_act(dialog.hosts().collect()) {
+        if self.may_act(dialog.hosts()) {
             self.focus = Focus::Dialog(Box::new(dialog));
         }
+    }
+
+    /// In the hosts view a reload is of the selected host, and elsewhere of them all.
+    fn begin_dry_run(&mut self) {
+        let mut hosts: Vec<_> = self.hosts.iter().map(|host| host.id).collect();
+        if self.view == View::Hosts {
+            let listed = self.view_data.listed_hosts(&self.hosts);
+            hosts = listed.get(self.view_data.selected(&self.hosts)).map(|host| host.id).into_iter().collect();
+        }
+        if self.may_act(hosts.clone()) {
+            self.notify(NoticeKind::Working, "Finding what a reload would change");
+            self.pending_actions += 1;
+            self.actions.push(Job::DryRun(hosts));
+        }
+    }
+
+    pub(super) fn ask_to_reload(&mut self, answers: Vec<On<Answer>>) {
+        if answers.iter().all(|answer| answer.is_err()) {
+            return self.finish_action(&answers);
+        }
+        self.pending_actions = self.pending_actions.saturating_sub(1);
+        // A question must not take the keys of whatever the operator has begun meanwhile.
+        if !matches!(self.focus, Focus::View) || self.is_rewound() {
+            return self.notify(NoticeKind::Note, "Nothing was reloaded. L asks again.");
+        }
+        let lines = |On { host, item: answer }: On<Answer>| {
+            host.with(match answer {
+                Ok(Reply::Done(lines)) => Ok(lines),
+                Ok(_) => Err("its answer does not fit the question".into()),
+                Err(failure) => Err(failure.lines.join(" ")),
+            })
+        };
+        let dry_runs = Targets::Config(answers.into_iter().map(lines).collect());
+        self.notice = None;
+        self.focus = Focus::Dialog(Box::new(Dialog::new(Verb::Reload, dry_runs)));
     }
 
     /// An action goes ahead if any of its hosts can take it. The others then refuse it, and are reported.
@@ -49,10 +89,8 @@ impl App {
         if hosts.is_empty() {
             hosts.extend(self.hosts.iter());
         }
-        let refusal = if self.rewind.is_recording {
-            "This is a recording, so nothing can be done here."
-        } else if self.is_rewound() {
-            "Nothing can be done in the past. Esc returns to live."
+        let refusal = if self.is_rewound() {
+            self.refusal_in_the_past()
         } else if hosts.iter().all(|host| host.snapshot.attachment.read_only) {
             if self.hosts.are_named() {
                 "This console is read-only on that host."
@@ -68,6 +106,14 @@ impl App {
         };
         self.notify(NoticeKind::Failed, refusal);
         false
+    }
+
+    fn refusal_in_the_past(&self) -> &'static str {
+        if self.rewind.is_recording {
+            "This is a recording, so nothing can be done here."
+        } else {
+            "Nothing can be done in the past. Esc returns to live."
+        }
     }
 
     pub(super) fn send(&mut self, title: String, commands: Vec<On<Command>>) {

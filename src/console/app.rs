@@ -74,9 +74,17 @@ pub struct Notice {
 /// A job is something to ask of the supervisors, which the console's loop does in the background.
 #[derive(Debug, PartialEq)]
 pub enum Job {
-    Query { ticket: u64, command: On<Command> },
-    Seek { ticket: SeekTicket, command: On<Command> },
+    Query {
+        ticket: u64,
+        command: On<Command>,
+    },
+    Seek {
+        ticket: SeekTicket,
+        command: On<Command>,
+    },
     Act(Vec<On<Command>>),
+    /// Each of these hosts is asked what a reload would change.
+    DryRun(Vec<HostId>),
 }
 
 pub enum JobResult {
@@ -90,6 +98,7 @@ pub enum JobResult {
     },
     /// These are in the order of their hosts.
     Acted(Vec<On<Answer>>),
+    DryRun(Vec<On<Answer>>),
 }
 
 /// Drawing records these facts about the screen, so that keys can scroll by them.
@@ -166,7 +175,7 @@ impl App {
             self.repaint = true;
         }
         self.view_data.restart_source(host, &self.hosts);
-        if matches!(&self.focus, Focus::Dialog(dialog) if dialog.hosts().any(|target| target == host)) {
+        if matches!(&self.focus, Focus::Dialog(dialog) if dialog.hosts().contains(&host)) {
             self.focus = Focus::View;
         }
     }
@@ -233,6 +242,7 @@ impl App {
         match result {
             JobResult::Answered { ticket, answer } => self.view_data.receive(ticket, answer, &self.hosts),
             JobResult::Found { ticket, answer } => self.finish_seek(ticket, answer),
+            JobResult::DryRun(answers) => self.ask_to_reload(answers),
             JobResult::Acted(answers) => self.finish_action(&answers),
         }
     }

@@ -1,17 +1,16 @@
-//! Asks for confirmation of an action, and says what it will do to which servers.
+//! Asks for confirmation of an action, and turns what was typed into commands.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::time::Duration;
 
 use super::hosts::{HostId, Hosts, On};
 use super::input::Key;
-use crate::model::units::{count, parse_duration};
-use crate::model::{InstanceKey, Text, ToolName};
-use crate::snapshot::{CallView, Command, Row, ServerCommand, Snapshot};
+use crate::model::units::parse_duration;
+use crate::model::{InstanceKey, ServerName, Text, ToolName};
+use crate::snapshot::{AgentView, CallView, Command, DaemonCommand, ServerCommand};
 
 const MAX_FIELD_CHARS: usize = 200;
-const NAMES_SHOWN: usize = 4;
+pub const NAMES_SHOWN: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Verb {
@@ -20,27 +19,42 @@ pub enum Verb {
     Evict,
     Restart,
     Drain,
+    Rollback,
     Cancel,
+    Reload,
 }
 
+/// A field of a form has a label and a placeholder.
+pub type Field = (&'static str, &'static str);
+
+const REASON: Field = ("Reason", "agents are told this");
+const EXPIRY: Field = ("For", "such as 30m; empty is until reset");
+
 impl Verb {
-    /// Returns the label and the placeholder of each field that can be filled in for this action.
-    pub fn fields(self) -> &'static [(&'static str, &'static str)] {
-        const FIELDS: &[(&str, &str)] = &[
-            ("Reason", "agents are told this"),
-            ("For", "such as 30m; empty is until reset"),
-            ("Tool", "empty is all tools"),
-        ];
+    pub fn word(self) -> &'static str {
         match self {
-            Self::Trip => FIELDS,
-            Self::Drain => &FIELDS[..2],
-            _ => &[],
+            Self::Trip => "Trip",
+            Self::Reset => "Reset",
+            Self::Evict => "Evict",
+            Self::Restart => "Restart",
+            Self::Drain => "Drain",
+            Self::Rollback => "Roll back",
+            Self::Cancel => "Cancel",
+            Self::Reload => "Reload",
         }
     }
 
     pub fn can_force(self) -> bool {
         matches!(self, Self::Evict | Self::Restart)
     }
+}
+
+pub enum Targets {
+    Servers(Vec<On<InstanceKey>>),
+    Call(On<CallView>),
+    Agent(Box<On<AgentView>>),
+    /// These are what each host's dry run said. A host whose dry run failed is left out of the reload.
+    Config(Vec<On<Result<Vec<Text>, String>>>),
 }
 
 /// A dialog's targets are fixed when it opens, whatever then happens to the list behind it.
@@ -50,8 +64,7 @@ pub struct Dialog {
     pub form: Option<Form>,
     /// Nothing is confirmed before it has been on screen, so that text sent in one piece cannot act.
     pub seen: bool,
-    targets: Vec<On<InstanceKey>>,
-    call: Option<On<CallView>>,
+    pub targets: Targets,
 }
 
 #[derive(Default)]
@@ -74,20 +87,34 @@ impl Dialog {
             targets.iter_mut().for_each(|target| target.item.scope = None);
             targets.dedup();
         }
-        Self { verb, force: false, form: None, seen: false, targets, call: None }
+        Self::new(verb, Targets::Servers(targets))
     }
 
-    pub fn on_call(call: On<CallView>) -> Self {
-        Self { call: Some(call), ..Self::on_servers(Verb::Cancel, Vec::new()) }
+    pub fn new(verb: Verb, targets: Targets) -> Self {
+        Self { verb, force: false, form: None, seen: false, targets }
     }
 
     /// Lists the host of each target.
-    pub fn hosts(&self) -> impl Iterator<Item = HostId> {
-        self.targets.iter().map(|target| target.host).chain(self.call.iter().map(|call| call.host))
+    pub fn hosts(&self) -> Vec<HostId> {
+        match &self.targets {
+            Targets::Servers(targets) => targets.iter().map(|target| target.host).collect(),
+            Targets::Call(call) => vec![call.host],
+            Targets::Agent(agent) => vec![agent.host],
+            Targets::Config(dry_runs) => dry_runs.iter().filter(|it| it.is_ok()).map(|it| it.host).collect(),
+        }
+    }
+
+    pub fn fields(&self) -> &'static [Field] {
+        match (self.verb, &self.targets) {
+            (Verb::Trip, Targets::Agent(_)) => &[REASON, EXPIRY, ("Server", "empty is all servers")],
+            (Verb::Trip, _) => &[REASON, EXPIRY, ("Tool", "empty is all tools")],
+            (Verb::Drain, _) => &[REASON, EXPIRY],
+            _ => &[],
+        }
     }
 
     pub fn press(&mut self, key: &Key) -> Decision {
-        let fields = self.verb.fields().len();
+        let fields = self.fields().len();
         match (&mut self.form, key) {
             (None, Key::Char('y')) | (Some(_), Key::Enter) => return self.confirm(),
             (None, Key::Tab) if fields > 0 => self.form = Some(Form::default()),
@@ -112,8 +139,8 @@ impl Dialog {
         Decision::Pending
     }
 
-    /// Returns the reason, the expiry and the tool exactly as they were typed. An empty field is `None`.
-    fn typed(&self) -> [Option<&str>; 3] {
+    /// Returns the reason, the expiry and the tool or server exactly as they were typed. An empty field is `None`.
+    pub fn typed(&self) -> [Option<&str>; 3] {
         let Some(form) = &self.form else { return [None; 3] };
         form.values.each_ref().map(|value| Some(value.trim()).filter(|value| !value.is_empty()))
     }
@@ -125,104 +152,56 @@ impl Dialog {
     }
 
     fn commands(&self, duration: Option<Duration>) -> Vec<On<Command>> {
-        let command = |target: &InstanceKey| {
-            let server = target.server.clone();
-            let target = target.clone();
-            let [reason, _, tool] = self.typed();
-            let reason = reason.map(Text::new);
-            let tool = tool.map(ToolName::new);
-            Some(match self.verb {
-                Verb::Trip => ServerCommand::Trip { server, tool, reason, duration },
-                Verb::Reset => ServerCommand::Reset { server, tool },
-                Verb::Evict => ServerCommand::Evict { target, force: self.force },
-                Verb::Restart => ServerCommand::Restart { target, force: self.force },
-                Verb::Drain => ServerCommand::Drain { server, reason, duration },
-                Verb::Cancel => return None,
-            })
-        };
-        let cancel = self.call.iter().map(|call| call.host.with(ServerCommand::Cancel { call: call.id }.into()));
-        let on_its_host = |target: &On<InstanceKey>| Some(target.host.with(command(&target.item)?.into()));
-        self.targets.iter().filter_map(on_its_host).chain(cancel).collect()
+        match &self.targets {
+            Targets::Servers(targets) => {
+                let on_its_host = |it: &On<InstanceKey>| Some(it.host.with(self.for_server(it, duration)?.into()));
+                targets.iter().filter_map(on_its_host).collect()
+            }
+            Targets::Call(call) => vec![call.host.with(ServerCommand::Cancel { call: call.id }.into())],
+            Targets::Agent(agent) => vec![agent.host.with(self.for_agent(agent, duration).into())],
+            Targets::Config(_) => {
+                self.hosts().into_iter().map(|host| host.with(DaemonCommand::Reload.into())).collect()
+            }
+        }
+    }
+
+    fn for_server(&self, target: &InstanceKey, duration: Option<Duration>) -> Option<ServerCommand> {
+        let server = target.server.clone();
+        let target = target.clone();
+        let [reason, _, tool] = self.typed();
+        let reason = reason.map(Text::new);
+        let tool = tool.map(ToolName::new);
+        Some(match self.verb {
+            Verb::Trip => ServerCommand::Trip { server, tool, reason, duration },
+            Verb::Reset => ServerCommand::Reset { server, tool },
+            Verb::Evict => ServerCommand::Evict { target, force: self.force },
+            Verb::Restart => ServerCommand::Restart { target, force: self.force },
+            Verb::Drain => ServerCommand::Drain { server, reason, duration },
+            Verb::Rollback => ServerCommand::Rollback { server, to: None, duration: None },
+            Verb::Cancel | Verb::Reload => return None,
+        })
+    }
+
+    fn for_agent(&self, agent: &AgentView, duration: Option<Duration>) -> ServerCommand {
+        let agent = agent.name.clone();
+        let [reason, _, server] = self.typed();
+        let server = server.map(ServerName::from);
+        match self.verb {
+            Verb::Trip => ServerCommand::TripAgent { agent, server, reason: reason.map(Text::new), duration },
+            _ => ServerCommand::ResetAgent { agent, server },
+        }
     }
 
     /// Returns a title such as `Trip postgres`, or `Trip postgres on prod-1, prod-2`.
     pub fn title(&self, hosts: &Hosts) -> String {
-        let subject = match &self.call {
-            Some(call) => format!("call {}{}", call.id, on_hosts([call.host], hosts)),
-            None => names(&self.targets, hosts),
+        let subject = match &self.targets {
+            Targets::Servers(targets) => return format!("{} {}", self.verb.word(), names(targets, hosts)),
+            Targets::Call(call) => format!("call {}", call.id),
+            Targets::Agent(agent) => format!("the agent {}", agent.name),
+            Targets::Config(_) => "the config".into(),
         };
-        format!("{:?} {subject}", self.verb)
+        format!("{} {subject}{}", self.verb.word(), on_hosts(self.hosts(), hosts))
     }
-
-    /// Says what is special about the hosts, and names them all if the title could not.
-    fn about_hosts(&self, hosts: &Hosts) -> Vec<String> {
-        let mut sentences = Vec::new();
-        let names = hosts.names(self.hosts());
-        if names.len() > NAMES_SHOWN {
-            sentences.push(format!("The {} hosts are {}.", names.len(), names.join(", ")));
-        }
-        let lost = hosts.names(self.hosts().filter(|id| hosts[*id].is_lost()));
-        if hosts.are_named() && !lost.is_empty() {
-            sentences.push(format!("It will fail on {}, which cannot be reached.", first_few(&lost)));
-        }
-        if self.verb == Verb::Restart && names.len() > 1 {
-            sentences.push("It goes host by host, and stops at the first failure.".into());
-        }
-        sentences
-    }
-
-    /// Says what the action will do. This is read from the latest snapshot, so that it stays true while the operator
-    /// thinks.
-    pub fn consequences(&self, hosts: &Hosts) -> Vec<String> {
-        [self.about_hosts(hosts), self.effects(hosts)].concat()
-    }
-
-    fn effects(&self, hosts: &Hosts) -> Vec<String> {
-        let rows = || self.targets.iter().flat_map(|target| instances(&hosts[target.host].snapshot, target));
-        let in_flight = match (rows().map(|row| row.in_flight).sum::<usize>(), self.force) {
-            (0, _) => "No call is in flight.".into(),
-            (calls, false) => format!("{} in flight will finish.", count(calls, "call")),
-            (calls, true) => format!("{} in flight will be CUT.", count(calls, "call")),
-        };
-        let [_, expiry, tool] = self.typed();
-        let refused = format!(
-            "New calls{} are refused {}.",
-            tool.map(|tool| format!(" to {tool}")).unwrap_or_default(),
-            expiry.map_or("until a reset (R)".into(), |expiry| format!("for {expiry}"))
-        );
-        let traffic = format!(
-            "{} came in the last minute.",
-            count(rows().map(|row| row.traffic.answered()).sum::<u64>(), "call")
-        );
-        let lost = "Whatever it keeps in memory is lost.";
-        match self.verb {
-            Verb::Trip => vec![format!("{refused} {traffic}"), in_flight, "It keeps running.".into()],
-            Verb::Drain => vec![format!("{refused} {traffic}"), in_flight, format!("Then it is stopped. {lost}")],
-            Verb::Evict => vec![in_flight, format!("Then it is stopped, until its next call. {lost}")],
-            Verb::Restart => vec![in_flight, format!("Then it is stopped and started again. {lost}")],
-            Verb::Reset => {
-                let hold = rows().find_map(|row| row.breaker.hold.as_ref()).map(|hold| match &hold.reason {
-                    Some(reason) => format!("This ends {}'s hold: {reason}", hold.by),
-                    None => format!("This ends {}'s hold.", hold.by),
-                });
-                hold.into_iter().chain(["Its breaker closes, and calls go through at once.".into()]).collect()
-            }
-            Verb::Cancel => self.call.iter().flat_map(|call| cancelling(call)).collect(),
-        }
-    }
-}
-
-fn instances<'a>(snapshot: &'a Snapshot, target: &'a InstanceKey) -> impl Iterator<Item = &'a Arc<Row>> {
-    let first = snapshot.servers.partition_point(|row| row.key < *target);
-    snapshot.servers.iter().skip(first).take_while(|row| target.covers(&row.key))
-}
-
-fn cancelling(call: &CallView) -> [String; 2] {
-    let what = call.label();
-    [
-        format!("The call to {what} on {} ends now, and {} is told so.", call.instance, call.agent),
-        "The server may already have acted on it.".into(),
-    ]
 }
 
 /// Names the targets, each once, and then their hosts.

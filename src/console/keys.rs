@@ -88,6 +88,7 @@ impl Binding {
 const ALL: &[View] =
     &[Servers, Detail, Tools, Logs, Calls, Call, Agents, Evictions, Events, Incidents, Timeline, Charts, Uptime, Hosts, Help];
 const ONE_SERVER: &[View] = &[Servers, Detail, Logs];
+const HOLDABLE: &[View] = &[Servers, Detail, Logs, Agents];
 const LISTS: &[View] = &[Servers, Tools, Logs, Calls, Agents, Evictions, Events, Incidents, Uptime, Hosts];
 
 #[rustfmt::skip]
@@ -112,10 +113,12 @@ pub const SECTIONS: &[(&str, &[Binding])] = &[
     ("Act", &[
         bind(&[Char('p')], Action::Probe, ONE_SERVER, "probe now").hint("probe", 2),
         bind(&[Char('S')], Action::Confirm(Verb::Restart), ONE_SERVER, "restart").hint("restart", 8),
-        bind(&[Char('T')], Action::Confirm(Verb::Trip), ONE_SERVER, "trip: refuse new calls").hint("trip", 2),
-        bind(&[Char('R')], Action::Confirm(Verb::Reset), ONE_SERVER, "reset: let calls through again").hint("reset", 2),
+        bind(&[Char('T')], Action::Confirm(Verb::Trip), HOLDABLE, "trip a server or an agent").hint("trip", 2),
+        bind(&[Char('R')], Action::Confirm(Verb::Reset), HOLDABLE, "reset: let calls through again").hint("reset", 2),
         bind(&[Char('E')], Action::Confirm(Verb::Evict), ONE_SERVER, "evict: stop until its next call").hint("evict", 2),
         bind(&[Char('D')], Action::Confirm(Verb::Drain), ONE_SERVER, "drain for maintenance").hint("drain", 6),
+        bind(&[Char('B')], Action::Confirm(Verb::Rollback), ONE_SERVER, "roll back its packages"),
+        bind(&[Char('L')], Action::Confirm(Verb::Reload), ALL, "reload config, after a dry run"),
         bind(&[Char('X')], Action::Confirm(Verb::Cancel), &[Calls], "cancel a call (in Calls)").hint("cancel", 2),
         bind(&[Char(' ')], Action::Mark, &[Servers], "mark").hint("mark", 9),
         bind(&[Char('*')], Action::MarkAll, &[Servers], "mark all"),

@@ -9,7 +9,9 @@ use tokio::sync::watch;
 use super::app::{Job, JobResult};
 use super::hosts::{HostId, On};
 use crate::model::Text;
-use crate::snapshot::{Answer, Command, CommandError, Commander, ServerCommand, Snapshot};
+use crate::snapshot::{
+    Answer, Command, CommandError, Commander, DaemonCommand, ReloadOptions, ServerCommand, Snapshot,
+};
 
 /// An action on many marked servers has at most this many commands outstanding on each host.
 const PARALLEL_COMMANDS: usize = 8;
@@ -69,6 +71,12 @@ impl Links {
                     JobResult::Answered { ticket, answer: ask(command, &commanders).await }
                 }
                 Job::Seek { ticket, command } => JobResult::Found { ticket, answer: ask(command, &commanders).await },
+                Job::DryRun(hosts) => {
+                    let options = ReloadOptions { dry_run: true, ..ReloadOptions::default() };
+                    let command = Command::from(DaemonCommand::ReloadWith(options));
+                    let asked = hosts.into_iter().map(|host| ask(host.with(command.clone()), &commanders));
+                    JobResult::DryRun(join_all(asked).await)
+                }
                 Job::Act(commands) => JobResult::Acted(act(commands, &commanders).await),
             }
         }
@@ -79,23 +87,30 @@ async fn ask(On { host, item: command }: On<Command>, commanders: &[Commander]) 
     host.with(commanders[host.0].ask(command).await)
 }
 
-/// Acts on all hosts at once, unless the action goes host by host. Then the first failure ends it.
+/// Acts on all hosts at once, unless the action goes in turn. Then the first failure ends it.
 async fn act(mut commands: Vec<On<Command>>, commanders: &[Commander]) -> Vec<On<Answer>> {
     commands.sort_by_key(|command| command.host);
-    let hosts: Vec<_> = commands.chunk_by(|one, other| one.host == other.host).map(<[_]>::to_vec).collect();
-    if !commands.iter().any(|command| goes_host_by_host(command)) {
+    if !commands.iter().any(|command| goes_in_turn(command)) {
+        let hosts: Vec<_> = commands.chunk_by(|one, other| one.host == other.host).map(<[_]>::to_vec).collect();
         return join_all(hosts.into_iter().map(|commands| act_on_one_host(commands, commanders))).await.concat();
     }
     let mut answers: Vec<On<Answer>> = Vec::new();
-    for commands in hosts {
-        if answers.iter().any(|answer| answer.is_err()) {
-            let not_tried = Err(CommandError::failed("not tried, since an earlier host failed"));
-            answers.extend(commands.iter().map(|command| command.host.with(not_tried.clone())));
+    for command in commands {
+        if answers.last().is_some_and(|answer| answer.is_err()) {
+            answers.push(command.host.with(Err(not_tried(&command))));
         } else {
-            answers.extend(act_on_one_host(commands, commanders).await);
+            answers.push(ask(command, commanders).await);
         }
     }
     answers
+}
+
+fn not_tried(command: &Command) -> CommandError {
+    CommandError::failed(match command {
+        Command::Server(ServerCommand::Restart { target, .. }) => format!("not tried after a failure: {target}"),
+        Command::Server(ServerCommand::Rollback { server, .. }) => format!("not tried after a failure: {server}"),
+        _ => "not tried, since an earlier host failed".into(),
+    })
 }
 
 async fn act_on_one_host(commands: Vec<On<Command>>, commanders: &[Commander]) -> Vec<On<Answer>> {
@@ -103,6 +118,9 @@ async fn act_on_one_host(commands: Vec<On<Command>>, commanders: &[Commander]) -
     stream::iter(asked).buffer_unordered(PARALLEL_COMMANDS).collect().await
 }
 
-fn goes_host_by_host(command: &Command) -> bool {
-    matches!(command, Command::Server(ServerCommand::Restart { .. }) | Command::Daemon(_))
+fn goes_in_turn(command: &Command) -> bool {
+    matches!(
+        command,
+        Command::Server(ServerCommand::Restart { .. } | ServerCommand::Rollback { .. }) | Command::Daemon(_)
+    )
 }

@@ -20,7 +20,7 @@ const AGENT_ORDERS: &[AgentOrder] = &[
     AgentOrder { name: "errors", weight: |agent| agent.errors },
     AgentOrder { name: "refused", weight: |agent| agent.refused },
     AgentOrder { name: "busy", weight: |agent| agent.in_flight as u64 },
-    AgentOrder { name: "symptoms", weight: |agent| agent.symptoms.len() as u64 },
+    AgentOrder { name: "trouble", weight: |agent| (agent.symptoms.len() + agent.holds.len()) as u64 },
 ];
 
 impl Choices {
@@ -83,7 +83,8 @@ impl ViewData {
         let matches = |agent: &&On<AgentView>| {
             let symptoms: Vec<_> = agent.symptoms.iter().map(|it| it.symptom.kind.as_str()).collect();
             let (servers, symptoms) = (agent.servers.join(" "), symptoms.join(" "));
-            matcher.matches(&[&agent.name.shown(), &servers, &symptoms, name(hosts, agent.host)])
+            let held = if agent.holds.is_empty() { "" } else { "held" };
+            matcher.matches(&[&agent.name.shown(), &servers, &symptoms, held, name(hosts, agent.host)])
         };
         let mut agents: Vec<_> = self.agents.iter().filter(matches).collect();
         let weight = self.choices.agent_order().weight;

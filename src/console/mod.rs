@@ -2,6 +2,7 @@
 
 mod actions;
 mod app;
+mod consequences;
 mod dialog;
 mod entry;
 mod filter;

@@ -20,8 +20,8 @@ const QUIET_EVERY: Duration = Duration::from_secs(9);
 
 /// Describes how one agent uses one server.
 pub struct Workload {
-    agent: &'static str,
-    server: &'static str,
+    pub agent: &'static str,
+    pub server: &'static str,
     pub workspace: Option<&'static str>,
     first_call: Duration,
     /// The agent waits about this long after each answer.

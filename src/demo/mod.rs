@@ -1,7 +1,9 @@
 //! Runs a supervisor and a console in one process, over a built-in fleet with real traffic and scripted faults.
 
 mod agents;
+mod episodes;
 mod folder;
+mod past;
 mod profiles;
 mod script;
 mod server;
@@ -35,6 +37,10 @@ pub fn run(options: console::Options, print: PrintEvent) -> anyhow::Result<()> {
         let config_path = demo_folder.config_file();
         let state = demo_folder.state();
         let config = config::load(&config_path)?;
+        let has_terminal = io::stdin().is_terminal() && io::stdout().is_terminal();
+        if has_terminal {
+            past::write(&state.database(), &config).await.map_err(anyhow::Error::msg)?;
+        }
         let daemon::Embedded { snapshots, commander, done } =
             daemon::embed(daemon::Options { config_path, config, state }).await?;
 
@@ -43,7 +49,7 @@ pub fn run(options: console::Options, print: PrintEvent) -> anyhow::Result<()> {
         for workload in agents::WORKLOADS {
             tasks.spawn(workload.run(demo_folder.state().agent_socket(), demo_folder.workspaces()));
         }
-        let shown = if io::stdin().is_terminal() && io::stdout().is_terminal() {
+        let shown = if has_terminal {
             run_console(snapshots, commander.clone(), options, exit_signals).await
         } else {
             timeout_at(deadline, print_events(snapshots, exit_signals, print)).await.unwrap_or(Ok(()))

@@ -1,16 +1,18 @@
 //! Draws the agents, and what is wrong with the selected one.
 
 use ratatui::layout::Rect;
+use ratatui::style::Style;
 
-use super::figures::{age, counter, or_dash};
+use super::figures::{self, age, counter, or_dash};
 use super::list::{self, why_no_records};
 use super::pane::{Canvas, StyledLine, StyledSpan, list_title, pad, span, take_bottom, why_empty, wrap_beside};
 use super::table::Align::{Left, Rest, Right};
 use super::table::{Column, column};
 use crate::console::app::App;
 use crate::console::hosts::Host;
-use crate::console::theme::{BAD, BOLD, FAINT, PLAIN, WARN};
-use crate::snapshot::{AgentSymptom, AgentTotals, AgentView};
+use crate::console::theme::{BAD, BOLD, DELIBERATE, FAINT, PLAIN, WARN};
+use crate::model::time::stamp;
+use crate::snapshot::{AgentHold, AgentSymptom, AgentTotals, AgentView};
 
 const LABEL_WIDTH: usize = 8;
 const MAX_LINES_A_SENTENCE: usize = 3;
@@ -22,6 +24,11 @@ const AGENTS: &[Column<AgentView>] = &[
     column("CALLS", 5, Right, 0, |agent, _| counter(agent.calls, PLAIN)),
     column("ERRORS", 6, Right, 0, |agent, _| counter(agent.errors, WARN)),
     column("REFUSED", 7, Right, 0, |agent, _| counter(agent.refused, BAD)),
+    column("/MIN", 5, Right, 6, |agent, _| match &agent.last_minute {
+        Some(traffic) => counter(traffic.answered(), PLAIN),
+        None => or_dash(None),
+    }),
+    column("ERR", 4, Right, 6, |agent, _| agent.last_minute.as_ref().map_or(or_dash(None), figures::error_rate)),
     column("SEEN", 4, Right, 3, |agent, host| or_dash(agent.last_seen.map(|at| age(host.now - at)))),
     column("NOTE", 20, Left, 1, note),
     column("SERVERS", 16, Rest, 5, |agent, _| span(agent.servers.join(", "), FAINT)),
@@ -34,14 +41,24 @@ const PAST_AGENTS: &[Column<AgentTotals>] = &[
     column("", 0, Rest, 1, |_, _| span("", PLAIN)),
 ];
 
+fn mark(agent: &AgentView) -> (char, Style) {
+    match (&agent.holds[..], &agent.symptoms[..]) {
+        ([], []) => (' ', PLAIN),
+        ([], _) => ('~', WARN),
+        _ => ('!', DELIBERATE),
+    }
+}
+
 fn name(agent: &AgentView) -> StyledSpan {
-    let (mark, style) = if agent.symptoms.is_empty() { (' ', PLAIN) } else { ('~', WARN) };
+    let (mark, style) = mark(agent);
     span(format!("{mark} {}", agent.name), style.patch(BOLD))
 }
 
 fn note(agent: &AgentView, _: &Host) -> StyledSpan {
-    let tell = |it: &AgentSymptom| format!("{} on {}", it.symptom.kind, it.server);
-    span(agent.symptoms.iter().map(tell).collect::<Vec<_>>().join(", "), WARN)
+    let hold = |hold: &AgentHold| hold.server.as_ref().map_or("HELD".into(), |server| format!("HELD on {server}"));
+    let symptom = |it: &AgentSymptom| format!("{} on {}", it.symptom.kind, it.server);
+    let notes: Vec<_> = agent.holds.iter().map(hold).chain(agent.symptoms.iter().map(symptom)).collect();
+    span(notes.join(", "), mark(agent).1)
 }
 
 pub fn draw(app: &App, canvas: &mut Canvas, mut area: Rect) {
@@ -51,11 +68,12 @@ pub fn draw(app: &App, canvas: &mut Canvas, mut area: Rect) {
     let agents = app.view_data.listed_agents(&app.hosts);
     let selected = app.view_data.selected(&app.hosts);
     if let Some(agent) = agents.get(selected) {
-        let lines = explanation(agent, &app.hosts[agent.host], canvas.inner_width(area));
+        let lines = explanation(agent, canvas.inner_width(area));
         if !lines.is_empty() {
             let rows = (lines.len() + canvas.frame_rows()).min(usize::from(area.height) / 2);
             let pane = take_bottom(&mut area, rows);
-            let inner = canvas.pane(pane, WARN, vec![span(agent.name.to_string(), WARN.patch(BOLD))], Vec::new());
+            let (_, colour) = mark(agent);
+            let inner = canvas.pane(pane, colour, vec![span(agent.name.to_string(), colour.patch(BOLD))], Vec::new());
             canvas.lines(inner, lines);
         }
     }
@@ -69,12 +87,19 @@ pub fn draw(app: &App, canvas: &mut Canvas, mut area: Rect) {
     list::draw(app, canvas, inner, AGENTS, &agents, Some(selected));
 }
 
-fn explanation(agent: &AgentView, _host: &Host, width: usize) -> Vec<StyledLine> {
+fn explanation(agent: &AgentView, width: usize) -> Vec<StyledLine> {
     let symptom = |it: &AgentSymptom| ("WHY", format!("On {}: {}", it.server, it.symptom.for_operator()));
+    let holds = agent.holds.iter().map(|hold| ("HOLD", describe_hold(hold)));
     let lay_out = |(label, text): (&str, String)| {
-        wrap_beside(vec![span(pad(label, LABEL_WIDTH), WARN.patch(BOLD))], &text, PLAIN, width, MAX_LINES_A_SENTENCE)
+        let label = span(pad(label, LABEL_WIDTH), mark(agent).1.patch(BOLD));
+        wrap_beside(vec![label], &text, PLAIN, width, MAX_LINES_A_SENTENCE)
     };
-    agent.symptoms.iter().map(symptom).flat_map(lay_out).collect()
+    holds.chain(agent.symptoms.iter().map(symptom)).flat_map(lay_out).collect()
+}
+
+fn describe_hold(hold: &AgentHold) -> String {
+    let end = hold.until.map_or("R ends it".into(), |until| format!("It ends at {}", stamp(until)));
+    format!("Since {} it is {}. {end}.", stamp(hold.at), hold.describe())
 }
 
 fn draw_past(app: &App, canvas: &mut Canvas, area: Rect) {

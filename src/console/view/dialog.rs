@@ -24,9 +24,14 @@ pub fn draw(dialog: &Dialog, app: &App, canvas: &mut Canvas, area: Rect) {
     lines.extend(
         dialog.consequences(&app.hosts).iter().flat_map(|text| wrap_beside(Vec::new(), text, PLAIN, width, most)),
     );
-    lines.push(Line::default());
     let mut controls = dialog.form.as_ref().map(|form| fields(dialog, form, width)).unwrap_or_default();
     controls.push(choices(dialog));
+    let room = usize::from(canvas.buffer.area.height).saturating_sub(controls.len() + 3).max(2);
+    if lines.len() > room {
+        let hidden = lines.drain(room - 1..).count();
+        lines.push(span(format!("… and {hidden} more lines, which a taller terminal shows"), WARN).into());
+    }
+    lines.push(Line::default());
 
     canvas.buffer.set_style(area, FAINT);
     let height = (lines.len() + controls.len() + 2) as u16;
@@ -48,15 +53,15 @@ fn fields(dialog: &Dialog, form: &Form, width: usize) -> Vec<StyledLine> {
         line
     };
     let error = span(form.error.clone().unwrap_or_default(), BAD);
-    dialog.verb.fields().iter().zip(&form.values).enumerate().map(field).chain([error.into()]).collect()
+    dialog.fields().iter().zip(&form.values).enumerate().map(field).chain([error.into()]).collect()
 }
 
 fn choices(dialog: &Dialog) -> StyledLine {
-    let verb = format!("{:?}", dialog.verb).to_lowercase();
+    let verb = dialog.verb.word().to_lowercase();
     let extra = match (dialog.verb.can_force(), dialog.force) {
         (true, false) => Some("force"),
         (true, true) => Some("do not force"),
-        _ => dialog.verb.fields().first().map(|_| "add reason, expiry"),
+        _ => dialog.fields().first().map(|_| "add reason, expiry"),
     };
     let (yes, extra, no) = match dialog.form {
         Some(_) => ("enter", Some("next field"), hint("esc", "go back")),

@@ -4,7 +4,7 @@ use ratatui::text::Line;
 
 use super::pane::{StyledLine, StyledSpan, cut_start, span, wrap_beside};
 use crate::console::app::{App, Focus, NoticeKind, View};
-use crate::console::dialog::first_few;
+use crate::console::dialog::{Verb, first_few};
 use crate::console::keys::{self, Action};
 use crate::console::theme::{ACCENT, BAD, BOLD, FAINT, GOOD, KEY, PLAIN, WARN, badge};
 
@@ -85,6 +85,11 @@ fn hints(app: &App, width: usize) -> StyledLine {
             Some((rank, hint(&keys::name(binding.keys.first()?), word)))
         })
         .collect();
+    if app.server_list.current().is_some_and(|entry| entry.row.rollback_offer.is_some()) {
+        let rollback = keys::bindings(app.view).find(|binding| binding.action == Action::Confirm(Verb::Rollback));
+        let key = rollback.filter(|binding| useful(binding.action)).and_then(|binding| binding.keys.first());
+        hints.splice(..0, key.map(|key| (0, hint(&keys::name(key), "roll back"))));
+    }
     if is_past {
         hints.splice(..0, REWIND_HINTS.map(|(key, word, rank)| (rank, hint(key, word))));
     }

@@ -97,6 +97,11 @@ fn note(entry: &Entry, host: &Host) -> StyledSpan {
     {
         return span(count(instances.len(), "instance"), FAINT);
     }
+    if let Some(time) = row.pinned_to
+        && row.health() == Health::Healthy
+    {
+        return span(format!("pinned to {}", figures::day_and_time(time)), DELIBERATE);
+    }
     let idle = row.last_used.map(|used| host.now - used).filter(|idle| idle.as_secs() >= 120 && row.in_flight == 0);
     let text = match (row.condition(), &row.breaker.hold, &row.cause) {
         (Condition::Held, Some(hold), _) => hold.reason.as_ref().map_or(format!("by {}", hold.by), ToString::to_string),

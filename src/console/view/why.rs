@@ -7,7 +7,7 @@ use super::{chart, figures, servers};
 use crate::console::app::App;
 use crate::console::dialog::first_few;
 use crate::console::hosts::Host;
-use crate::console::theme::{BOLD, FAINT, PLAIN};
+use crate::console::theme::{BOLD, DELIBERATE, FAINT, PLAIN};
 use crate::model::units::count;
 use crate::snapshot::{BreakerState, Health, Row, elapsed, explain};
 
@@ -89,5 +89,6 @@ pub fn facts(host: &Host, row: &Row) -> Vec<StyledSpan> {
         row.protocol.as_deref().map(|revision| format!("MCP {revision}")),
         row.key.scope.as_ref().map(ToString::to_string),
     ];
-    facts.into_iter().flatten().map(|fact| span(fact, FAINT)).collect()
+    let pin = row.pinned_to.map(|time| span(format!("pinned to {}", figures::day_and_time(time)), DELIBERATE));
+    pin.into_iter().chain(facts.into_iter().flatten().map(|fact| span(fact, FAINT))).collect()
 }
