@@ -125,6 +125,10 @@ fn heading(snapshot: &Snapshot) -> Vec<String> {
         ),
         format!("Fleet: {}", facts.join(", ")),
     ];
+    if let Some(upgrade) = &fleet.upgrade {
+        let waited = elapsed(snapshot.now - upgrade.since);
+        lines.push(format!("Upgrade: begun by {} {waited} ago; {}", upgrade.by, upgrade.describe()));
+    }
     if !fleet.queue.is_empty() {
         lines.push(format!("Queue: {}", fleet.queue.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")));
     }

@@ -8,10 +8,9 @@ use futures_util::stream::SelectAll;
 use futures_util::{Stream, StreamExt};
 use http::{HeaderMap, StatusCode};
 
-use super::connections::Stage;
 use super::error::GatewayError;
 use super::limits;
-use crate::relay::{self, Exchange, Outgoing, Peer};
+use crate::relay::{Exchange, Outgoing, Peer};
 use crate::sys::blocking;
 use crate::wire::{self, Kind, Message, PartialEnvelope, Payload, WireError};
 
@@ -46,13 +45,6 @@ impl Submission {
             Self::One(message) => usize::from(message.kind() == Kind::Request),
             Self::Batch(elements) => elements.len(),
         }
-    }
-
-    /// Tells whether this must wait until an upgrade is over. Answers and cancellations need not, since they let calls
-    /// end.
-    pub fn waits_at(&self, stage: Stage) -> bool {
-        let is_answer = || stage == Stage::Parked && self.message().is_some_and(relay::continues_a_call);
-        stage != Stage::Open && self.calls() > 0 && !is_answer()
     }
 
     pub fn request_id(&self) -> Option<&[u8]> {

@@ -6,7 +6,7 @@ use super::holds::ActiveHold;
 use super::instance::{Instance, Phase, QueueStage};
 use super::{Context, InstanceId, Policy, Purpose};
 use crate::config::Scope;
-use crate::model::{Cause, InstanceKey, Moment, StopCause, ToolName};
+use crate::model::{Cause, InstanceKey, Moment, ServerName, StopCause, ToolName};
 use crate::snapshot::{
     BreakerState, BreakerView, BreakerWindow, CallView, Detail, Fleet, KeepaliveView, Row, State, Step,
 };
@@ -47,7 +47,19 @@ impl Policy {
             queue: self.cx.room.iter().filter(waits_for_room).filter_map(key_of).collect(),
             in_flight: self.instances.values().map(Instance::in_flight).sum(),
             next_out: self.candidates().last().and_then(|candidate| key_of(candidate.id)),
+            upgrade: None,
         }
+    }
+
+    /// Gives the server of each instance that has calls open, and when the oldest of them began.
+    pub fn oldest_calls(&self) -> Vec<(ServerName, Moment)> {
+        let oldest = |instance: &Instance| {
+            let canary = instance.running_canary();
+            let running = instance.work.running.values().filter(|call| Some(call.number) != canary);
+            let began = running.chain(instance.work.waiting.iter()).map(|call| call.began).min()?;
+            Some((instance.key.server.clone(), began))
+        };
+        self.instances.values().filter_map(oldest).collect()
     }
 
     pub fn calls(&self) -> Vec<CallView> {

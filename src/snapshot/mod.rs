@@ -75,6 +75,8 @@ pub struct Fleet {
     pub in_flight: usize,
     /// The instance that would be evicted if room were needed now.
     pub next_out: Option<InstanceKey>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upgrade: Option<Upgrade>,
 }
 
 /// The state of a reader's own connection, filled in on the reader's side.

@@ -274,15 +274,7 @@ impl Handle {
 
     /// Gives the server of each instance that has calls open, and when the oldest of them began.
     pub fn oldest_calls(&self) -> Vec<(ServerName, Moment)> {
-        self.0
-            .state
-            .lock()
-            .policy
-            .calls()
-            .into_iter()
-            .filter(|call| call.stage.as_str() != "task")
-            .map(|call| (call.instance.server, call.began))
-            .collect()
+        self.0.state.lock().policy.oldest_calls()
     }
 
     /// Returns when no server is in the middle of starting.

@@ -71,7 +71,7 @@ impl Handle {
 
 /// Snapshots hold keys as they are shown, so that a reader sorts and compares them as we do.
 fn fleet(state: &State) -> Fleet {
-    let mut fleet = state.policy.fleet();
+    let mut fleet = Fleet { upgrade: state.upgrade.clone(), ..state.policy.fleet() };
     fleet.queue.iter_mut().chain(&mut fleet.next_out).for_each(|key| *key = key.as_shown());
     fleet
 }

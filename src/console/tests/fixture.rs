@@ -114,7 +114,7 @@ pub fn snapshot() -> Snapshot {
         max_memory_bytes: Some(2 << 30),
         in_flight: 2,
         next_out: Some(key("files@/repo/api")),
-        queue: Vec::new(),
+        ..Fleet::default()
     };
     Snapshot {
         now: at(0),

@@ -9,7 +9,7 @@ use super::fixture::*;
 use super::folding::large_fleet;
 use super::hosts::{fail_db, lose, three_hosts};
 use crate::console::theme::Theme;
-use crate::snapshot::{AgentView, EventKind, Query, Reply, Row, Snapshot, State};
+use crate::snapshot::{AgentView, EventKind, Query, Reply, Row, Snapshot, State, Upgrade};
 
 fn scenes() -> Vec<(&'static str, Console)> {
     let scene = |keys, reply: Option<Reply>| {
@@ -155,4 +155,14 @@ fn a_long_error_leaves_room_for_what_happens_next() {
     console.change(|snapshot| snapshot.servers = vec![Arc::new(row)]);
     console.shows("IMPACT");
     console.shows("NEXT    ");
+}
+
+#[test]
+fn the_header_names_what_an_upgrade_waits_for() {
+    let mut console = Console::new();
+    let upgrade = Upgrade { waiting_for: vec!["postgres".into()], ..Upgrade::default() };
+    console.change(|snapshot| snapshot.fleet.upgrade = Some(upgrade.clone()));
+    let screen = console.screen(80, 24);
+    assert!(screen.contains("upgrade waits"), "{screen}");
+    assert!(console.screen(160, 50).contains("upgrade waits: postgres"));
 }

@@ -11,7 +11,7 @@ use crate::console::keys::{self, Action};
 use crate::console::theme::{ACCENT, BAD, BOLD, DELIBERATE, FAINT, GOOD, KEY, PLAIN, WARN, badge};
 use crate::model::time::shown;
 use crate::model::units::count;
-use crate::snapshot::{Fleet, elapsed};
+use crate::snapshot::{Fleet, Upgrade, elapsed};
 
 /// When the tabs do not fit they are dropped in this order, but never the one on screen.
 const MINOR_TABS: [View; 4] = [View::Uptime, View::Evictions, View::Charts, View::Events];
@@ -33,6 +33,7 @@ fn total_fleet(hosts: &Hosts) -> Fleet {
         total.memory_bytes = total.memory_bytes.saturating_add(fleet.memory_bytes);
         total.max_memory_bytes = total.max_memory_bytes.zip(fleet.max_memory_bytes).map(|(a, b)| a.saturating_add(b));
         total.queue.extend(fleet.queue.iter().cloned());
+        total.upgrade = total.upgrade.or_else(|| fleet.upgrade.clone());
     }
     total
 }
@@ -139,10 +140,19 @@ fn gauges(fleet: &Fleet, load: Load, width: usize) -> StyledLine {
     let next_out = fleet.next_out.as_ref().map(|key| span(format!("next out: {}", figures::short_name(key)), PLAIN));
     let in_flight = span(format!("{} in flight", load.in_flight), PLAIN);
     let waiting = (load.waiting > 0).then(|| span(format!("{} waiting", load.waiting), WARN));
-    let facts = queue.into_iter().chain(next_out).chain([in_flight]).chain(waiting);
+    let upgrade = fleet.upgrade.as_ref().map(|upgrade| span(upgrade_note(upgrade), WARN.patch(BOLD)));
+    let facts = upgrade.into_iter().chain(queue).chain(next_out).chain([in_flight]).chain(waiting);
     let mut facts = joined(facts, " · ", width.saturating_sub(line.width() + 3));
     facts.push_span(" ");
     spread(line, facts, width)
+}
+
+fn upgrade_note(upgrade: &Upgrade) -> String {
+    match upgrade.waiting_for.as_slice() {
+        [] => "upgrading".into(),
+        [server] => format!("upgrade waits: {}", cut(&server.shown(), 12)),
+        servers => format!("upgrade waits: {}", count(servers.len(), "server")),
+    }
 }
 
 fn gauge(label: &str, share: f64, width: usize, figure: String) -> Vec<StyledSpan> {

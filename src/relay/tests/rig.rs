@@ -55,6 +55,7 @@ impl Rig {
     pub async fn new(server_era: Era, settings: &str) -> Self {
         // Tokio does not move its clock by itself while a blocking task runs, so waiting for a socket takes no time.
         let (_clock_hold, held) = std::sync::mpsc::channel();
+        #[expect(clippy::disallowed_methods, reason = "only a blocking task of tokio itself holds its clock")]
         tokio::task::spawn_blocking(move || held.recv_timeout(REAL_TIME_LIMIT));
         clock::follow_tokio();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
