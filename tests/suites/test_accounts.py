@@ -58,3 +58,27 @@ def test_a_viewer_learns_that_a_server_crashed_but_not_what_it_printed(public: P
         assert "db" in seen and LAST_WORDS not in seen, seen
 
     assert "status 3" in json.loads(run_as(VIEWER, public, "status --json").stdout)["servers"][0]["last_error"]
+
+
+@pytest.mark.parametrize("removed", ["users", "socket"])
+def test_a_reload_that_takes_an_accounts_access_away_ends_its_connection(lab: Lab, public: Path, removed: str) -> None:
+    gateway = {"socket": public / "agents", "users": str(STRANGER)}
+    lab.configure({}, gateway=gateway)
+    lab.command("reload")
+    argv = [str(public / BINARY.name), "--socket", str(public / "agents"), "connect"]
+    with subprocess.Popen(
+        argv, user=STRANGER, group=STRANGER, extra_groups=[], env={}, stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as agent:
+
+        def is_served() -> bool:
+            assert agent.stdin and agent.stdout
+            os.write(agent.stdin.fileno(), b'{"jsonrpc":"2.0","id":1,"method":"ping"}\n')
+            return b'"result"' in agent.stdout.readline()
+
+        assert is_served()
+        lab.command("reload")
+        assert is_served()
+        lab.configure({}, gateway={} if removed == "socket" else {"socket": gateway["socket"]})
+        lab.command("reload")
+        eventually("it is closed", lambda: "closed 1 connection" in lab.command("events"))
+        assert not is_served()
