@@ -35,9 +35,8 @@ impl<T> Default for Turns<T> {
 impl<T: Copy> Turns<T> {
     /// Gives the turn that `add` would give.
     pub fn next_for(&self, agent: &AgentName) -> Turn {
-        // Rounds can also empty without being served, as calls time out.
-        let first_round = self.order.keys().next().map_or(0, |turn| turn.round);
-        let open_round = first_round.max(self.served_round + 1);
+        let first_round = self.order.keys().next().map_or(self.served_round, |turn| turn.round);
+        let open_round = first_round + u64::from(first_round <= self.served_round);
         let own_last = self.by_agent.get(agent).and_then(BTreeSet::last);
         let round = own_last.map_or(open_round, |last| open_round.max(last.round + 1));
         Turn { round, follows_own: own_last.is_some(), arrival: self.arrivals }

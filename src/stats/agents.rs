@@ -2,8 +2,9 @@
 
 use foldhash::{HashMap, HashSet};
 
+use super::recent::Recent;
 use crate::model::{AgentName, CallRecord, Moment, Outcome, ServerName};
-use crate::snapshot::AgentView;
+use crate::snapshot::{AgentView, Traffic};
 
 /// Past this, the agent that has been away longest is forgotten. Connected ones are bounded by the gateway.
 pub const MAX_AGENTS: usize = 1024;
@@ -18,6 +19,7 @@ pub struct Agent {
     pub(super) errors: u64,
     pub(super) refused: u64,
     pub(super) last_seen: Moment,
+    pub(super) last_minute: Recent,
     pub(super) servers: HashSet<ServerName>,
 }
 
@@ -26,6 +28,7 @@ impl Agents {
         let outcome = call.end.outcome;
         self.update(&call.agent, call.ended, |agent| {
             agent.calls += 1;
+            agent.last_minute.record_for_a_minute(call);
             agent.errors += u64::from(matches!(outcome, Outcome::Error | Outcome::Failed));
             agent.refused += u64::from(outcome == Outcome::Refused);
             if let Some(server) = server
@@ -50,6 +53,10 @@ impl Agents {
         for agent in self.0.values_mut() {
             agent.servers.remove(server);
         }
+    }
+
+    pub fn traffic(&self, name: &AgentName, now: Moment) -> Traffic {
+        self.0.get(name).map(|agent| agent.last_minute.traffic(now)).unwrap_or_default()
     }
 
     pub fn views(&self) -> Vec<AgentView> {

@@ -58,7 +58,7 @@ impl Instance {
         let outcome = call.end.outcome;
         self.recent.record(call);
         // A call that was its agent's own mistake, such as one to an unknown tool, is no trouble of the server's.
-        if outcome != Outcome::Refused || call.end.reason.is_some() {
+        if outcome != Outcome::Refused || call.end.reason.is_some() && !call.end.is_agents_own {
             self.track_impact(call.ended, &call.agent, outcome);
         }
         if !outcome.is_timed() {

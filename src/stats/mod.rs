@@ -90,6 +90,11 @@ impl Stats {
         self.agents.views()
     }
 
+    /// Sums up an agent's calls of the last minute.
+    pub fn agent_traffic(&self, name: &AgentName, now: Moment) -> Traffic {
+        self.agents.traffic(name, now)
+    }
+
     /// Forgets one instance. Its calls stay in its server's totals.
     pub fn forget(&mut self, key: &InstanceKey) {
         match (self.servers.get_mut(&key.server), &key.scope) {

@@ -33,18 +33,27 @@ pub struct Tally {
 
 impl Recent {
     pub fn record(&mut self, call: &CallRecord) {
+        self.record_within(call, STEPS);
+    }
+
+    /// Keeps only what `traffic` needs.
+    pub fn record_for_a_minute(&mut self, call: &CallRecord) {
+        self.record_within(call, STEPS_IN_A_MINUTE);
+    }
+
+    fn record_within(&mut self, call: &CallRecord, steps: u64) {
         if call.end.outcome != Outcome::Cancelled
-            && let Some(step) = self.current_step(call.ended)
+            && let Some(step) = self.current_step(call.ended, steps)
         {
             step.record(call);
         }
     }
 
     /// A new step reuses the memory of one that has expired.
-    fn current_step(&mut self, now: Moment) -> Option<&mut Step> {
+    fn current_step(&mut self, now: Moment, steps: u64) -> Option<&mut Step> {
         let number = step_of(now);
         if self.0.back().is_none_or(|(newest, _)| *newest < number) {
-            let (_, mut step) = self.0.pop_front_if(|(oldest, _)| *oldest + STEPS <= number).unwrap_or_default();
+            let (_, mut step) = self.0.pop_front_if(|(oldest, _)| *oldest + steps <= number).unwrap_or_default();
             step.clear();
             self.0.push_back((number, step));
         }

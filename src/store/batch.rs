@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use crate::history::Records;
-use crate::snapshot::{Event, EventQuery, Hold};
+use crate::snapshot::{AgentHold, Event, EventQuery, Hold};
 
 /// Past this, the oldest are lost. Holds and catalogs replace their earlier selves, so none of them ever is.
 pub const MAX_UNSAVED_EVENTS: usize = 10_000;
@@ -14,6 +14,7 @@ pub struct Batch {
     pub events: VecDeque<Arc<Event>>,
     pub lost_events: u64,
     pub holds: Option<Vec<Hold>>,
+    pub agent_holds: Option<Vec<AgentHold>>,
     /// A catalog of `None` is to be deleted.
     pub catalogs: BTreeMap<String, Option<Vec<u8>>>,
     pub records: Records,
@@ -26,7 +27,7 @@ impl Batch {
 
     /// Records come all the time, so they wait longer than the rest for others to share their transaction.
     pub fn is_urgent(&self) -> bool {
-        !self.events.is_empty() || self.holds.is_some() || !self.catalogs.is_empty()
+        !self.events.is_empty() || self.holds.is_some() || self.agent_holds.is_some() || !self.catalogs.is_empty()
     }
 
     pub fn add_event(&mut self, event: Arc<Event>) {
@@ -41,6 +42,7 @@ impl Batch {
         newer.events.into_iter().for_each(|event| self.add_event(event));
         self.lost_events += newer.lost_events;
         self.holds = newer.holds.or(self.holds.take());
+        self.agent_holds = newer.agent_holds.or(self.agent_holds.take());
         self.catalogs.extend(newer.catalogs);
         self.records.absorb(newer.records);
     }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, ErrorCode, OpenFlags, Params, params};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::batch::Batch;
@@ -16,7 +17,7 @@ use super::retention::CATALOG_RETENTION;
 use super::{Loaded, calls, schema};
 use crate::history::frame::FrameError;
 use crate::model::ServerName;
-use crate::snapshot::saved::{SavedEvent, SavedHold};
+use crate::snapshot::saved::{SavedAgentHold, SavedEvent, SavedHold};
 use crate::snapshot::{Event, EventQuery, RECENT_EVENTS};
 
 /// Past this, the oldest go.
@@ -138,6 +139,7 @@ impl Database {
                 + 1,
             recent: self.events(&EventQuery { limit: RECENT_EVENTS, ..EventQuery::default() })?,
             holds: self.documents::<SavedHold, _>("SELECT json FROM holds", [])?,
+            agent_holds: self.documents::<SavedAgentHold, _>("SELECT json FROM agent_holds", [])?,
             catalogs: catalogs.collect::<Result<_, _>>()?,
             earlier: records::load_earlier(&self.connection)?,
             last_call_id: self.last_call_id()?,
@@ -155,11 +157,10 @@ impl Database {
         let transaction = self.connection.transaction()?;
         batch.events.iter().try_for_each(|event| write_event(&transaction, event))?;
         if let Some(holds) = &batch.holds {
-            transaction.execute("DELETE FROM holds", [])?;
-            for hold in holds {
-                transaction
-                    .execute("INSERT INTO holds VALUES (?)", [serde_json::to_string(&SavedHold::from(hold))?])?;
-            }
+            replace_documents(&transaction, "holds", holds.iter().map(SavedHold::from))?;
+        }
+        if let Some(holds) = &batch.agent_holds {
+            replace_documents(&transaction, "agent_holds", holds.iter().map(SavedAgentHold::from))?;
         }
         for (key, body) in &batch.catalogs {
             transaction.execute("DELETE FROM catalogs WHERE key = ?", [key])?;
@@ -213,6 +214,18 @@ impl Database {
         };
         statement.query_map(params, parse)?.filter_map(Result::transpose).collect()
     }
+}
+
+fn replace_documents(
+    connection: &Connection,
+    table: &str,
+    documents: impl Iterator<Item = impl Serialize>,
+) -> Result<(), StoreError> {
+    connection.execute(&format!("DELETE FROM {table}"), [])?;
+    for document in documents {
+        connection.execute(&format!("INSERT INTO {table} VALUES (?)"), [serde_json::to_string(&document)?])?;
+    }
+    Ok(())
 }
 
 pub fn write_event(connection: &Connection, event: &Event) -> Result<(), StoreError> {

@@ -29,7 +29,7 @@ use tokio::sync::oneshot;
 
 use crate::config;
 use crate::history::{Earlier, Records};
-use crate::snapshot::{Event, EventQuery, Hold};
+use crate::snapshot::{AgentHold, Event, EventQuery, Hold};
 use batch::Batch;
 pub use reader::{Live, Reader};
 use writer::{Request, Writer};
@@ -62,6 +62,7 @@ pub struct Loaded {
     /// The newest events, with the oldest of them first.
     pub recent: Vec<Event>,
     pub holds: Vec<Hold>,
+    pub agent_holds: Vec<AgentHold>,
     pub catalogs: Vec<(String, Vec<u8>)>,
     pub earlier: Earlier,
     pub last_call_id: u64,
@@ -74,6 +75,7 @@ impl Default for Loaded {
             next_seq: 1,
             recent: Vec::new(),
             holds: Vec::new(),
+            agent_holds: Vec::new(),
             catalogs: Vec::new(),
             earlier: Earlier::default(),
             last_call_id: 0,
@@ -139,6 +141,11 @@ impl Store {
     /// Replaces all holds.
     pub fn set_holds(&self, holds: Vec<Hold>) {
         self.change(|batch| batch.holds = Some(holds));
+    }
+
+    /// Replaces all holds on agents.
+    pub fn set_agent_holds(&self, holds: Vec<AgentHold>) {
+        self.change(|batch| batch.agent_holds = Some(holds));
     }
 
     pub fn put_catalog(&self, key: impl Into<String>, catalog: Vec<u8>) {

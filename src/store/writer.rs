@@ -16,7 +16,7 @@ use super::database::{Database, StoreError};
 use super::{Inbox, Loaded};
 use crate::config;
 use crate::model::units::count;
-use crate::snapshot::{Event, EventQuery, Hold};
+use crate::snapshot::{AgentHold, Event, EventQuery, Hold};
 use crate::sys::paths::FileId;
 
 /// Changes within this time share one transaction, unless someone waits for them.
@@ -54,6 +54,7 @@ pub struct Writer {
     unsaved: Batch,
     /// The holds that were last written. They go into a new file if this one turns out to be damaged.
     holds: Vec<Hold>,
+    agent_holds: Vec<AgentHold>,
     /// The operator has been told that writes fail, and not yet that they work again.
     failing: bool,
     /// This is when old history was last deleted, and under which limits.
@@ -69,6 +70,7 @@ impl Writer {
             inbox,
             unsaved: Batch::default(),
             holds: Vec::new(),
+            agent_holds: Vec::new(),
             failing: false,
             expired: None,
         };
@@ -76,6 +78,7 @@ impl Writer {
             Ok((loaded, database)) => {
                 (writer.disk, writer.holds) = (Disk::Open(database), loaded.holds.clone());
                 writer.file = FileId::at(path);
+                writer.agent_holds.clone_from(&loaded.agent_holds);
                 return (writer, loaded);
             }
             Err(StoreError::Damaged(cause)) => writer.set_aside(&cause, "events, holds and remembered lists"),
@@ -86,6 +89,7 @@ impl Writer {
                 };
                 writer.holds = loaded.holds.clone();
                 writer.report(&error);
+                writer.agent_holds.clone_from(&loaded.agent_holds);
                 return (writer, loaded);
             }
             Err(error) => drop(writer.report(&error)),
@@ -130,6 +134,9 @@ impl Writer {
         let saved = mem::take(&mut self.unsaved);
         if let Some(holds) = saved.holds {
             self.holds = holds;
+        }
+        if let Some(holds) = saved.agent_holds {
+            self.agent_holds = holds;
         }
         let lost_calls = saved.records.lost_calls;
         if mem::take(&mut self.failing) || saved.lost_events > 0 || lost_calls > 0 {
@@ -181,7 +188,9 @@ impl Writer {
             Disk::Off(cause) => Err(StoreError::Unusable(cause.clone())),
             Disk::Blank => {
                 let mut database = Database::open(&self.path)?;
-                database.write(&Batch { holds: Some(self.holds.clone()), ..Batch::default() }, Utc::now())?;
+                let agent_holds = Some(self.agent_holds.clone());
+                database
+                    .write(&Batch { holds: Some(self.holds.clone()), agent_holds, ..Batch::default() }, Utc::now())?;
                 self.disk = Disk::Open(database);
                 self.file = FileId::at(&self.path);
                 self.attempt(work)

@@ -3,6 +3,7 @@
 
 pub mod harness;
 
+mod agents;
 mod alerts;
 mod budget;
 mod canaries;

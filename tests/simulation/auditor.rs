@@ -65,7 +65,7 @@ impl Auditor {
     pub fn admitted(&mut self, now: Moment, call_id: CallId, purpose: Purpose, settings: &Server) {
         let key = self.open[&call_id].key.clone();
         let (state, period) = self.breakers.get(&key).copied().unwrap_or_default();
-        let fresh = purpose == Purpose::Call(CallKind::Fresh);
+        let fresh = matches!(purpose, Purpose::Call(CallKind::Fresh | CallKind::Canary));
         let trial_of = (fresh && state == BreakerState::HalfOpen).then_some(period);
         self.open.insert(call_id, Entry { key: key.clone(), stage: Stage::Running, trial_of });
         let held = self.holds.get(&key.server).is_some_and(|ends| ends.is_none_or(|ends| now < ends));

@@ -28,6 +28,7 @@ pub fn config(rng: &mut Rng, caps: Caps) -> Config {
     let mut config = Config::default();
     (config.fleet.server_memory, config.fleet.queue_timeout) =
         (60 * MIB, pick(rng, &[0, 3, 9]) * Duration::from_secs(1));
+    config.agents = crate::agents::random_limits(rng);
     for index in 0..count {
         let mut server = server(rng);
         server.pinned = index == 0 && caps.servers > 1 && server.scope == Scope::Shared && rng.bool();

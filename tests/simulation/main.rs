@@ -5,6 +5,7 @@
 //! `SEED=7` replays one run and prints its steps. `SEEDS=1000000` runs that many, on every core.
 #![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
+mod agents;
 mod auditor;
 mod fleet;
 mod healthy;

@@ -8,6 +8,7 @@ use mcpwarden::model::{InstanceKey, ServerName, Text};
 use mcpwarden::policy::{CallId, CallKind, Completion, InstanceErrorKind, Purpose, Removal, Report, Room};
 use mcpwarden::snapshot::{BreakerState, Hold};
 
+use crate::agents;
 use crate::auditor::Stage;
 use crate::fleet::{self, millis, pick};
 use crate::world::{Misbehaviour, World};
@@ -18,9 +19,12 @@ const FRESH: Purpose = Purpose::Call(CallKind::Fresh);
 type Move = fn(&mut World, InstanceKey);
 
 /// Each move has a weight, which says how often it is chosen.
-const MOVES: [(u32, &str, Move); 14] = [
+const MOVES: &[(u32, &str, Move)] = &[
     (20, "call", call),
     (5, "burst", |world, key| (0..4).for_each(|_| world.call(&key, FRESH, "a"))),
+    (2, "flood", agents::flood),
+    (2, "hold or limit an agent", agents::operate),
+    (2, "check the plan", |world, _| check_plan(world)),
     (3, "hang up", hang_up),
     (2, "activity", report_activity),
     (2, "lease", lease),
@@ -64,6 +68,7 @@ fn call(world: &mut World, key: InstanceKey) {
     let purpose = match world.rng.u8(..10) {
         0 => Purpose::Link(pick(&mut world.rng, &[Room::Free, Room::Any])),
         1 => pick(&mut world.rng, &others),
+        2 => Purpose::Call(pick(&mut world.rng, &[CallKind::Canary, CallKind::Canary, CallKind::Forced])),
         _ => FRESH,
     };
     let tool = pick(&mut world.rng, &["a", "a", "b"]);
@@ -217,6 +222,13 @@ fn check_rows(world: &World) {
     assert_eq!(world.policy.fleet().running, world.auditor.trees.len());
 }
 
+/// The policy plans only when room changes, so a plan that nothing called for must find nothing to do.
+fn check_plan(world: &mut World) {
+    world.pass(Duration::from_millis(300));
+    world.policy.resume(world.now);
+    assert_eq!(world.policy.next_action(), None, "a change did not lead to a plan");
+}
+
 fn finish_calls(world: &mut World) {
     let end = world.now + Duration::from_secs(120);
     while world.auditor.open.values().any(|entry| !matches!(entry.stage, Stage::Leased { .. })) {
@@ -228,6 +240,7 @@ fn finish_calls(world: &mut World) {
 fn recover(world: &mut World) {
     world.note(&"the faults stop");
     world.faults.clear();
+    agents::NAMES.into_iter().for_each(|agent| agents::reset(world, &agent.into(), None));
     for server in world.auditor.holds.keys().cloned().collect::<Vec<_>>() {
         reset(world, &server);
     }

@@ -9,6 +9,7 @@ use mcpwarden::config::{Caps, Config, Server};
 use mcpwarden::model::{AgentName, CallEnd, InstanceKey, Moment, ServerName, Text};
 use mcpwarden::policy::*;
 
+use crate::agents::{self, AgentAuditor};
 use crate::auditor::{Auditor, Stage};
 use crate::fleet::{self, NORMAL_SIZE, millis};
 use crate::symptoms::SymptomAuditor;
@@ -39,6 +40,7 @@ pub struct World {
     pub config: Config,
     pub caps: Caps,
     pub auditor: Auditor,
+    pub agents: AgentAuditor,
     pub symptoms: SymptomAuditor,
     pub faults: BTreeMap<ServerName, Misbehaviour>,
     /// These lives have been started and not stopped. The flag says whether each is over a network.
@@ -69,6 +71,7 @@ impl World {
             config,
             caps,
             auditor,
+            agents: AgentAuditor::default(),
             symptoms,
             faults,
             lives,
@@ -198,9 +201,18 @@ impl World {
     }
 
     pub fn call(&mut self, key: &InstanceKey, purpose: Purpose, tool: &str) {
-        self.auditor.may_start(Some(key));
-        let admission = self.policy.admit(self.now, key, Self::request(purpose, tool));
-        self.note(&(key, purpose, &admission));
+        let agent = fleet::pick(&mut self.rng, &agents::NAMES);
+        self.call_as(agent, key, purpose, tool);
+    }
+
+    pub fn call_as(&mut self, agent: &str, key: &InstanceKey, purpose: Purpose, tool: &str) {
+        if purpose != Purpose::Call(CallKind::Canary) {
+            self.auditor.may_start(Some(key));
+        }
+        let request = AdmissionRequest { agent: agent.into(), ..Self::request(purpose, tool) };
+        let admission = self.policy.admit(self.now, key, request);
+        self.note(&(agent, key, purpose, &admission));
+        self.audit_arrival(agent.into(), purpose, &admission);
         match admission {
             Admission::Admitted(call_id) | Admission::Waiting(call_id) => {
                 self.auditor.opened(call_id, key, Stage::Waiting(purpose));
@@ -222,6 +234,7 @@ impl World {
         }
         assert!(self.lives.contains_key(&key), "a call was admitted to {key}, which is not running");
         self.auditor.admitted(self.now, call_id, purpose, &self.settings(&key.server));
+        self.audit_admission(call_id, &key);
         let outcome = match self.faults.get(&key.server) {
             Some(Misbehaviour::Hangs | Misbehaviour::CallsHang) => return,
             Some(&(Misbehaviour::CallsFail(kind) | Misbehaviour::Refuses(kind))) => Completion::Failed(error(kind)),
@@ -243,10 +256,12 @@ impl World {
                     let was_running = entry.stage == Stage::Running;
                     if let Decision::Refuse(refusal) = decision {
                         assert_eq!(refusal.delivered, was_running, "{refusal:?}");
+                        self.audit_refusal(call_id, &refusal);
                         let end = CallEnd::incomplete(&refusal, was_running);
                         self.symptoms.called(self.now, &self.policy, &entry.key, end);
                     }
                 }
+                Action::Record(event) if event.server.is_none() => {}
                 Action::Record(event) => {
                     let pinned = self.settings(event.server.as_ref().unwrap()).pinned;
                     self.auditor.logged(self.now, &event, pinned);

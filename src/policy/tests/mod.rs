@@ -1,12 +1,15 @@
 //! Tests the policy on a virtual clock, among servers that do as they are told at once.
 
+mod agents;
 mod breaker;
 mod fleet;
 mod keepalive;
+mod loops;
 mod private;
 mod remote;
 mod restart;
 mod saved;
+mod turns;
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;

@@ -12,8 +12,7 @@ use crate::stats::recent::{Recent, Step, Tally};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SavedInstance {
-    /// Each step of five seconds is under its number since the clock's zero.
-    steps: Vec<(u64, SavedStep)>,
+    steps: SavedRecent,
     errors_in_a_row: u32,
     tools: BTreeMap<String, SavedTool>,
     other_tools: SavedTool,
@@ -24,7 +23,7 @@ pub struct SavedInstance {
 impl From<&Instance> for SavedInstance {
     fn from(instance: &Instance) -> Self {
         Self {
-            steps: instance.recent.0.iter().map(|(number, step)| (*number, step.into())).collect(),
+            steps: (&instance.recent).into(),
             errors_in_a_row: instance.errors_in_a_row,
             tools: instance.tools.iter().map(|(name, tool)| (name.as_str().into(), tool.into())).collect(),
             other_tools: (&instance.other_tools).into(),
@@ -36,12 +35,28 @@ impl From<&Instance> for SavedInstance {
 impl From<SavedInstance> for Instance {
     fn from(saved: SavedInstance) -> Self {
         Self {
-            recent: Recent(saved.steps.into_iter().map(|(number, step)| (number, step.into())).collect()),
+            recent: saved.steps.into(),
             errors_in_a_row: saved.errors_in_a_row,
             tools: restore_map(saved.tools),
             other_tools: saved.other_tools.into(),
             impact: saved.incident.map(Into::into),
         }
+    }
+}
+
+/// Each step of five seconds is under its number since the clock's zero.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct SavedRecent(Vec<(u64, SavedStep)>);
+
+impl From<&Recent> for SavedRecent {
+    fn from(recent: &Recent) -> Self {
+        Self(recent.0.iter().map(|(number, step)| (*number, step.into())).collect())
+    }
+}
+
+impl From<SavedRecent> for Recent {
+    fn from(saved: SavedRecent) -> Self {
+        Self(saved.0.into_iter().map(|(number, step)| (number, step.into())).collect())
     }
 }
 

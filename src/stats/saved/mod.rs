@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use self::instance::SavedInstance;
+use self::instance::{SavedInstance, SavedRecent};
 use super::agents::{Agent, Agents};
 use super::{Server, ServerTotals, Stats, Totals};
 use crate::model::saved::or_default;
@@ -81,6 +81,8 @@ struct SavedAgent {
     refused: u64,
     last_seen: Moment,
     servers: Vec<String>,
+    #[serde(default)]
+    last_minute: SavedRecent,
 }
 
 impl From<&Agent> for SavedAgent {
@@ -90,6 +92,7 @@ impl From<&Agent> for SavedAgent {
             errors: agent.errors,
             refused: agent.refused,
             last_seen: agent.last_seen,
+            last_minute: (&agent.last_minute).into(),
             servers: agent.servers.iter().map(|server| server.as_str().into()).collect(),
         }
     }
@@ -104,6 +107,7 @@ impl From<SavedAgent> for Agent {
             errors: saved.errors,
             refused: saved.refused,
             last_seen: saved.last_seen,
+            last_minute: saved.last_minute.into(),
             servers: saved.servers.into_iter().map(Into::into).collect(),
         }
     }
