@@ -104,7 +104,7 @@ pub const SECTIONS: &[(&str, &[Binding])] = &[
         bind(&[Key::Enter], Action::Open, &[Call, Timeline], "").hint("rewind to it", 1),
         bind(&[Char('l')], Action::Show(Logs), &[Servers, Detail], "the server's live log").hint("log", 3),
         bind(&[Char('x')], Action::Failures, &[Servers, Detail, Charts], "the calls that failed").hint("failures", 7),
-        bind(&[Char('x')], Action::Failures, &[Calls], "").hint("failed or all", 1),
+        bind(&[Char('x')], Action::Failures, &[Calls], "").hint("failures", 1),
         bind(&[Char('/')], Action::Filter, LISTS, "filter: !not, a|b, agent:NAME").hint("filter", 5),
         bind(&[Char('s')], Action::Sort, &[Servers, Agents], "sort").hint("sort", 9),
         bind(&[Char('i')], Action::Invert, &[Servers, Agents], "invert"),

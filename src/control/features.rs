@@ -71,6 +71,10 @@ fn check_json(command: &Value, added: &[String]) -> Result<(), CommandError> {
     }
     match needed.iter().find(|word| !added.contains(word) && !words(FIRST_RELEASE).any(|known| known == **word)) {
         None => Ok(()),
+        Some(word) if word == "history" => Err(CommandError::failed(
+            "the running supervisor is too old for this: it keeps no history of calls, incidents or past states. \
+             `mcpwarden upgrade` moves it to the installed binary, which does",
+        )),
         Some(word) => Err(CommandError::failed(format!(
             "the running supervisor is too old for this (it lacks `{word}`), so nothing was sent; \
              `mcpwarden upgrade` moves it to the installed binary"

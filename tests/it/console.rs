@@ -132,6 +132,30 @@ fn keys_act_on_the_selected_server_and_every_console_sees_it() {
 }
 
 #[test]
+fn a_hold_is_found_again_live_with_no_supervisor_and_in_a_replay_file() {
+    let lab = Lab::new();
+    let mut warden = two_servers(&lab);
+    lab.run(&["trip", "beta", "--reason", "new schema"]).ok();
+    // Any question about the past has the present recorded first.
+    lab.run(&["incidents"]).ok();
+    let during = chrono::Utc::now().to_rfc3339();
+    lab.run(&["reset", "beta"]).ok();
+    lab.run(&["report", "--since", "1h", "--replay", "night.replay"]).ok();
+
+    let mut console = Terminal::open(&lab, &["attach"]);
+    console.expect(&["beta", "closed"]).send("{").expect(&["replay"]).expect(&["WHY", "new schema"]);
+    console.send("R").expect(&["Nothing can be done"]).send("h").expect(&["live"]).expect(&["beta", "closed"]);
+    console.send("6").expect(&["beta", "planned"]).send("\r").expect(&["Incident 1: beta"]);
+    console.send("7").expect(&["Memory"]).send("q").expect_clean_exit();
+
+    warden.stop(Signal::TERM);
+    Terminal::open(&lab, &["attach", "--at", &during]).expect(&["replay"]).expect(&["beta", "HELD"]);
+    std::fs::remove_dir_all(lab.path("state")).unwrap();
+    let mut replay = Terminal::open(&lab, &["replay", "night.replay"]);
+    replay.expect(&["beta", "closed"]).send("{").expect(&["beta", "HELD"]).send("q").expect_clean_exit();
+}
+
+#[test]
 fn pastes_and_the_pieces_of_a_slow_key_do_nothing() {
     let lab = Lab::new();
     let warden = two_servers(&lab);
@@ -248,6 +272,8 @@ fn the_demo_takes_keys_and_leaves_nothing_after_a_hangup() {
     let lab = stage();
     let mut demo = Terminal::open(&lab, &["demo"]);
     demo.expect(&["browser", "ready"]).send("T").expect(&["Trip browser?"]).send("y").expect(&["browser", "HELD"]);
+    demo.send("t").expect(&["Go to"]).send("45m").expect(&["45m"]).send("\r").expect(&["slack", "failed"]);
+    demo.send("{").expect(&["slack: cannot stay up"]).send("{").expect(&["WHY", "rotating its API key"]);
     demo.signal(Signal::HUP).expect_clean_exit();
     expect_nothing_left(&lab);
 }

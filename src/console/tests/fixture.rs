@@ -201,7 +201,7 @@ impl Console {
     }
 
     pub fn change_host(&mut self, index: usize, edit: impl FnOnce(&mut Snapshot)) -> &mut Self {
-        let mut snapshot = self.0.hosts[HostId(index)].snapshot.clone();
+        let mut snapshot = self.0.hosts[HostId(index)].present().clone();
         edit(&mut snapshot);
         self.0.update(vec![HostId(index).with(snapshot)]);
         self

@@ -166,6 +166,13 @@ async fn a_restart_stops_at_the_first_failure_and_a_trip_does_not_and_both_repor
     assert!(console.screen(160, 50).contains("prod-2: no key · prod-1, staging: done"));
 }
 
+#[tokio::test]
+async fn marked_servers_of_one_host_are_restarted_in_turn_up_to_the_first_failure() {
+    let (asked, console) = act_with_a_failing_host("/prod-2\n*Sy").await;
+    assert_eq!(asked, ["prod-2"]);
+    console.shows("not tried after a failure: web");
+}
+
 #[test]
 fn enter_on_a_host_lists_its_servers_alone() {
     let mut console = three_hosts();

@@ -9,19 +9,42 @@ use super::fixture::*;
 use super::folding::large_fleet;
 use super::hosts::{fail_db, lose, three_hosts};
 use crate::console::theme::Theme;
-use crate::snapshot::{AgentView, EventKind, Query, Reply, Row, Snapshot, State, Upgrade};
+use crate::snapshot::{EventKind, Query, Row, Snapshot, State, Upgrade};
+
+const SIZES: [(u16, u16); 3] = [(80, 24), (120, 35), (220, 60)];
+
+/// Each view has a name, and the keys that lead to it.
+const VIEWS: &[(&str, &str)] = &[
+    ("servers", "n"),
+    ("detail", "n\n"),
+    ("tools", "n\n\n"),
+    ("log", "nl"),
+    ("calls", "c"),
+    ("call", "cjjj\n"),
+    ("agents", "a"),
+    ("evictions", "v"),
+    ("events", "e"),
+    ("incidents", "6"),
+    ("timeline", "6j\n"),
+    ("charts", "n7"),
+    ("uptime", "8"),
+    ("rewound", "{"),
+    ("rewound_detail", "{\n"),
+    ("help", "?"),
+];
+
+/// These views look the same however many servers there are.
+const OF_NO_FLEET: &[&str] = &["call", "help"];
+
+fn assert_screen(name: String, screen: String) {
+    insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
+        insta::assert_snapshot!(name, screen);
+    });
+}
 
 fn scenes() -> Vec<(&'static str, Console)> {
-    let scene = |keys, reply: Option<Reply>| {
-        let mut console = Console::new();
-        console.press(keys);
-        reply.map(|reply| console.answer(reply));
-        console
-    };
-    let lines = vec![log(1, "listening on stdio"), log(2, &"a long line about a 接続 that timed out, ".repeat(5))];
-    let servers = vec!["postgres".into(), "slack".into()];
-    let agent =
-        AgentView { name: "nightly-report".into(), calls: 12_040, refused: 30, servers, ..AgentView::default() };
+    let mut trip = Console::new();
+    trip.press("T\tupgrade\t30m");
     let mut lost = Console::new();
     lost.change(|snapshot| snapshot.attachment.lost = Some("ssh exited with status 255".into()));
     lost.at(42);
@@ -38,31 +61,21 @@ fn scenes() -> Vec<(&'static str, Console)> {
         ("hosts_overview", on_hosts("nn")),
         ("hosts_lost", on_hosts("n")),
         ("hosts", on_hosts("o")),
-        ("overview", scene("n", None)),
-        ("detail", scene("n\n", Some(detail()))),
-        ("log", scene("nl", Some(Reply::Logs(lines)))),
-        ("calls", scene("c", Some(calls(&[7, 9])))),
-        ("agents", scene("a", Some(Reply::Agents(vec![agent])))),
-        ("evictions", scene("v", None)),
-        ("events", scene("e", None)),
-        ("help", scene("?", None)),
-        ("trip", scene("T\tupgrade\t30m", None)),
+        ("trip", trip),
         ("disconnected", lost),
     ]
 }
 
 #[test]
-fn each_view_on_a_small_and_a_large_terminal() {
+fn hosts_a_confirmation_and_a_lost_link_on_a_small_and_a_large_terminal() {
     for (name, console) in scenes() {
         for (width, height) in [(80, 24), (160, 50)] {
-            insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
-                insta::assert_snapshot!(format!("{name}_{width}x{height}"), console.screen(width, height));
-            });
+            assert_screen(format!("{name}_{width}x{height}"), console.screen(width, height));
         }
     }
 }
 
-/// Five servers, whose traffic has been watched for five minutes, with the detail of the one that fails.
+/// Five servers, whose traffic has been watched for five minutes.
 fn small_fleet() -> Console {
     let mut console = Console::new();
     console.change(|snapshot| snapshot.servers.retain(|row| row.key.scope.is_none()));
@@ -72,20 +85,32 @@ fn small_fleet() -> Console {
             Arc::make_mut(&mut snapshot.servers[0]).traffic.calls = 140 + u64::from(second) * 7919 % 120;
         });
     }
-    console.press("n").screen(220, 60);
-    console.answer(detail());
     console
 }
 
 #[test]
-fn the_overview_at_each_size_with_few_servers_and_with_many() {
-    for (name, console) in [("five_servers", small_fleet()), ("150_servers", large_fleet())] {
-        for (width, height) in [(80, 24), (120, 35), (220, 60)] {
-            insta::with_settings!({ prepend_module_to_snapshot => false, omit_expression => true }, {
-                insta::assert_snapshot!(format!("{name}_{width}x{height}"), console.screen(width, height));
-            });
+fn each_view_at_each_size_with_few_servers_and_with_many() {
+    for (view, keys) in VIEWS {
+        let fleets: &[(usize, fn() -> Console)] = &[(5, small_fleet), (150, large_fleet)];
+        for (servers, fleet) in &fleets[..if OF_NO_FLEET.contains(view) { 1 } else { 2 }] {
+            let mut console = fleet();
+            console.drive(keys);
+            let screen = |(width, height)| {
+                console.settle(width, height);
+                format!("{width}x{height}\n{}", console.screen(width, height))
+            };
+            assert_screen(format!("{view}_{servers}_servers"), SIZES.map(screen).join("\n"));
         }
     }
+}
+
+fn scenes_and_views() -> Vec<(&'static str, Console)> {
+    let view = |&(name, keys)| {
+        let mut console = Console::new();
+        console.drive(keys);
+        (name, console)
+    };
+    scenes().into_iter().chain(VIEWS.iter().map(view)).collect()
 }
 
 #[test]
@@ -102,7 +127,7 @@ fn the_charts_follow_the_selection_and_are_asked_for_only_when_there_is_room() {
 
 #[test]
 fn every_size_shows_the_view_or_says_that_it_is_too_small() {
-    let mut scenes = scenes();
+    let mut scenes = scenes_and_views();
     scenes.push(("empty", Console(crate::console::App::new(Snapshot::default()))));
     for (name, console) in scenes {
         for (width, height) in [(50, 10), (51, 11), (63, 13), (99, 29), (100, 30), (114, 10), (300, 31)] {
@@ -117,7 +142,7 @@ fn every_size_shows_the_view_or_says_that_it_is_too_small() {
 #[test]
 fn a_plain_terminal_gets_no_colour_and_only_ascii_and_still_shows_the_selection() {
     let plain = Theme { colour: false, unicode: false };
-    for (name, console) in scenes() {
+    for (name, console) in scenes_and_views() {
         let screen = console.themed(160, 50, plain);
         let cells = &screen.buffer().content;
         assert!(

@@ -39,13 +39,13 @@ const FINISHED: &[Column<PastCall>] = &[
     }),
     column("AGENT", 14, Left, 2, |call, _| span(call.agent.to_string(), PLAIN)),
     column("TOOL", 14, Left, 1, |call, _| span(call.label().as_str(), PLAIN)),
-    column("ID", 8, Right, 5, |call, _| span(call.id.to_string(), FAINT)),
+    column("ID", 16, Right, 5, |call, _| span(call.id.to_string(), FAINT)),
     column("WAITED", 6, Right, 4, |call, _| match call.waited.as_millis() {
         0 => span("0", FAINT),
         _ => span(figures::latency(call.waited), PLAIN),
     }),
     column("TOOK", 5, Right, 3, |call, _| or_dash(call.delivered.then(|| figures::latency(call.took)))),
-    column("OUTCOME", 16, Rest, 0, |call, _| outcome(call)),
+    column("OUTCOME", 21, Rest, 0, |call, _| outcome(call)),
 ];
 
 fn outcome(call: &PastCall) -> StyledSpan {
