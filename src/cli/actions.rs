@@ -102,8 +102,4 @@ impl StopOptions {
     pub fn evict(self, snapshot: &Snapshot) -> BuiltCommand {
         Ok(ServerCommand::Evict { target: self.name.resolve(snapshot)?, force: self.force }.into())
     }
-
-    pub fn restart(self, snapshot: &Snapshot) -> BuiltCommand {
-        Ok(ServerCommand::Restart { target: self.name.resolve(snapshot)?, force: self.force }.into())
-    }
 }

@@ -7,7 +7,7 @@ use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser, Subcommand};
 use super::actions::{self, Drain, Reset, StopOptions, Trip};
 use super::name::Name;
 use super::output::{self, Format};
-use super::{Context, activity, attach, check, connect, detach, events};
+use super::{Context, activity, attach, changes, check, connect, detach, events};
 use super::{history, hosts, import, lifecycle, login, logs, manual, report, status, tools};
 use crate::daemon;
 use crate::model::{time, units};
@@ -81,8 +81,8 @@ enum Local {
 enum Operator {
     /// Stop the supervisor and its servers
     Stop,
-    /// Apply the config file, touching only the servers that changed
-    Reload,
+    /// Apply the config file, and roll back any server whose new settings do not start
+    Reload(changes::Reload),
     /// Replace the supervisor with the binary now at its path, losing no call
     Upgrade {
         /// How long the calls in flight get to finish
@@ -123,7 +123,9 @@ enum Operator {
     /// Stop a server until its next call
     Evict(StopOptions),
     /// Stop a server and start it again
-    Restart(StopOptions),
+    Restart(changes::Restart),
+    /// Start an npx or uvx server with the packages of an earlier time
+    Rollback(changes::Rollback),
     /// Trip a server, let its calls finish, and stop it
     Drain(Drain),
     /// End one call in flight
@@ -206,7 +208,7 @@ impl Operator {
     async fn run(self, context: &Context) -> anyhow::Result<()> {
         match self {
             Self::Stop => lifecycle::stop(context).await,
-            Self::Reload => actions::run(context, |_| Ok(snapshot::DaemonCommand::Reload.into())).await,
+            Self::Reload(args) => changes::reload(args, context).await,
             Self::Upgrade { wait } => lifecycle::upgrade(wait, context).await,
             Self::Attach(args) => attach::run(args, context).await,
             Self::Status(args) => status::run(args, context).await,
@@ -223,7 +225,8 @@ impl Operator {
             Self::Trip(args) => actions::run(context, |fleet| args.command(fleet)).await,
             Self::Reset(args) => actions::run(context, |fleet| args.command(fleet)).await,
             Self::Evict(args) => actions::run(context, |fleet| args.evict(fleet)).await,
-            Self::Restart(args) => actions::run(context, |fleet| args.restart(fleet)).await,
+            Self::Restart(args) => changes::restart(args, context).await,
+            Self::Rollback(args) => actions::run(context, |fleet| args.command(fleet)).await,
             Self::Drain(args) => actions::run(context, |fleet| args.command(fleet)).await,
             Self::Alerts(Alerts::Test) => {
                 actions::run(context, |_| Ok(snapshot::AlertsCommand::TestAlerts.into())).await

@@ -3,6 +3,7 @@
 mod actions;
 mod activity;
 mod attach;
+mod changes;
 mod check;
 mod commands;
 mod connect;

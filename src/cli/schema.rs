@@ -63,6 +63,8 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
         "protocol": row.protocol,
         "server_version": row.server_version,
         "pinned": row.pinned,
+        "pinned_to": row.pinned_to,
+        "pin_ends": row.pin_ends,
         "pid": row.pid,
         "uptime_ms": row.started.map(|started| whole_ms(now - started)),
         "memory_bytes": row.memory_bytes,

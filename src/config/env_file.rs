@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::template::{is_variable_name, split_at_close};
-use super::{file, line_at};
+use super::{Files, file, line_at};
 
 type Variables = BTreeMap<String, String>;
 type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -17,7 +17,12 @@ type Lookup<'a> = &'a dyn Fn(&str) -> Option<String>;
 /// A `${NAME}` that no earlier line sets is looked up in `outer`. A file that other accounts can write is refused, since
 /// a variable such as PATH decides what runs. No error quotes a value.
 pub fn read_env_file(path: &Path, outer: Lookup) -> Result<Variables, String> {
-    let text = file::read_guarded(path).map_err(|error| format!("cannot use {}: {error}", path.display()))?;
+    read_remembered_env_file(path, &mut Files::default(), outer)
+}
+
+pub(super) fn read_remembered_env_file(path: &Path, files: &mut Files, outer: Lookup) -> Result<Variables, String> {
+    let text =
+        files.read(path, file::read_guarded).map_err(|error| format!("cannot use {}: {error}", path.display()))?;
     parse(&text, outer).map_err(|(line, problem)| format!("{}:{line}: {problem}", path.display()))
 }
 

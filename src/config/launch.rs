@@ -7,8 +7,9 @@ use crate::model::{AgentEnvironment, Variables, Workspace};
 use crate::sys::http_client::{self, ConnectOptions, Proxy};
 use url::Url;
 
+use super::env_file::read_remembered_env_file;
 use super::template::{self, Expander};
-use super::{Launch, read_env_file, secrets};
+use super::{Files, Launch, secrets};
 
 /// Says where the agent that an instance serves is working.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -29,6 +30,7 @@ pub struct Resolved {
     pub remote: Option<Remote>,
     /// These values must be redacted for as long as the server runs.
     pub secrets: Vec<String>,
+    pub files: Files,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,6 +53,11 @@ impl Launch {
     /// Expands the settings for one start. It reads files, so it blocks. An error names the key and the variable, but
     /// never a value.
     pub fn resolve(&self, place: &Place) -> Result<Resolved, String> {
+        self.resolve_from(place, Files::default())
+    }
+
+    /// Takes the text of any of `files` from there, and not from the disk.
+    pub fn resolve_from(&self, place: &Place, mut files: Files) -> Result<Resolved, String> {
         let mut expander = Expander::new(&self.base);
         expander.agent = self.agent_environment(place);
         // An environment that was too large to keep must not pass for one that lacks a variable.
@@ -59,17 +66,18 @@ impl Launch {
         if let Some(env_file) = &self.env_file {
             let variables = expander
                 .path(env_file)
-                .and_then(|path| read_env_file(&path, &|name| expander.outer(name)))
+                .and_then(|path| read_remembered_env_file(&path, &mut files, &|name| expander.outer(name)))
                 .map_err(prefixed_with("env_file"))?;
             expander.secrets.extend(variables.iter().flat_map(|(name, value)| secrets::in_outside_value(name, value)));
             expander.variables = variables;
         }
+        expander.files = files;
         let program = self.command.as_deref().map(|command| self.program(command, place, &mut expander)).transpose()?;
         let remote = self.url.as_deref().map(|url| self.remote(url, &mut expander)).transpose()?;
         let mut secrets = expander.secrets;
         secrets.sort();
         secrets.dedup();
-        Ok(Resolved { program, remote, secrets })
+        Ok(Resolved { program, remote, secrets, files: expander.files })
     }
 
     /// Lists the variables that these settings use, and says of each whether it has a default.

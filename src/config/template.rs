@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::{read_text, secrets};
+use super::{Files, read_text, secrets};
 use crate::model::AgentEnvironment;
 
 pub const WORKSPACE: &str = "workspace";
@@ -119,11 +119,19 @@ pub struct Expander<'a> {
     /// These variables take precedence over the environment, except where the agent passed one by name.
     pub variables: BTreeMap<String, String>,
     pub secrets: Vec<String>,
+    pub files: Files,
 }
 
 impl<'a> Expander<'a> {
     pub fn new(base: &'a Path) -> Self {
-        Self { base, workspace: None, agent: None, variables: BTreeMap::new(), secrets: Vec::new() }
+        Self {
+            base,
+            workspace: None,
+            agent: None,
+            variables: BTreeMap::new(),
+            secrets: Vec::new(),
+            files: Files::default(),
+        }
     }
 
     pub fn expand(&mut self, template: &str) -> Result<String, String> {
@@ -148,7 +156,10 @@ impl<'a> Expander<'a> {
             Piece::Text(text) => Ok((*text).to_owned()),
             Piece::File(path) => {
                 let path = self.base.join(self.join(path)?);
-                let text = read_text(&path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+                let text = self
+                    .files
+                    .read(&path, read_text)
+                    .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
                 let value = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
                 self.secrets.extend(secrets::with_parts(value));
                 Ok(value.to_owned())

@@ -89,7 +89,7 @@ impl Daemon {
         let loaded = load_config(&daemon.config_path);
         if !loaded.as_ref().is_ok_and(|loaded| loaded.source == handover.config_source) {
             // A failure leaves an event, and the old config.
-            let _ = daemon.adopt(loaded, by);
+            let _ = daemon.adopt(loaded, &daemon.supervisor.changed_files(), false, by);
         }
         daemon.supervisor.run();
         Ok((daemon, requests))

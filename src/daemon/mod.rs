@@ -6,6 +6,7 @@ mod kept_files;
 mod lock;
 mod mend;
 mod pacing;
+mod reload;
 mod signals;
 mod systemd;
 mod upgrade;
@@ -13,7 +14,6 @@ mod upgrade;
 use std::ops::ControlFlow;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -32,7 +32,7 @@ use crate::observe::{Alerter, Tracer};
 use crate::process::{self, Processes};
 use crate::snapshot::{
     AlertsCommand, Answer, Check, CheckCommand, Command, CommandError, Commander, DaemonCommand, Event, EventKind,
-    Identity, Reply, Request, Snapshot,
+    Identity, ReloadOptions, Reply, Request, Snapshot,
 };
 use crate::sys::paths::StateDir;
 use crate::sys::runtime::block_on;
@@ -153,23 +153,23 @@ impl Daemon {
                 signal = signals.next() => match signal {
                     Signal::Stop(name) => return Stop::by(name),
                     Signal::Reload => {
-                        let _ = self.reload("SIGHUP".into()).await;
+                        drop(self.reload(ReloadOptions::default(), "SIGHUP".into()).await);
                         continue;
                     }
                 },
             };
-            let answer = match request.command {
-                DaemonCommand::Reload => self.reload(request.by).await,
-                DaemonCommand::ReloadWith(_) => Err(CommandError::failed("this build takes no option to a reload")),
+            match request.command {
+                DaemonCommand::Reload => self.reload_for(request, ReloadOptions::default()).await,
+                DaemonCommand::ReloadWith(options) => self.reload_for(request, options).await,
                 DaemonCommand::Upgrade { wait } => {
-                    match self.serve_upgrade(wait, request, &mut requests, &mut signals).await {
-                        ControlFlow::Break(stop) => return stop,
-                        ControlFlow::Continue(()) => continue,
+                    if let ControlFlow::Break(stop) =
+                        self.serve_upgrade(wait, request, &mut requests, &mut signals).await
+                    {
+                        return stop;
                     }
                 }
                 DaemonCommand::Stop => return request.into(),
-            };
-            let _ = request.reply.send(answer);
+            }
         }
     }
 
@@ -195,46 +195,14 @@ impl Daemon {
         next
     }
 
-    async fn reload(&self, by: Text) -> Answer {
-        systemd::reloading();
-        let path = self.config_path.clone();
-        let loaded = blocking::run(move || load_config(&path)).await;
-        let lines = self.adopt(loaded, by);
-        systemd::ready();
-        self.supervisor.conclude(lines).await
-    }
-
-    /// Puts all of a config in force, or none of it.
-    fn adopt(&self, loaded: Result<Config, CommandError>, by: Text) -> Result<Vec<Text>, CommandError> {
-        let rebind = |config: Config| self.rebind(&config).map(|()| config).map_err(CommandError::failed);
-        match loaded.and_then(rebind) {
-            Ok(config) => Ok(self.apply(config, by)),
-            Err(mut failure) => {
-                let message = format!("the reload changed nothing: {failure}");
-                self.supervisor.record(Event::new(EventKind::Warning, message).by(Some(by)));
-                failure.lines.push("Nothing was changed.".into());
-                Err(failure)
-            }
-        }
-    }
-
-    /// Moves all listeners, or none.
-    fn rebind(&self, config: &Config) -> std::io::Result<()> {
-        self.control.rebind(&config.control)?;
-        let put_back = |_: &_| drop(self.control.rebind(&self.supervisor.config().control));
-        self.gateway.rebind(&config.gateway).inspect_err(put_back)
-    }
-
-    fn apply(&self, config: Config, by: Text) -> Vec<Text> {
-        let mut differences = self.supervisor.config().differences(&config);
-        if differences.is_empty() {
-            differences.push(format!("the config has not changed in {}", self.config_path.display()));
-        }
-        self.alerter.configure(config.alerts.clone());
-        self.tracer.configure(config.telemetry.clone());
-        self.supervisor.reconfigure(Arc::new(config));
-        self.supervisor.record(Event::new(EventKind::Reloaded, differences.join("; ")).by(Some(by)));
-        differences.into_iter().map(Text::from).collect()
+    /// Answers in a task of its own, since the verdicts may take long and a stop must not wait for them.
+    async fn reload_for(&self, request: Request<DaemonCommand>, options: ReloadOptions) {
+        let answer = self.reload(options, request.by).await;
+        let under_way = self.commands.subscribe();
+        tokio::spawn(async move {
+            let _ = request.reply.send(answer.await);
+            drop(under_way);
+        });
     }
 
     async fn stop(self, Stop { by, asker }: Stop) {

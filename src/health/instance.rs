@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::fingerprint::Fingerprint;
 use super::resources::Resources;
 use super::shared_cause::Onset;
-use super::symptoms::{Subject, Symptoms};
+use super::symptoms::{Evidence, Finding, Subject, Symptoms};
 use super::tally::Tally;
 use super::tools::{Tool, Tools};
 use super::trouble::TroubleSpell;
@@ -13,7 +13,7 @@ use super::waits::Refusals;
 use super::{CallError, CallResult, FinishedCall, Observation};
 use crate::config;
 use crate::model::{ErrorText, Moment, Text, ToolName};
-use crate::snapshot::SymptomKind::{Canary, Errors, Refusing, Slow};
+use crate::snapshot::SymptomKind::{Canary, Errors, Refusing, Slow, Stale};
 use crate::snapshot::{EventKind, Fleet, Row, State};
 
 /// This many of an instance's newest symptoms are compared with those of other servers.
@@ -74,7 +74,17 @@ impl Instance {
         self.judge_refusing(now, observation.row);
         self.judge_resources(now, observation.row, fleet);
         self.judge_canary(now, observation.row);
+        self.judge_stale(now, observation.row);
         self.judge_trouble(now, observation.row);
+    }
+
+    /// Only a reload begins or ends this symptom, so it cannot flap and ends at once.
+    fn judge_stale(&mut self, now: Moment, row: &Row) {
+        let subject = Subject::server(Stale);
+        let Some(error) = &row.stale else { return self.symptoms.end(now, subject, "the file and the process agree") };
+        let message = format!("it was rolled back to its old settings, as those in the file failed: {error}");
+        let evidence = Evidence { seen_at: now, message, error: None };
+        self.symptoms.update(now, subject, Finding::Present(evidence), self.settings.health.window);
     }
 
     /// The symptoms that are measured afresh all the time are left alone, since they would begin again at once.

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::instance::{Instance, Phase, Retirement};
 use super::lifecycle::{AfterStop, PendingStop};
-use super::{Context, InstanceId, Order, Policy, refusals};
+use super::{Context, InstanceId, Order, Policy, Reload, refusals};
 use crate::config::{self, Caps, Config, Scope};
 use crate::model::{InstanceKey, InstanceName, Moment, Reason, Refusal, ServerName};
 use crate::snapshot::EvictionReason;
@@ -14,13 +14,19 @@ use crate::snapshot::EvictionReason;
 pub const MAX_INSTANCES: usize = 8192;
 
 impl Policy {
-    /// Puts a config in force, and touches only the instances whose settings it changes.
+    /// Puts a config in force as it is, with nothing to fall back on.
     pub fn configure(&mut self, now: Moment, config: &Config, caps: Caps) {
+        self.reload(now, config, caps, &Reload::default());
+    }
+
+    /// Puts a config in force, and touches only the instances whose settings it changes.
+    pub fn reload(&mut self, now: Moment, config: &Config, caps: Caps, reload: &Reload) {
         self.cx.now = now;
+        self.choose_fallbacks(config, reload);
         self.last_stops.retain(|name, _| self.servers.get(name) == config.servers.get(name.as_str()));
         self.set_bounds(config, caps);
         for id in self.instances.keys().copied().collect::<Vec<_>>() {
-            self.update_without_plan(id, |instance, cx| instance.reconfigure(cx, config));
+            self.update_without_plan(id, |instance, cx| instance.reconfigure(cx, config, reload));
         }
         self.create_shared(config);
         self.cx.fleet_changed = true;
@@ -130,7 +136,7 @@ impl Policy {
             self.update_without_plan(id, |instance, cx| {
                 // The first release could save an instance under a redacted name, which no call can reach.
                 if !config.servers.contains_key(instance.key.server.as_str()) {
-                    instance.reconfigure(cx, config);
+                    instance.reconfigure(cx, config, &Reload::default());
                 }
                 instance.redo_interrupted(cx, kept_link(id));
             });
@@ -162,7 +168,7 @@ impl Instance {
         }
     }
 
-    fn reconfigure(&mut self, cx: &mut Context, config: &Config) {
+    fn reconfigure(&mut self, cx: &mut Context, config: &Config, reload: &Reload) {
         let fits_key = |new: &&Arc<config::Server>| (new.scope == Scope::Shared) == self.key.scope.is_none();
         let new = config.servers.get(self.key.server.as_str()).filter(fits_key);
         let Some(new) = new.filter(|new| new.scope == self.settings.scope) else {
@@ -170,6 +176,7 @@ impl Instance {
             return self.stop_unwanted(cx, "the config no longer has it");
         };
         let old = std::mem::replace(&mut self.settings, new.clone());
+        let before = std::mem::replace(&mut self.change.wanted, new.clone());
         let returned = self.retired.take_if(|why| *why == Retirement::Unconfigured).is_some();
         let was_eager = old.enabled && old.start == config::Start::Eager && !returned;
         if !new.enabled {
@@ -178,23 +185,30 @@ impl Instance {
         if old.breaker.per != new.breaker.per {
             self.breakers.tools.clear();
         }
-        if old.launch != new.launch || returned || !old.enabled {
+        if returned || !old.enabled {
             self.pending_stop.take_if(|pending_stop| matches!(pending_stop, PendingStop::Unwanted(_)));
             self.relaunch(cx);
+        } else {
+            self.take_up_settings(cx, &old, &before, reload);
         }
         if !was_eager {
             self.boot(cx);
         }
     }
 
-    /// Restarts with a clean record, since what was learnt of the old command or address says nothing of the new one.
-    fn relaunch(&mut self, cx: &mut Context) {
+    /// Forgets what was learnt of the old command, address or packages, since it says nothing of the new ones.
+    pub(super) fn clear_record(&mut self, cx: &mut Context, why: &str) {
         let now = cx.now;
-        self.change_breakers(cx, None, |_, breaker| breaker.close(now, "its launch settings changed".into()));
+        self.change_breakers(cx, None, |_, breaker| breaker.close(now, why.into()));
         self.budget = Default::default();
         self.rate_limited_until = None;
         self.size.known = None;
         self.history.last_error = None;
+    }
+
+    /// Restarts with a clean record, unless it is stopped.
+    pub(super) fn relaunch(&mut self, cx: &mut Context) {
+        self.clear_record(cx, "its launch settings changed");
         match self.phase {
             Phase::Stopped | Phase::Stopping(AfterStop::StayStopped) => {}
             Phase::Queued { .. } => self.enqueue(cx),
@@ -205,6 +219,7 @@ impl Instance {
     /// Begins again whatever was under way, since it ended with the old binary's tasks.
     fn redo_interrupted(&mut self, cx: &mut Context, kept_link: bool) {
         self.breakers.tools.values_mut().chain([&mut self.breakers.server]).for_each(|breaker| breaker.forget_trials());
+        self.redo_interrupted_change(cx);
         match self.phase {
             Phase::Ready if kept_link => {}
             Phase::Ready | Phase::Reconnecting { .. } if self.over_network() => self.relink(cx),

@@ -19,6 +19,7 @@ pub enum Timer {
     Shown(Step),
     CallTimeout(u64),
     LeaseExpiry(u64),
+    SecondStartTimeout,
     /// A call has waited its time for its agent's own limit.
     AgentWaitTimeout,
     Forget,
@@ -42,7 +43,8 @@ impl Instance {
         let is_unused = self.inactive() && agent_wait.is_none();
         let forget =
             (is_unused && self.key.scope.is_some() && self.retired.is_none()).then(|| self.since + FORGET_AFTER);
-        shown.chain(calls).chain(leases).chain(agent_wait).chain(forget.map(|at| (at, Timer::Forget)))
+        let second = self.second_start_deadline().map(|at| (at, Timer::SecondStartTimeout));
+        shown.chain(second).chain(calls).chain(leases).chain(agent_wait).chain(forget.map(|at| (at, Timer::Forget)))
     }
 
     pub fn earliest(&self) -> Option<(Moment, Timer)> {
@@ -90,6 +92,7 @@ impl Instance {
             Timer::CallTimeout(number) => self.time_out(cx, number),
             Timer::LeaseExpiry(number) => self.end_lease(cx, number),
             Timer::AgentWaitTimeout => self.expire_agent_limited(cx),
+            Timer::SecondStartTimeout => self.second_start_timed_out(cx),
             Timer::Forget => self.retired = Some(Retirement::Unneeded),
             Timer::Shown(step) => self.take_step(cx, step),
         }

@@ -17,22 +17,22 @@ pub const MAX_STARTING: usize = 8;
 pub const START_SLOT: Duration = Duration::from_secs(10);
 
 /// One round of planning. It is thrown away afterwards, so no reservation can outlive its reason.
-struct Plan {
+pub(super) struct Plan {
     /// This counts every tree that exists now.
-    present: Usage,
+    pub present: Usage,
     /// This counts the fleet as it will be once the teardowns under way are over and the promised starts have happened.
-    future: Usage,
+    pub future: Usage,
     /// This counts the pinned trees, whose room no newcomer can have.
     pins: Usage,
     /// These instances could be evicted. The last is the first to go.
     candidates: Vec<EvictionCandidate>,
-    starting: usize,
+    pub starting: usize,
     /// A first start of each of these is under way.
     installing: Vec<Package>,
     /// An instance earlier in the queue has not started, so no later one may.
-    start_barred: bool,
+    pub start_barred: bool,
     /// An instance earlier in the queue has been promised no room, so no later one may be.
-    blocked: bool,
+    pub blocked: bool,
     /// Not even every eviction would make room for an instance, so the queue behind it need not be looked at.
     is_exhausted: bool,
     /// A size or a command is not known yet, so there may be more room than it seems.
@@ -43,7 +43,7 @@ struct Plan {
 }
 
 impl Plan {
-    fn look_again_at(&mut self, at: Moment) {
+    pub fn look_again_at(&mut self, at: Moment) {
         self.look_again = Some(self.look_again.map_or(at, |earlier| earlier.min(at)));
     }
 
@@ -76,8 +76,10 @@ fn exceeded_cap(usage: &Usage, fits: impl Fn(&Usage) -> bool) -> EvictionReason 
 impl Policy {
     pub(super) fn plan(&mut self) {
         self.cx.fleet_changed = false;
+        self.steer_trials();
         let mut plan = self.begin_plan();
         self.enforce_caps(&mut plan);
+        self.count_second_lives(&mut plan);
         for id in std::mem::take(&mut self.promised) {
             self.set_stage(id, QueueStage::NeedsRoom);
         }
@@ -85,6 +87,7 @@ impl Policy {
         for id in self.cx.room.background.values().copied().collect::<Vec<_>>() {
             self.plan_start(&mut plan, id);
         }
+        self.start_second_lives(&mut plan);
         self.cx.room.changed.clear();
         let changed =
             self.with_tree().filter(|instance| instance.making_room != plan.making_room.contains(&instance.id));

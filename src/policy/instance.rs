@@ -9,6 +9,7 @@ use super::lifecycle::{AfterStop, PendingStop};
 use super::load::ServingTime;
 use super::operator::OperatorRequest;
 use super::room_queue::RoomEntry;
+use super::trial::Change;
 use super::wait_queue::WaitQueue;
 use super::waiting::WaitConditions;
 use super::{Action, CallId, Context, InstanceId, Life, Order};
@@ -43,6 +44,7 @@ pub struct Instance {
     pub rate_limited_until: Option<Moment>,
     pub last_used: Option<Moment>,
     pub history: History,
+    pub change: Change,
     pub work: OpenWork,
     pub room: RoomEntry,
     /// This is its entry in `Policy::deadlines`, which is at or before its earliest deadline.
@@ -175,6 +177,7 @@ impl Instance {
         Self {
             id,
             key,
+            change: Change::new(settings.clone()),
             settings,
             phase: Phase::Stopped,
             since: now,

@@ -83,6 +83,7 @@ pub enum AfterStop {
 impl Instance {
     /// Acts on whatever has just changed. It may admit waiting calls, carry out a pending stop, or queue a start.
     pub fn advance(&mut self, cx: &mut Context) {
+        self.advance_change(cx);
         if self.pending_stop.is_some() || self.making_room {
             self.cancel_canary(cx);
         }
@@ -93,6 +94,7 @@ impl Instance {
         if !self.work.waiting.is_empty() && self.inactive() {
             self.enqueue(cx);
         }
+        self.end_trial_at_rest(cx);
         self.work.serving.note(cx.now, self.in_flight() > 0 || self.running_canary().is_some());
     }
 
@@ -185,6 +187,7 @@ impl Instance {
         if self.retired.is_some() || !self.settings.enabled || cx.shutting_down {
             return self.enter(cx, Phase::Stopped);
         }
+        self.choose_settings(cx);
         let arrival = cx.next_number();
         self.generation = arrival;
         self.history.cause = None;
@@ -227,7 +230,7 @@ impl Instance {
         self.record(cx, EventKind::Started, format!("pid {pid}"));
     }
 
-    fn linked(&mut self, cx: &mut Context, transport: Text, protocol: Text) {
+    pub(super) fn linked(&mut self, cx: &mut Context, transport: Text, protocol: Text) {
         let message = format!("{transport}, protocol {protocol}, after {}", units::duration(cx.now - self.since));
         let had_been_linked = std::mem::take(&mut self.history.replacing) && self.history.linked.is_some();
         if self.phase != Phase::Starting || had_been_linked {
@@ -248,6 +251,7 @@ impl Instance {
         self.enter(cx, Phase::Ready);
         self.note_alive(cx.now);
         self.note_reached(cx);
+        self.pass_trial(cx);
         // The calls that it was started for go first, even if it has been told to stop meanwhile.
         let pending_stop = self.pending_stop.take();
         self.dispatch(cx);

@@ -13,6 +13,7 @@ mod calls;
 mod canary;
 mod configure;
 mod deadlines;
+mod fallback;
 mod fleet;
 mod holds;
 mod instance;
@@ -22,6 +23,8 @@ mod load;
 mod loops;
 mod operator;
 mod outcomes;
+mod overlap;
+mod overlap_room;
 mod protocol;
 mod refusals;
 mod remote;
@@ -31,6 +34,7 @@ mod saved;
 mod siblings;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod turns;
 mod usage;
 mod view;
@@ -46,6 +50,7 @@ use self::agent_holds::AgentHolds;
 use self::agent_table::AgentTable;
 use self::calls::TrackedCall;
 pub use self::canary::CanaryTarget;
+pub use self::fallback::{Fallback, FallbackStage, Reload};
 use self::holds::Holds;
 use self::instance::{Instance, Phase, Retirement};
 pub use self::load::{Activity, Awaited, QueueWait};
@@ -101,6 +106,8 @@ struct Context {
     agent_holds: AgentHolds,
     agents: AgentTable,
     room: RoomQueue,
+    fallbacks: BTreeMap<ServerName, Fallback>,
+    with_second_life: BTreeSet<InstanceId>,
     /// Every call number, instance id and generation comes from this counter, so that none is ever used twice.
     counter: u64,
     /// This is the state of the random numbers that add jitter to backoff.
@@ -197,7 +204,7 @@ impl Policy {
     /// Takes in what has happened to an instance's process or link. A report about an earlier life is ignored.
     pub fn report(&mut self, now: Moment, life: Life, report: Report) {
         if !self.is_current(life) {
-            return;
+            return self.report_second(now, life, report);
         }
         self.cx.now = now;
         let is_handshake = matches!(report, Report::Linked { .. });
@@ -215,6 +222,8 @@ impl Policy {
         for (life, bytes) in sizes {
             if self.is_current(life) {
                 self.update_without_plan(life.instance, |instance, cx| instance.measured(cx, bytes, budget));
+            } else {
+                self.measured_second(life, bytes);
             }
         }
         self.replan();
@@ -295,6 +304,7 @@ impl Policy {
 
     pub fn is_starting_any(&self) -> bool {
         self.instances.values().any(|instance| instance.phase == Phase::Starting && instance.tree.is_some())
+            || self.second_lives().any(|(instance, _)| instance.second_start_deadline().is_some())
     }
 
     /// Counts the calls that wait or are in flight, but not the tasks and questions that outlive their calls.
@@ -304,7 +314,7 @@ impl Policy {
 
     /// Returns true when no instance has a process or a link.
     pub fn is_at_rest(&self) -> bool {
-        self.instances.values().all(Instance::inactive)
+        self.instances.values().all(Instance::inactive) && self.cx.with_second_life.is_empty()
     }
 
     fn matching(&self, target: &InstanceKey) -> impl Iterator<Item = &Instance> {
@@ -356,7 +366,7 @@ impl Policy {
         let result = change(instance, &mut self.cx);
         instance.advance(&mut self.cx);
         instance.update_room_entry(&mut self.cx.room);
-        if instance.retired.is_some() && instance.inactive() {
+        if instance.retired.is_some() && instance.inactive() && instance.change.second.is_none() {
             self.forget(id);
         } else if let Some((at, _)) = instance.earliest()
             && instance.scheduled_at.is_none_or(|scheduled| at < scheduled)

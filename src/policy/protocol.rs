@@ -162,6 +162,8 @@ pub enum Report {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     Order(Life, InstanceKey, Order),
+    /// This second life is now its instance's first, and the calls that are admitted from here on go to its link.
+    Switch(Life, InstanceKey),
     Decide(CallId, Decision),
     Record(Event),
     /// A call to a process of ours has timed out, or it has missed a probe. Its tree must be looked at before that call
@@ -188,6 +190,8 @@ pub struct HangReport {
 pub enum Order {
     /// Expand the server's settings and find its program.
     Resolve,
+    /// Do the same for a second life of the instance, and leave the first as it is.
+    ResolveSecond,
     /// Spawn the server if it has a command, and link to it.
     Start,
     /// Replace the link, and keep the process.

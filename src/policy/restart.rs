@@ -32,6 +32,9 @@ impl Instance {
     }
 
     fn give_up_start(&mut self, cx: &mut Context, error: &InstanceError) {
+        if self.fail_trial(cx, &error.detail) {
+            return;
+        }
         self.note_error(cx, error, true);
         self.budget.last_start_failed = true;
         if !self.work.waiting.is_empty() {

@@ -39,10 +39,17 @@ impl Policy {
     pub fn fleet(&self) -> Fleet {
         let key_of = |id| self.instances.get(&id).map(|instance| instance.key.clone());
         let waits_for_room = |id: &InstanceId| self.instances.get(id).is_some_and(|one| one.state() == State::Queued);
+        let second_trees = || self.second_lives().map(|(_, second)| second).filter(|second| second.tree.is_some());
         Fleet {
-            running: self.instances.values().filter(|instance| instance.tree.is_some()).count(),
+            running: self.instances.values().filter(|instance| instance.tree.is_some()).count()
+                + second_trees().count(),
             max_servers: self.caps.servers,
-            memory_bytes: self.instances.values().filter_map(|instance| instance.size.measured).sum(),
+            memory_bytes: self
+                .instances
+                .values()
+                .filter_map(|instance| instance.size.measured)
+                .chain(second_trees().filter_map(|second| second.measured))
+                .sum(),
             max_memory_bytes: self.caps.memory,
             queue: self.cx.room.iter().filter(waits_for_room).filter_map(key_of).collect(),
             in_flight: self.instances.values().map(Instance::in_flight).sum(),
@@ -144,6 +151,11 @@ impl Instance {
             tool_breakers: self.tool_breakers(holds),
             keepalive: self.keepalive_view(),
             next: self.next_steps(holds),
+            rollout: self.describe_trial(),
+            stale: cx
+                .fallbacks
+                .get(&self.key.server)
+                .and_then(|fallback| Some(fallback.error.as_ref()?.summary.clone())),
             ..Row::default()
         }
     }

@@ -104,6 +104,13 @@ impl Stats {
         }
     }
 
+    pub fn forget_error_text(&mut self, name: &str) {
+        let Some(server) = self.servers.get_mut(name) else { return };
+        for instance in server.scoped.values_mut().chain([&mut server.shared]) {
+            instance.tools.values_mut().chain([&mut instance.other_tools]).for_each(|tool| tool.last_error_text = None);
+        }
+    }
+
     pub fn forget_server(&mut self, name: &str) {
         self.servers.remove(name);
         self.totals.servers.remove(name);

@@ -17,6 +17,8 @@ pub struct Batch {
     pub agent_holds: Option<Vec<AgentHold>>,
     /// A catalog of `None` is to be deleted.
     pub catalogs: BTreeMap<String, Option<Vec<u8>>>,
+    /// This holds each server's last good start and its pin. A record of `None` is to be deleted.
+    pub known_good: BTreeMap<String, Option<String>>,
     pub records: Records,
 }
 
@@ -27,7 +29,11 @@ impl Batch {
 
     /// Records come all the time, so they wait longer than the rest for others to share their transaction.
     pub fn is_urgent(&self) -> bool {
-        !self.events.is_empty() || self.holds.is_some() || self.agent_holds.is_some() || !self.catalogs.is_empty()
+        !self.events.is_empty()
+            || self.holds.is_some()
+            || self.agent_holds.is_some()
+            || !self.catalogs.is_empty()
+            || !self.known_good.is_empty()
     }
 
     pub fn add_event(&mut self, event: Arc<Event>) {
@@ -44,6 +50,7 @@ impl Batch {
         self.holds = newer.holds.or(self.holds.take());
         self.agent_holds = newer.agent_holds.or(self.agent_holds.take());
         self.catalogs.extend(newer.catalogs);
+        self.known_good.extend(newer.known_good);
         self.records.absorb(newer.records);
     }
 

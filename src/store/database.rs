@@ -134,7 +134,10 @@ impl Database {
         let since = now - CATALOG_RETENTION;
         let mut catalogs = self.connection.prepare("SELECT key, body FROM catalogs WHERE at_micros >= ?")?;
         let catalogs = catalogs.query_map([since.timestamp_micros()], |row| Ok((row.get(0)?, row.get(1)?)))?;
+        let mut known_good = self.connection.prepare("SELECT server, json FROM known_good")?;
+        let known_good = known_good.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?;
         Ok(Loaded {
+            known_good: known_good.collect::<Result<_, _>>()?,
             next_seq: unsigned(number(&self.connection, "SELECT max(seq) FROM sqlite_sequence WHERE name = 'events'")?)
                 + 1,
             recent: self.events(&EventQuery { limit: RECENT_EVENTS, ..EventQuery::default() })?,
@@ -168,6 +171,12 @@ impl Database {
                 transaction
                     .execute("INSERT INTO catalogs VALUES (?, ?, ?)", params![key, now.timestamp_micros(), body])?;
             }
+        }
+        for (server, record) in &batch.known_good {
+            match record {
+                Some(json) => transaction.execute("INSERT OR REPLACE INTO known_good VALUES (?, ?)", [server, json])?,
+                None => transaction.execute("DELETE FROM known_good WHERE server = ?", [server])?,
+            };
         }
         let mut last_frame = self.last_frame.clone();
         records::write(&transaction, &batch.records, &mut last_frame)?;

@@ -64,6 +64,8 @@ pub struct Loaded {
     pub holds: Vec<Hold>,
     pub agent_holds: Vec<AgentHold>,
     pub catalogs: Vec<(String, Vec<u8>)>,
+    /// Each server's name, with its last good start and its pin as JSON.
+    pub known_good: Vec<(String, String)>,
     pub earlier: Earlier,
     pub last_call_id: u64,
     pub warnings: Vec<String>,
@@ -77,6 +79,7 @@ impl Default for Loaded {
             holds: Vec::new(),
             agent_holds: Vec::new(),
             catalogs: Vec::new(),
+            known_good: Vec::new(),
             earlier: Earlier::default(),
             last_call_id: 0,
             warnings: Vec::new(),
@@ -146,6 +149,11 @@ impl Store {
     /// Replaces all holds on agents.
     pub fn set_agent_holds(&self, holds: Vec<AgentHold>) {
         self.change(|batch| batch.agent_holds = Some(holds));
+    }
+
+    /// A record of `None` is deleted.
+    pub fn set_known_good(&self, server: &str, record: Option<String>) {
+        self.change(|batch| drop(batch.known_good.insert(server.into(), record)));
     }
 
     pub fn put_catalog(&self, key: impl Into<String>, catalog: Vec<u8>) {

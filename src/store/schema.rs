@@ -5,7 +5,7 @@ use rusqlite::Connection;
 use super::database::StoreError;
 
 /// A file's version is how many of these it has had. Add to the end, and never edit one that has been released.
-pub const MIGRATIONS: &[&str] = &[EVENTS_HOLDS_AND_CATALOGS, THE_PAST, AGENT_HOLDS];
+pub const MIGRATIONS: &[&str] = &[EVENTS_HOLDS_AND_CATALOGS, THE_PAST, AGENT_HOLDS, KNOWN_GOOD];
 
 const EVENTS_HOLDS_AND_CATALOGS: &str = "
     CREATE TABLE events (
@@ -63,6 +63,8 @@ const THE_PAST: &str = "
 ";
 
 const AGENT_HOLDS: &str = "CREATE TABLE agent_holds (json TEXT NOT NULL);";
+
+const KNOWN_GOOD: &str = "CREATE TABLE known_good (server TEXT PRIMARY KEY, json TEXT NOT NULL);";
 
 fn version(connection: &Connection) -> rusqlite::Result<u32> {
     connection.pragma_query_value(None, "user_version", |row| row.get(0))

@@ -7,7 +7,7 @@ use super::{CallKind, Handle, end_of_reply};
 use crate::catalog::List;
 use crate::config::{Canary, Place};
 use crate::health::{CanaryError, CanaryResult};
-use crate::model::{CallEnd, InstanceKey, Reason, Refusal, ToolName};
+use crate::model::{CallEnd, ErrorTextMode, InstanceKey, Reason, Refusal, ToolName};
 use crate::sys::blocking;
 use crate::wire::Message;
 use crate::wire::era::ListKind;
@@ -50,9 +50,8 @@ impl Handle {
         };
         log::debug!("the canary of {key} gives {verdict:?}");
         let result = CanaryResult { tool: canary.tool.as_str().into(), outcome: verdict.clone() };
-        let config = self.config();
         // A reload may have replaced the canary meanwhile.
-        if config.servers.get(key.server.as_str()).is_some_and(|server| server.canary.as_ref() == Some(canary)) {
+        if self.settings(key).is_some_and(|server| server.canary.as_ref() == Some(canary)) {
             self.with(|state, now| state.canary_finished(now, key, result));
         }
         Ok(verdict)
@@ -61,15 +60,20 @@ impl Handle {
     async fn judge(&self, key: &InstanceKey, canary: &Canary, answered: Answered) -> Verdict {
         let Answered { reply, took, permit } = answered;
         let mode = self.error_text_mode(key);
-        let verdict = match (own_call::fault_in(&reply), &canary.expect) {
-            (Some(fault), _) => Err(CanaryError { summary: fault.into(), text: end_of_reply(&reply, mode).error }),
-            (None, Some(expected)) if !contains(reply.clone(), expected.clone()).await => {
-                Err(failure("its result lacks the expected text"))
-            }
-            (None, _) => Ok(took),
-        };
+        let verdict = judge_reply(&reply, canary, mode).await.map_or(Ok(took), Err);
         permit.answered(if verdict.is_ok() { CallEnd::OK } else { CallEnd::server_error(None, None) });
         verdict
+    }
+}
+
+/// Says what is wrong with the reply to a canary, if anything is.
+pub async fn judge_reply(reply: &Message, canary: &Canary, mode: ErrorTextMode) -> Option<CanaryError> {
+    match (own_call::fault_in(reply), &canary.expect) {
+        (Some(fault), _) => Some(CanaryError { summary: fault.into(), text: end_of_reply(reply, mode).error }),
+        (None, Some(expected)) if !contains(reply.clone(), expected.clone()).await => {
+            Some(failure("its result lacks the expected text"))
+        }
+        (None, _) => None,
     }
 }
 

@@ -75,7 +75,6 @@ impl Handle {
         schedules: &mut HashMap<InstanceId, Schedule>,
         now: Moment,
     ) -> (Vec<(CanaryTarget, Canary)>, Moment) {
-        let config = self.config();
         let targets = self.0.state.lock().policy.canary_targets();
         // The interval outlasts a restart, or a canary that crashes its server would spend the whole restart budget.
         let is_target = |id: &InstanceId| targets.binary_search_by_key(id, |target| target.id).is_ok();
@@ -83,8 +82,8 @@ impl Handle {
         let mut due = Vec::new();
         let mut next = now + RETRY;
         for target in targets {
-            let settings = config.servers.get(target.key.server.as_str());
-            let Some(canary) = settings.and_then(|settings| settings.canary.as_ref()) else { continue };
+            let settings = self.settings(&target.key);
+            let Some(canary) = settings.as_ref().and_then(|settings| settings.canary.as_ref()) else { continue };
             let new = || Schedule { canary: canary.clone(), last: Last::Never, has_warned: false };
             let schedule = schedules.entry(target.id).or_insert_with(new);
             if schedule.canary != *canary && !matches!(schedule.last, Last::InFlight) {

@@ -9,7 +9,7 @@ use super::canary::unlisted_warning;
 use super::launch::{Child, prepare};
 use super::listing::fetch_tools;
 use super::state::State;
-use crate::config::{self, Config, Place};
+use crate::config::{self, Config, Files, Place};
 use crate::model::{InstanceKey, ServerName, Text, units};
 use crate::policy::Life;
 use crate::process::{Exit, Processes};
@@ -45,7 +45,7 @@ pub async fn check_copy(
     };
     let began = Instant::now();
     // A missing program or variable states its own remedy.
-    let prepared = prepare(name, settings.clone(), place, state_dir).await;
+    let prepared = prepare(name, settings.clone(), place, Files::default(), state_dir).await;
     let _secrets = prepared.as_ref().map(|prepared| prepared.secrets.clone()).ok();
     let launched = async { prepared?.launch(processes, Arc::default()).await }.await;
     let (child, endpoint) = launched.map_err(|cause| failure(&cause, None))?;
@@ -177,7 +177,12 @@ pub async fn check(supervisor: &Handle, asked: Check, config: &Config) -> Result
         let warning = canary_warning(asked.server.as_str(), settings, &link).await;
         return Ok(format!("{}, already running{warning}. {NO_START}", describe(&link)));
     }
-    check_copy(asked, config, &supervisor.0.state_dir, &supervisor.0.processes).await
+    // The copy is to find what a restart would.
+    let mut config = config.clone();
+    if let Some(settings) = config.servers.get_mut(asked.server.as_str()) {
+        *settings = supervisor.with_pin(&asked.server, settings.clone()).0;
+    }
+    check_copy(asked, &config, &supervisor.0.state_dir, &supervisor.0.processes).await
 }
 
 /// Gives the link of an instance, in any scope, that was started with these launch settings. One that is still starting

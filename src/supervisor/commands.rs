@@ -9,7 +9,7 @@ use super::check::stand_in_place;
 use super::state::State;
 use super::{CallKind, Handle, names, tools};
 use crate::config::{Place, Scope};
-use crate::model::{InstanceKey, Refusal, ServerName, Text, ToolName, units};
+use crate::model::{Cause, InstanceKey, Refusal, ServerName, Text, ToolName, units};
 use crate::policy::{CallId, Decision, InstanceId, Removal};
 use crate::snapshot::{Answer, CommandError, Hold, Reply, ServerCommand};
 
@@ -17,12 +17,12 @@ use crate::snapshot::{Answer, CommandError, Hold, Reply, ServerCommand};
 const PROBE_SCOPE: &str = "(probe)";
 const MAX_HELD_TOOLS: usize = 256;
 
-type Lines = Result<Vec<Text>, CommandError>;
+pub(super) type Lines = Result<Vec<Text>, CommandError>;
 
 /// Acts on the fleet in the name of one account.
 pub struct Operator<'a> {
-    supervisor: &'a Handle,
-    by: Text,
+    pub(super) supervisor: &'a Handle,
+    pub(super) by: Text,
 }
 
 impl<'a> Operator<'a> {
@@ -46,9 +46,8 @@ impl<'a> Operator<'a> {
             ServerCommand::TripAgent { .. } | ServerCommand::ResetAgent { .. } => {
                 Err(CommandError::failed("this supervisor cannot hold agents"))
             }
-            ServerCommand::Rollback { .. } | ServerCommand::EndRollback { .. } => {
-                Err(CommandError::failed("this build cannot roll back"))
-            }
+            ServerCommand::Rollback { server, to, duration } => self.rollback(server, to, duration).await,
+            ServerCommand::EndRollback { server } => self.end_rollback(&server),
             ServerCommand::Call(call) => {
                 let output = tools::call(self.supervisor, call, self.by.clone()).await;
                 // What the server answered matters more than a warning about the disk.
@@ -130,7 +129,19 @@ impl<'a> Operator<'a> {
         if targets.is_empty() {
             return Ok(vec![format!("{target} has no instance; one starts on an agent's first call").into()]);
         }
+        self.remove_all(&targets, removal, force).await
+    }
+
+    async fn remove_all(&self, targets: &[(InstanceId, InstanceKey)], removal: Removal, force: bool) -> Lines {
         let remove_one = async |(id, key): &(InstanceId, InstanceKey)| {
+            if removal == Removal::Restart
+                && !force
+                && let Some(result) = self.supervisor.restart_beside(*id, key, &self.by).await
+            {
+                let stays =
+                    |cause: Cause| format!("did not start, so the old process still serves: {}", cause.in_full());
+                return result.map(|()| "is restarted".into()).map_err(|cause| stays(cause).into());
+            }
             let removing = self.supervisor.with(|state, now| state.policy.remove(now, *id, removal, force, &self.by));
             self.await_result(removing).await?;
             if removal == Removal::Evict {
@@ -143,6 +154,20 @@ impl<'a> Operator<'a> {
                 .map_err(start_failure)
         };
         summarise(targets.iter().map(|(_, key)| key), join_all(targets.iter().map(remove_one)).await)
+    }
+
+    /// Restarts a server and waits for its handshake. A scoped one that has no running instance is given one meanwhile.
+    pub(super) async fn start_afresh(&self, server: &ServerName) -> Lines {
+        let target = InstanceKey::shared(server.clone());
+        let mut targets = names::instances(self.supervisor, &target)?;
+        targets.retain(|(id, key)| key.scope.is_none() || !self.supervisor.0.state.lock().policy.is_stopped(*id));
+        if !targets.is_empty() {
+            return self.remove_all(&targets, Removal::Restart, false).await;
+        }
+        let key = InstanceKey { server: server.clone(), scope: Some(PROBE_SCOPE.into()) };
+        let started = self.supervisor.force_start(&key, &stand_in_place(&self.supervisor.config(), None)).await;
+        self.supervisor.with(|state, now| state.policy.retire(now, &key));
+        summarise([&target], vec![started.map(|_| "starts".into()).map_err(start_failure)])
     }
 
     async fn probe(&self, target: &InstanceKey) -> Lines {
@@ -169,8 +194,8 @@ impl<'a> Operator<'a> {
         self.supervisor.force_start(key, place).await.map_err(start_failure)?;
         let probing = self.supervisor.with(|state, now| state.policy.probe(now, state.policy.id(key)?, &self.by));
         let probed = self.await_result(probing).await?;
-        let config = self.supervisor.config();
-        let canary = config.servers.get(key.server.as_str()).and_then(|server| server.canary.as_ref());
+        let settings = self.supervisor.settings(key);
+        let canary = settings.as_ref().and_then(|settings| settings.canary.as_ref());
         let Some(canary) = canary else { return Ok(probed) };
         let tool = ToolName::new(&canary.tool);
         match self.supervisor.send_canary(key, canary, CallKind::Forced).await {

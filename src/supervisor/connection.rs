@@ -82,20 +82,26 @@ impl Runner {
 
     async fn make_ready(&self, link: Link) -> Result<(), LinkError> {
         link.set_max_message(self.handle.config().gateway.max_message);
-        let early = self.with_resources(|resources| {
+        self.with_resources(|resources| {
             resources.link = Some(link.clone());
             resources.session = None;
-            std::mem::take(&mut resources.early)
         });
-        early.into_iter().flatten().for_each(|message| self.pass_on(message));
-        let _ = tokio::time::timeout(LISTING_WAIT, self.fetch_lists(&link)).await;
+        self.pass_on_early();
+        self.prove(&link).await?;
+        // Agents see nothing of a second life until it takes over.
+        let is_second = self.is_second();
+        if !is_second {
+            let _ = tokio::time::timeout(LISTING_WAIT, self.fetch_lists(&link)).await;
+        }
         self.await_roots(&link).await;
         if let Some(error) = self.with_resources(|resources| resources.lost.take()).flatten() {
             return Err(error);
         }
         let (transport, protocol) = (link.transport().into(), link.handshake().version.as_str().into());
         self.report(Report::Linked { transport, protocol });
-        self.handle.tell_listener(|listener| listener.linked(&self.key, &link));
+        if !is_second {
+            self.handle.tell_listener(|listener| listener.linked(&self.key, &link));
+        }
         Ok(())
     }
 
@@ -114,7 +120,8 @@ impl Runner {
         self.unlink();
         self.clone().spawn_for_link(async move {
             let attempt_timeout = self.settings().keepalive.timeout;
-            match self.prepare().await.and_then(|prepared| prepared.into_endpoint(attempt_timeout)) {
+            let prepared = self.prepare(self.settings(), self.files_for_link()).await;
+            match prepared.and_then(|prepared| prepared.into_endpoint(attempt_timeout)) {
                 Ok(endpoint) => self.connect(endpoint).await,
                 Err(problem) => self.report(Report::StartFailed(InstanceError::unreachable(problem))),
             }
@@ -130,11 +137,13 @@ impl Runner {
         drop(tasks);
         let link = link?;
         link.close();
-        self.handle.tell_listener(|listener| listener.unlinked(&self.key));
+        if !self.is_second() {
+            self.handle.tell_listener(|listener| listener.unlinked(&self.key));
+        }
         Some(link)
     }
 
-    fn link(&self) -> Option<Link> {
+    pub fn link(&self) -> Option<Link> {
         self.with_resources(|resources| resources.link.clone())?
     }
 
@@ -187,11 +196,18 @@ impl Runner {
         }
     }
 
+    pub fn pass_on_early(&self) {
+        let early = self.with_resources(|resources| std::mem::take(&mut resources.early));
+        early.into_iter().flatten().for_each(|message| self.pass_on(message));
+    }
+
     fn pass_on(&self, message: Message) {
         if message.method() == "roots/list" && self.key.scope.is_some() {
             self.with_resources(|resources| resources.asked_for_roots = true);
         }
-        if let Some(link) = self.link() {
+        // Whatever else a candidate says would be taken for the work of a call to the process that serves.
+        let must_wait = self.handle.0.state.lock().policy.is_candidate(self.life) && message.method() != "roots/list";
+        if !must_wait && let Some(link) = self.link() {
             return self.handle.tell_listener(|listener| listener.heard(&self.key, &link, message));
         }
         self.with_resources(|resources| {
@@ -203,6 +219,9 @@ impl Runner {
 
     /// A link that stays ready is announced again when its session is renewed, and after an upgrade.
     pub fn announce_link(&self, link: &Link) {
+        if self.is_second() {
+            return;
+        }
         self.fetch_lists(link);
         self.handle.tell_listener(|listener| listener.linked(&self.key, link));
     }

@@ -33,6 +33,7 @@ impl Handle {
                 let runner = self.runner(life, key);
                 match order {
                     Order::Resolve => runner.resolve(),
+                    Order::ResolveSecond => runner.resolve_second(),
                     Order::Start => runner.start(),
                     Order::Reconnect => runner.reconnect(),
                     Order::Probe(number) => runner.probe(number),
@@ -40,6 +41,7 @@ impl Handle {
                     Order::Stop => runner.stop(),
                 }
             }
+            Action::Switch(life, key) => self.runner(life, key).take_over(),
             Action::Forget(id, key) => {
                 let resources = self.0.state.lock().resources.remove(&id);
                 if key.scope.is_some()

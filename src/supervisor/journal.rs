@@ -7,6 +7,7 @@ use std::time::Duration;
 use chrono::Utc;
 
 use super::Handle;
+use super::listing::launch_digest;
 use crate::snapshot::{Event, EventKind, Hold, RECENT_EVENTS};
 use crate::store::Store;
 use crate::sys::{shortage, task};
@@ -64,7 +65,9 @@ impl Handle {
 
     fn store_catalogs(&self) {
         let config = self.config();
-        for (key, catalog) in self.catalogs().take_changes(|server| super::listing::launch_digest(&config, server)) {
+        let rolled_back = self.0.state.lock().rolled_back_digests();
+        let digest = |server: &str| rolled_back.get(server).copied().or_else(|| launch_digest(&config, server));
+        for (key, catalog) in self.catalogs().take_changes(digest) {
             match catalog {
                 Some(bytes) => self.0.store.put_catalog(key, bytes),
                 None => self.0.store.forget_catalog(key),

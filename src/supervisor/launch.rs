@@ -11,9 +11,10 @@ use url::Url;
 
 use super::log::Log;
 use super::output::Output;
-use crate::config::{self, Place, Program, Remote, Resolved};
+use crate::config::{self, Files, Place, Program, Remote, Resolved};
 use crate::model::{Cause, Secrets};
 use crate::process::{self, Exit, Processes, Spec, Tree};
+use crate::snapshot::LogLine;
 use crate::sys::blocking;
 use crate::sys::http_client::Connector;
 use crate::sys::paths::StateDir;
@@ -30,6 +31,7 @@ pub struct Prepared {
     remote: Option<(Url, Credentials)>,
     /// Whoever starts the server keeps these for as long as it runs.
     pub secrets: Arc<Secrets>,
+    pub files: Files,
 }
 
 pub enum Endpoint {
@@ -64,15 +66,17 @@ fn locate(Program { command, args, env, cwd }: Program, is_agents_path: bool) ->
     Ok(Spec { program, args, env, cwd })
 }
 
+/// Any file that is among `files` is not read again.
 pub async fn prepare(
     name: &str,
     settings: Arc<config::Server>,
     place: Place,
+    files: Files,
     state_dir: &StateDir,
 ) -> Result<Prepared, String> {
     let oauth_file = upstream::oauth_file(&state_dir.credentials(), name);
     let work = move || {
-        let Resolved { program, remote, secrets } = settings.launch.resolve(&place)?;
+        let Resolved { program, remote, secrets, files } = settings.launch.resolve_from(&place, files)?;
         let secrets = Arc::new(Secrets::new(secrets));
         let is_agents_path = settings.launch.agent_environment(&place).is_some();
         let reread_secrets = Mutex::<Secrets>::default();
@@ -86,7 +90,12 @@ pub async fn prepare(
                 .map(|connector| (url, Credentials::new(headers, reread, oauth_file, connector)))
         };
         let remote = remote.map(with_credentials).transpose()?;
-        Ok(Prepared { spec: program.map(|program| locate(program, is_agents_path)).transpose()?, remote, secrets })
+        Ok(Prepared {
+            spec: program.map(|program| locate(program, is_agents_path)).transpose()?,
+            remote,
+            secrets,
+            files,
+        })
     };
     blocking::run(work).await
 }
@@ -170,6 +179,11 @@ impl Child {
     pub fn cause_with_stderr(&self, cause: &str) -> Cause {
         self.outputs.iter().for_each(|output| output.catch_up());
         Cause { summary: cause.into(), stderr: self.log.last_lines(self.log_start).map(Into::into) }
+    }
+
+    /// Gives the end of what this process wrote to its log.
+    pub fn own_lines(&self, limit: usize) -> Vec<LogLine> {
+        self.log.tail(self.log_start, limit)
     }
 
     /// The caller has closed its link, and so the stdin of a stdio server.

@@ -42,8 +42,12 @@ impl Lines {
         if text.trim().is_empty() {
             return;
         }
-        self.bytes += text.len();
-        self.lines.push_back(LogLine { seq: NEWEST_SEQ.fetch_add(1, Ordering::Relaxed) + 1, at: Utc::now(), text });
+        self.append(LogLine { seq: NEWEST_SEQ.fetch_add(1, Ordering::Relaxed) + 1, at: Utc::now(), text });
+    }
+
+    fn append(&mut self, line: LogLine) {
+        self.bytes += line.text.len();
+        self.lines.push_back(line);
         while self.lines.len() > MAX_LINES || self.bytes > MAX_BYTES {
             self.bytes -= self.lines.pop_front().map_or(self.bytes, |line| line.text.len());
         }
@@ -88,6 +92,17 @@ impl Log {
         for line in block[start..].split(|&byte| byte == b'\n') {
             log.push(cleaned(line));
         }
+    }
+
+    /// Takes in the lines of another log that this one lacks, each in its place.
+    pub fn absorb(&self, other: &Self) {
+        let mut lines = other.tail(0, usize::MAX);
+        let mut log = self.0.lock();
+        lines.extend(log.lines.drain(..));
+        lines.sort_by_key(|line| line.seq);
+        lines.dedup_by_key(|line| line.seq);
+        log.bytes = 0;
+        lines.into_iter().for_each(|line| log.append(line));
     }
 
     pub fn newest(&self) -> u64 {

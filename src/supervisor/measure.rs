@@ -41,8 +41,8 @@ impl Handle {
     async fn measure(&self) {
         let lives: HashMap<_, _> = {
             let state = self.0.state.lock();
-            let resources = state.resources.values();
-            resources
+            state
+                .all_resources()
                 .filter_map(|resources| Some((resources.child.as_ref()?.tree.id(), resources.life.as_ref()?.0)))
                 .collect()
         };

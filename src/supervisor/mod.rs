@@ -9,8 +9,10 @@ mod cpu;
 mod diagnoses;
 mod driver;
 mod finished;
+mod good_starts;
 mod health;
 mod journal;
+mod known_good;
 mod launch;
 mod listing;
 mod log;
@@ -24,10 +26,15 @@ mod permit;
 mod private;
 mod publish;
 mod queries;
+mod reload;
+mod reload_plan;
+mod rollback;
+mod rollout;
 mod runner;
 mod saved;
 mod state;
 mod tools;
+mod versions;
 
 use std::sync::{Arc, OnceLock};
 
@@ -42,11 +49,12 @@ pub use self::journal::Observer;
 pub use self::listing::{ListError, ListFetcher};
 pub use self::permit::{AgentGuard, CallSpec, Lease, Permit};
 pub use self::queries::answer_query;
+pub use self::reload::{ChangedFiles, Trials};
 pub use self::saved::Saved;
 use self::state::State;
 
 use crate::catalog::Catalogs;
-use crate::config::{Caps, Config};
+use crate::config::{Caps, Config, Server};
 use crate::history::Recorder;
 use crate::model::{InstanceKey, Moment, Secrets, ServerName, Text};
 pub use crate::policy::{CallKind, Room};
@@ -143,6 +151,7 @@ impl Handle {
         let mut state =
             State::new(journal, Recorder::new(clock::now(), Utc::now(), loaded.earlier, identity.generation > 1));
         state.recorder.configure(&config);
+        state.known_good.load(loaded.known_good);
         state.call_ids.skip_to(loaded.last_call_id.saturating_add(UNSTORED_CALL_IDS));
         store.set_limits(config.history);
         Self(Arc::new(Shared {
@@ -166,6 +175,7 @@ impl Handle {
     /// taken its leases again before this.
     pub fn run(&self) {
         self.with(|state, now| state.policy.resume(now));
+        self.end_expired_pins();
         self.announce_inherited_links();
         self.publish();
         self.keep_running(Self::drive);
@@ -173,6 +183,8 @@ impl Handle {
         self.keep_running(Self::keep_measuring);
         self.keep_running(Self::keep_sending_canaries);
         self.keep_running(Self::keep_storing_catalogs);
+        self.keep_running(Self::keep_ending_pins);
+        self.keep_running(Self::keep_sweeping_npm_caches);
         self.keep_running(Self::keep_storing_usual_times);
     }
 
@@ -241,27 +253,9 @@ impl Handle {
         }
     }
 
-    /// Puts a new config in force.
-    pub fn reconfigure(&self, config: Arc<Config>) {
-        *self.0.config_secrets.lock() = config.hold_secrets();
-        self.0.store.set_limits(config.history);
-        let (old, caps) = (self.0.config.send_replace(config.clone()), caps(&config));
-        for (name, server) in &old.servers {
-            if config.servers.get(name).is_none_or(|new| new.launch != server.launch) {
-                self.catalogs().forget_server(name);
-            }
-        }
-        self.with(|state, now| {
-            let removed = old.servers.keys().filter(|name| !config.servers.contains_key(*name));
-            removed.for_each(|name| state.stats.forget_server(name));
-            state.recorder.configure(&config);
-            state.last_logs.retain(|name, _| config.servers.contains_key(name.as_str()));
-            state.health.configure(now, &config);
-            state.policy.configure(now, &config, caps);
-            let links = state.resources.values().flat_map(|resources| &resources.link);
-            links.for_each(|link| link.set_max_message(config.gateway.max_message));
-            state.resources.values().for_each(|resources| resources.cap_memory(&config));
-        });
+    /// Gives the settings that are in force for an instance, which a rollback makes differ from the config's.
+    fn settings(&self, key: &InstanceKey) -> Option<Arc<Server>> {
+        self.0.state.lock().policy.settings(key)
     }
 
     /// Ends the calls in flight, and returns when every server's tree is gone.

@@ -7,10 +7,11 @@ use std::time::Duration;
 use http::HeaderMap;
 
 use super::{CallKind, CallSpec, CallStart, Handle, Permit};
+use crate::catalog::List;
 use crate::config::Place;
 use crate::model::{AgentName, InstanceKey, Refusal};
 use crate::sys::clock;
-use crate::upstream::{Link, Replies, Request};
+use crate::upstream::{Link, LinkError, Replies, Request};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{ListKind, Method, ResultType, code, headers};
 use crate::wire::object::{Object, at, text_at};
@@ -42,7 +43,8 @@ impl OwnCall<'_> {
         let mut permit = supervisor.admit(self.spec()).await.map_err(OwnCallError::NotAdmitted)?;
         let link = permit.link().clone();
         let sent = clock::now();
-        let mut replies = self.send(supervisor, &link);
+        let tools = supervisor.catalogs().list(self.key, ListKind::Tools);
+        let mut replies = send(&link, self.tool, self.arguments, tools.as_deref());
         loop {
             let next = poll_fn(|context| match replies.poll_next(context) {
                 Poll::Ready(next) => Poll::Ready(Ok(next)),
@@ -67,26 +69,42 @@ impl OwnCall<'_> {
         };
         CallSpec { instance: self.key.clone(), place: self.place.clone(), start, kind: self.kind }
     }
+}
 
-    fn send(&self, supervisor: &Handle, link: &Link) -> Replies {
-        let id = link.next_id();
-        let method = Method::CallTool.name();
-        let params = Object::new().with_text(Field::Name.key(), self.tool).with(Field::Arguments.key(), self.arguments);
-        let payload = translate::request(link.era(), id, method, params, Client::OURSELVES);
-        let needs_headers = link.era() == Era::Modern && link.carries_headers();
-        let headers = if needs_headers { self.modern_headers(supervisor) } else { HeaderMap::new() };
-        link.own_call(Request { id, payload, method, headers })
-    }
-
-    fn modern_headers(&self, supervisor: &Handle) -> HeaderMap {
-        let mut all = HeaderMap::new();
-        all.extend(headers::encode(self.tool).map(|name| (headers::NAME, name)));
-        let tools = supervisor.catalogs().list(self.key, ListKind::Tools);
-        for mark in tools.iter().filter_map(|tools| tools.get(self.tool)).flat_map(|tool| &tool.marks) {
-            all.extend(mark.value(self.arguments.as_bytes()).map(|value| (mark.header.clone(), value)));
+/// Calls a process that the policy sends no call to yet. The caller must bound the wait.
+pub async fn without_permit(
+    link: &Link,
+    tool: &str,
+    arguments: &str,
+    tools: Option<&List>,
+) -> Result<Message, LinkError> {
+    let mut replies = send(link, tool, arguments, tools);
+    loop {
+        match poll_fn(|context| replies.poll_next(context)).await? {
+            reply if reply.is_reply() => return Ok(reply),
+            question if question.kind() == Kind::Request => decline(link, &question),
+            _ => {}
         }
-        all
     }
+}
+
+fn send(link: &Link, tool: &str, arguments: &str, tools: Option<&List>) -> Replies {
+    let id = link.next_id();
+    let method = Method::CallTool.name();
+    let params = Object::new().with_text(Field::Name.key(), tool).with(Field::Arguments.key(), arguments);
+    let payload = translate::request(link.era(), id, method, params, Client::OURSELVES);
+    let needs_headers = link.era() == Era::Modern && link.carries_headers();
+    let headers = if needs_headers { modern_headers(tool, arguments, tools) } else { HeaderMap::new() };
+    link.own_call(Request { id, payload, method, headers })
+}
+
+fn modern_headers(tool: &str, arguments: &str, tools: Option<&List>) -> HeaderMap {
+    let mut all = HeaderMap::new();
+    all.extend(headers::encode(tool).map(|name| (headers::NAME, name)));
+    for mark in tools.and_then(|tools| tools.get(tool)).into_iter().flat_map(|tool| &tool.marks) {
+        all.extend(mark.value(arguments.as_bytes()).map(|value| (mark.header.clone(), value)));
+    }
+    all
 }
 
 /// No agent is there to answer, and the server would otherwise wait until the call times out.

@@ -50,6 +50,7 @@ impl Handle {
     pub fn publish(&self) {
         let mut state = self.0.state.lock();
         state.unpublished = false;
+        state.forget_unneeded_files();
         let now = clock::now();
         let policy_rows = state.policy.rows();
         state.judge_health(now, &policy_rows);
@@ -93,6 +94,7 @@ fn rows(
             row.cpu_percent = state.resources.get(&id).and_then(|resources| resources.recent_cpu.percent());
         }
         row.diagnosis = state.diagnoses.shown(&row.key);
+        state.show_packages(id, &mut row);
         state.health.complete(&mut row);
         row.key = row.key.as_shown();
         match previous.binary_search_by(|old| old.key.cmp(&row.key)).map(|index| &previous[index]) {

@@ -49,7 +49,7 @@ fn detail(supervisor: &Handle, target: &InstanceKey) -> Result<Detail, CommandEr
     let listed = supervisor.catalogs().tool_names(&detail.key).into_iter().map(ToolName::from);
     let uncalled = listed.filter(|name| !called.contains(name));
     detail.tools.extend(uncalled.map(|name| ToolView { name, ..ToolView::default() }));
-    let settings = supervisor.config().servers.get(target.server.as_str()).map(|server| server.describe());
+    let settings = supervisor.settings(target).map(|server| server.describe());
     detail.settings = settings.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect();
     Ok(detail)
 }

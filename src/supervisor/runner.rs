@@ -8,9 +8,10 @@ use tokio::time::{sleep, timeout};
 
 use super::Handle;
 use super::cpu::RecentCpu;
+use super::good_starts::PackagesInUse;
 use super::launch::{Child, Prepared, prepare};
 use super::log::Log;
-use crate::config::{self, Place};
+use crate::config::{self, Files, Place};
 use crate::model::{InstanceKey, Secrets};
 use crate::policy::{InstanceError, Life, Report};
 use crate::sys::throttle::Throttle;
@@ -31,6 +32,9 @@ pub struct Resources {
     /// The settings that this life began with. They serve if a reload removes its server.
     pub settings: Arc<config::Server>,
     pub prepared: Option<Prepared>,
+    /// The files that this life's settings were resolved from, once they have been.
+    pub files: Option<Files>,
+    pub packages: PackagesInUse,
     /// The secrets that its present or last process was given.
     pub secrets: Arc<Secrets>,
     pub child: Option<Arc<Child>>,
@@ -82,43 +86,58 @@ impl Runner {
 
     /// Does nothing once a later life has begun.
     pub fn with_resources<T>(&self, change: impl FnOnce(&mut Resources) -> T) -> Option<T> {
-        let mut state = self.handle.0.state.lock();
-        let resources = state.resources.get_mut(&self.life.instance)?;
-        resources.life.as_ref().is_some_and(|(life, _)| *life == self.life).then(|| change(resources))
+        self.handle.0.state.lock().resources_of(self.life).map(change)
     }
 
+    /// A rollback or a trial makes these differ from the file's.
     pub fn settings(&self) -> Arc<config::Server> {
-        let current = self.handle.config().servers.get(self.key.server.as_str()).cloned();
+        let current = self.handle.0.state.lock().policy.settings_of_life(self.life);
         current.or_else(|| self.with_resources(|resources| resources.settings.clone())).unwrap_or_default()
     }
 
-    pub async fn prepare(&self) -> Result<Prepared, String> {
+    pub async fn prepare(&self, settings: Arc<config::Server>, files: Files) -> Result<Prepared, String> {
         let place = self.with_resources(|resources| resources.place.clone()).flatten().unwrap_or_default();
-        prepare(self.key.server.as_str(), self.settings(), place, &self.handle.0.state_dir).await
+        prepare(self.key.server.as_str(), settings, place, files, &self.handle.0.state_dir).await
+    }
+
+    /// Gives the files to reach a running server by. They are read afresh, unless their new values are in doubt.
+    pub fn files_for_link(&self) -> Files {
+        let is_in_doubt = self.handle.0.state.lock().policy.fallback(&self.key.server).is_some();
+        let own = if is_in_doubt { self.with_resources(|resources| resources.files.clone()) } else { None };
+        own.flatten().unwrap_or_default()
     }
 
     pub fn resolve(self) {
+        let life = Some((self.life, self.key.clone()));
+        self.handle.0.state.lock().resources.entry(self.life.instance).or_default().life = life;
+        self.begin_life();
+    }
+
+    pub fn begin_life(self) {
         let settings = self.settings();
-        let mut state = self.handle.0.state.lock();
-        let resources = state.resources.entry(self.life.instance).or_default();
-        resources.life = Some((self.life, self.key.clone()));
-        resources.settings = settings;
-        resources.recent_cpu = RecentCpu::default();
-        resources.life_tasks = JoinSet::new();
-        let runner = self.clone();
-        resources.life_tasks.spawn(async move {
-            let report = match runner.prepare().await {
-                Ok(prepared) => {
-                    runner.with_resources(|resources| {
-                        resources.secrets = prepared.secrets.clone();
-                        resources.prepared = Some(prepared);
-                    });
-                    Report::Resolved
-                }
-                Err(problem) => Report::StartFailed(InstanceError::unreachable(problem)),
-            };
-            runner.report(report);
+        let files = self.handle.0.state.lock().files_for_start(&self.key.server);
+        let (pinned, pinned_to) = self.handle.with_pin(&self.key.server, settings.clone());
+        self.with_resources(|resources| {
+            resources.settings = settings;
+            resources.files = None;
+            resources.packages = PackagesInUse { pinned_to, ..PackagesInUse::default() };
+            resources.recent_cpu = RecentCpu::default();
+            resources.life_tasks = JoinSet::new();
+            resources.life_tasks.spawn(self.clone().report_resolution(pinned, files));
         });
+    }
+
+    async fn report_resolution(self, settings: Arc<config::Server>, files: Files) {
+        let prepared = match self.prepare(settings, files).await {
+            Ok(prepared) => prepared,
+            Err(problem) => return self.report(Report::StartFailed(InstanceError::unreachable(problem))),
+        };
+        self.with_resources(|resources| {
+            resources.secrets = prepared.secrets.clone();
+            resources.files = Some(prepared.files.clone());
+            resources.prepared = Some(prepared);
+        });
+        self.report(Report::Resolved);
     }
 
     pub fn start(self) {
@@ -131,11 +150,13 @@ impl Runner {
         else {
             return self.report(Report::StartFailed(InstanceError::unreachable("its settings changed as it started")));
         };
+        self.with_resources(|resources| resources.packages.begin());
         match prepared.launch(&self.handle.0.processes, log).await {
             Ok((child, endpoint)) => {
                 if let Some(child) = child {
                     self.report(Report::Spawned { pid: child.tree.pid() });
                     self.adopt(Arc::new(child));
+                    self.watch_packages();
                 }
                 self.spawn_for_link(self.clone().connect(endpoint));
             }
@@ -177,15 +198,14 @@ impl Runner {
 
     /// The settings are those that the session was opened with, which a reload may have replaced since.
     async fn end_saved_session(&self, session: SavedSession) -> Option<()> {
-        let (settings, place) =
-            self.with_resources(|resources| (resources.settings.clone(), resources.place.clone()))?;
-        let prepared = prepare(self.key.server.as_str(), settings, place.unwrap_or_default(), &self.handle.0.state_dir);
-        prepared.await.ok()?.end_saved_session(session).await;
+        let settings = self.with_resources(|resources| resources.settings.clone())?;
+        self.prepare(settings, self.files_for_link()).await.ok()?.end_saved_session(session).await;
         Some(())
     }
 
     fn stop_now(self) {
         let link = self.unlink();
+        self.share_log();
         let child = self.with_resources(|resources| {
             resources.life_tasks = JoinSet::new();
             resources.child.clone()
@@ -202,7 +222,9 @@ impl Runner {
             if let Some(child) = child.flatten() {
                 child.end(grace).await;
             }
+            self.compare_packages().await;
             self.with_resources(|resources| resources.child = None);
+            self.forget_second_life();
             self.report(Report::Gone);
         });
     }

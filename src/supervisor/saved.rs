@@ -1,5 +1,6 @@
 //! The supervisor's part of an upgrade's handover.
 
+use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -8,14 +9,15 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 
-use super::diagnoses::Diagnoses;
+use super::good_starts::PackagesInUse;
 use super::launch::Child;
 use super::log::Log;
 use super::output::UnfinishedLine;
 use super::runner::Resources;
+use super::state::State;
 use super::{Handle, Parts, caps};
 use crate::catalog::SavedCatalog;
-use crate::config::Place;
+use crate::config::{Files, Place};
 use crate::health::SavedMonitor;
 use crate::model::saved::{SavedKey, or_default};
 use crate::model::{AgentEnvironment, InstanceKey, Moment, Secrets, Workspace, secrets};
@@ -44,6 +46,11 @@ pub struct Saved {
     secrets: Vec<String>,
     #[serde(default)]
     released_secrets: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    old_files: Vec<(String, SavedFiles)>,
+    /// These are in the database too, unless that could not be written.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    known_good: Vec<(String, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +65,29 @@ struct SavedRunner {
     session: Option<SavedSession>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
     diagnosis: Option<(Moment, SavedDiagnosis)>,
+    #[serde(default)]
+    is_second: bool,
+    /// The first release did not remember these.
+    #[serde(default)]
+    files: Option<SavedFiles>,
+    #[serde(default, deserialize_with = "or_default")]
+    packages: Option<PackagesInUse>,
+}
+
+/// A path is saved as its bytes, which need not be UTF-8.
+#[derive(Serialize, Deserialize)]
+struct SavedFiles(Vec<(OsString, String)>);
+
+impl From<&Files> for SavedFiles {
+    fn from(files: &Files) -> Self {
+        Self(files.0.iter().map(|(path, text)| (path.into(), text.clone())).collect())
+    }
+}
+
+impl From<SavedFiles> for Files {
+    fn from(saved: SavedFiles) -> Self {
+        Self(saved.0.into_iter().map(|(path, text)| (path.into(), text)).collect())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -146,11 +176,7 @@ fn save_child(child: &Child, descriptors: &mut Descriptors) -> io::Result<SavedC
     })
 }
 
-fn save_runner(
-    resources: &Resources,
-    diagnoses: &Diagnoses,
-    descriptors: &mut Descriptors,
-) -> io::Result<Option<SavedRunner>> {
+fn save_runner(resources: &Resources, state: &State, descriptors: &mut Descriptors) -> io::Result<Option<SavedRunner>> {
     let Some((life, key)) = resources.life.clone() else { return Ok(None) };
     let child = resources.child.as_ref().map(|child| save_child(child, descriptors)).transpose()?;
     let link = resources.link.as_ref().map(|link| link.save(descriptors)).transpose()?.flatten();
@@ -163,7 +189,10 @@ fn save_runner(
         child,
         link,
         session,
-        diagnosis: diagnoses.shown(&key).map(|(at, diagnosis)| (at, (&diagnosis).into())),
+        is_second: state.policy.is_second(life),
+        files: resources.files.as_ref().map(Into::into),
+        packages: Some(resources.packages.clone()),
+        diagnosis: state.diagnoses.shown(&key).map(|(at, diagnosis)| (at, (&diagnosis).into())),
     }))
 }
 
@@ -173,10 +202,8 @@ impl Handle {
         // The health monitor reads the latest calls when a snapshot is built.
         self.publish_if_changed();
         let state = self.0.state.lock();
-        let runners = state
-            .resources
-            .values()
-            .filter_map(|resources| save_runner(resources, &state.diagnoses, descriptors).transpose());
+        let runners =
+            state.all_resources().filter_map(|resources| save_runner(resources, &state, descriptors).transpose());
         let runners = runners.collect::<io::Result<_>>()?;
         let events = state.journal.recent.iter().map(|event| event.as_ref().into()).collect();
         let (secrets, released_secrets) = secrets::save();
@@ -190,6 +217,8 @@ impl Handle {
             events,
             secrets,
             released_secrets,
+            old_files: state.old_files.iter().map(|(server, files)| (server.as_str().into(), files.into())).collect(),
+            known_good: state.known_good.save(),
         })?)
     }
 
@@ -200,6 +229,8 @@ impl Handle {
         drop(Secrets::new(&saved.released_secrets));
         let handle = Self::assemble(parts);
         saved.catalogs.into_iter().for_each(|catalog| handle.catalogs().restore(catalog));
+        let of_first_release = saved.runners.iter().filter(|runner| runner.packages.is_none());
+        let of_first_release: Vec<Life> = of_first_release.map(|runner| runner.life.into()).collect();
         for runner in saved.runners {
             // A server that cannot be taken over is restarted, like one that was caught starting.
             let _ = handle.restore_runner(runner, &secrets, descriptors);
@@ -214,6 +245,10 @@ impl Handle {
             state.policy = Policy::restore(saved.policy, now, &config, caps, kept_link);
             state.journal.store_holds(state.policy.holds());
             state.restore_health(now, saved.health, &config);
+            state.old_files =
+                saved.old_files.into_iter().map(|(server, files)| (server.into(), files.into())).collect();
+            state.known_good.load(saved.known_good);
+            state.complete_inherited_lives(now, &of_first_release);
         });
         handle
     }
@@ -237,10 +272,16 @@ impl Handle {
             log: log.clone(),
             life: Some((life, key)),
             secrets: secrets.clone(),
-            settings: runner.settings(),
+            settings: self.config().servers.get(runner.key.server.as_str()).cloned().unwrap_or_default(),
+            files: saved.files.map(Into::into),
+            packages: saved.packages.unwrap_or_default(),
             ..Resources::default()
         };
-        self.0.state.lock().resources.insert(life.instance, resources);
+        if saved.is_second {
+            self.0.state.lock().second_lives.insert(life.instance, resources);
+        } else {
+            self.0.state.lock().resources.insert(life.instance, resources);
+        }
         let Some(child) = saved.child else { return Ok(()) };
         let tree = self.0.processes.tree(child.tree.into()).ok_or(io::ErrorKind::NotFound)?;
         let stdin = child.stdin.and_then(|slot| descriptors.take(slot).ok());
@@ -262,6 +303,25 @@ impl Handle {
         let links: Vec<_> = self.0.state.lock().resources.values().filter_map(inherited).collect();
         for ((life, key), link) in links {
             self.runner(life, key).announce_link(&link);
+        }
+        let lives: Vec<_> = self.0.state.lock().resources.values().filter_map(|one| one.life.clone()).collect();
+        lives.into_iter().for_each(|(life, key)| self.runner(life, key).watch_packages());
+    }
+}
+
+impl State {
+    /// Gives each life the settings that the restored policy has for it. The first release did not say which files a
+    /// server was started from, so they are taken to be as they now are.
+    fn complete_inherited_lives(&mut self, now: Moment, of_first_release: &[Life]) {
+        for (id, row) in self.policy.rows() {
+            let Some(resources) = self.resources.get_mut(&id) else { continue };
+            let Some(life) = resources.life.as_ref().map(|(life, _)| *life) else { continue };
+            resources.settings = self.policy.settings_of_life(life).unwrap_or_default();
+            if of_first_release.contains(&life) {
+                let resolved = resources.settings.launch.resolve(&resources.place.clone().unwrap_or_default());
+                resources.files = resolved.ok().map(|resolved| resolved.files);
+                resources.packages.unrecorded_start = row.started.map(|started| Utc::now() - (now - started));
+            }
         }
     }
 }

@@ -10,9 +10,11 @@ use tokio::sync::Notify;
 use super::diagnoses::Diagnoses;
 use super::finished::CallIds;
 use super::journal::Journal;
+use super::known_good::KnownGood;
 use super::log::Log;
 use super::look::PendingLook;
 use super::runner::Resources;
+use crate::config::Files;
 use crate::health::Monitor;
 use crate::history::Recorder;
 use crate::model::{CallRecord, Moment, ServerName};
@@ -35,6 +37,11 @@ pub struct State {
     /// Looks at hung servers that the driver is to start.
     pub pending_looks: Vec<PendingLook>,
     pub resources: HashMap<InstanceId, Resources>,
+    /// These belong to a process that is being proved beside its instance's own, or has been replaced by it.
+    pub second_lives: HashMap<InstanceId, Resources>,
+    /// For each server that has settings to fall back on, the files that those were resolved from.
+    pub old_files: HashMap<ServerName, Files>,
+    pub known_good: KnownGood,
     /// For each scoped server, the log of the last instance that was forgotten.
     pub last_logs: HashMap<ServerName, Arc<Log>>,
     /// Actions that need I/O, for the driver.
@@ -69,6 +76,9 @@ impl State {
             diagnoses: Diagnoses::default(),
             pending_looks: Vec::new(),
             resources: HashMap::default(),
+            second_lives: HashMap::default(),
+            old_files: HashMap::default(),
+            known_good: KnownGood::default(),
             last_logs: HashMap::default(),
             pending_actions: VecDeque::new(),
             half_opened: Arc::default(),
@@ -90,6 +100,10 @@ impl State {
                 Action::Forget(_, ref key) => {
                     self.stats.forget(key);
                     self.diagnoses.forget(key).into_iter().for_each(|event| self.journal.record(event));
+                    self.pending_actions.push_back(action);
+                }
+                Action::Switch(life, _) => {
+                    self.switch_lives(life.instance);
                     self.pending_actions.push_back(action);
                 }
                 Action::Order(..) => self.pending_actions.push_back(action),

@@ -268,7 +268,7 @@ impl World {
                     self.symptoms.logged(self.now, &event, &self.config);
                 }
                 Action::Forget(_, key) => self.auditor.forgotten(&key),
-                Action::HoldsChanged | Action::Diagnose(..) => {}
+                Action::Switch(..) | Action::HoldsChanged | Action::Diagnose(..) => {}
             }
         }
     }
@@ -283,10 +283,10 @@ impl World {
             _ => None,
         };
         match (order, fault) {
-            (Order::Resolve, Some(Misbehaviour::Missing)) => {
+            (Order::Resolve | Order::ResolveSecond, Some(Misbehaviour::Missing)) => {
                 self.report(0..5, life, key, Report::StartFailed(error(InstanceErrorKind::Unreachable)));
             }
-            (Order::Resolve, _) => self.report(0..5, life, key, Report::Resolved),
+            (Order::Resolve | Order::ResolveSecond, _) => self.report(0..5, life, key, Report::Resolved),
             (Order::Start | Order::Reconnect, _) => {
                 if order == Order::Start {
                     self.lives.insert(key.clone(), (life, settings.launch.url.is_some()));

@@ -6,13 +6,14 @@ use anyhow::{Context as _, bail, ensure};
 
 use super::{connect_command, print, with_tilde};
 use crate::cli::Context;
+use crate::cli::changes;
 use crate::cli::check::{self, Trial};
 use crate::control::Client;
 use crate::import::{
     self, Applied, ConnectCommand, Decision, FoundEntry, OurConfig, Plan, Reason, UndoLog, client_settings,
 };
 use crate::model::InstanceKey;
-use crate::snapshot::{DaemonCommand, Query};
+use crate::snapshot::{Query, ReloadOptions};
 use crate::sys::runtime::block_on;
 
 /// A supervisor that lists this also knows the key `environment`.
@@ -187,8 +188,8 @@ fn check_servers<'a>(
 
 async fn reload(context: &Context) -> anyhow::Result<Option<Client>> {
     let Some(mut client) = check::own_supervisor(context).await? else { return Ok(None) };
-    client
-        .ask(DaemonCommand::Reload)
+    // The trials that follow judge the imported servers, and another server's failure must not stop them.
+    changes::ask_for_reload(&mut client, ReloadOptions { no_wait: true, ..ReloadOptions::default() })
         .await
         .context("the running supervisor did not reload, so no client was changed")?;
     Ok(Some(client))

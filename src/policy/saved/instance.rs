@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::breaker::SavedBreakers;
+use super::change::SavedChange;
 use super::phase::{SavedPendingStop, SavedPhase, SavedRetirement};
 use crate::config::Config;
 use crate::model::saved::{SavedCause, SavedKey, or_default};
@@ -32,6 +33,8 @@ pub struct SavedInstance {
     rate_limited_until: Option<Moment>,
     last_used: Option<Moment>,
     history: SavedHistory,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    change: Option<SavedChange>,
 }
 
 impl From<&Instance> for SavedInstance {
@@ -54,6 +57,7 @@ impl From<&Instance> for SavedInstance {
             rate_limited_until: instance.rate_limited_until,
             last_used: instance.last_used,
             history: (&instance.history).into(),
+            change: SavedChange::of(instance),
         }
     }
 }
@@ -61,9 +65,12 @@ impl From<&Instance> for SavedInstance {
 impl SavedInstance {
     /// An instance whose server has left the config is only waiting to stop, so default settings do for it.
     pub fn restore(self, config: &Config) -> Instance {
+        let wanted = config.servers.get(self.key.server.as_str()).cloned().unwrap_or_default();
+        let (settings, change) = self.change.unwrap_or_default().restore(wanted);
         Instance {
             id: InstanceId(self.id),
-            settings: config.servers.get(self.key.server.as_str()).cloned().unwrap_or_default(),
+            settings,
+            change,
             key: self.key.into(),
             phase: self.phase.into(),
             since: self.since,

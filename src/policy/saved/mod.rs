@@ -6,6 +6,7 @@
 
 mod agents;
 mod breaker;
+mod change;
 mod instance;
 mod phase;
 
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use self::agents::SavedAgents;
+use self::change::SavedFallback;
 use self::instance::SavedInstance;
 use super::holds::{ActiveHold, Holds};
 use super::{Context, InstanceId, Life, Policy};
@@ -25,6 +27,8 @@ use crate::snapshot::saved::SavedHold;
 pub struct SavedPolicy {
     instances: BTreeMap<u64, SavedInstance>,
     cx: SavedContext,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    fallbacks: BTreeMap<String, SavedFallback>,
     #[serde(default, skip_serializing_if = "SavedAgents::is_empty")]
     agents: SavedAgents,
 }
@@ -39,6 +43,7 @@ struct SavedContext {
 impl Policy {
     pub fn save(&self) -> SavedPolicy {
         SavedPolicy {
+            fallbacks: self.cx.fallbacks.iter().map(|(server, one)| (server.as_str().into(), one.into())).collect(),
             instances: self.instances.iter().map(|(id, instance)| (id.0, instance.into())).collect(),
             agents: (&self.cx).into(),
             cx: SavedContext { holds: (&self.cx.holds).into(), counter: self.cx.counter, seed: self.cx.seed },
@@ -63,11 +68,12 @@ impl Policy {
 
     /// Gives exactly the state that was saved, which is not fit for use until `rebuild` has run.
     pub(super) fn from_saved(saved: SavedPolicy, config: &Config) -> Self {
+        let fallbacks = saved.fallbacks.into_iter().map(|(server, one)| (server.into(), one.into())).collect();
         let instances = saved.instances.into_values().map(|instance| instance.restore(config));
         let SavedContext { holds, counter, seed } = saved.cx;
         let mut policy = Self {
             instances: instances.map(|instance| (instance.id, instance)).collect(),
-            cx: Context { holds: holds.into(), counter, seed, ..Context::default() },
+            cx: Context { fallbacks, holds: holds.into(), counter, seed, ..Context::default() },
             ..Self::default()
         };
         saved.agents.restore(&mut policy, config);

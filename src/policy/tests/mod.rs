@@ -2,6 +2,7 @@
 
 mod agents;
 mod breaker;
+mod changes;
 mod fleet;
 mod keepalive;
 mod loops;
@@ -86,6 +87,7 @@ impl Harness {
                 Action::Order(life, key, order) => self.obey(life, key.to_string(), order),
                 Action::Decide(call_id, decision) => drop(self.decisions.insert(call_id, decision)),
                 Action::Record(event) => self.events.push(event),
+                Action::Switch(life, key) => drop(self.lives.insert(key.to_string(), life)),
                 Action::HoldsChanged | Action::Diagnose(..) | Action::Forget(..) => {}
             }
         }
@@ -94,10 +96,10 @@ impl Harness {
 
     fn obey(&mut self, life: Life, name: String, order: Order) {
         let report = match (order, self.behaviours.get(&name)) {
-            (Order::Resolve, Some(Behaviour::Missing)) => {
+            (Order::Resolve | Order::ResolveSecond, Some(Behaviour::Missing)) => {
                 Some(Report::StartFailed(InstanceError::unreachable("not found")))
             }
-            (Order::Resolve, _) => Some(Report::Resolved),
+            (Order::Resolve | Order::ResolveSecond, _) => Some(Report::Resolved),
             (Order::Start, Some(Behaviour::DiesAtStart)) => Some(Report::Died("exited with status 1".into())),
             (Order::Start | Order::Reconnect, Some(Behaviour::SlowToStart)) => None,
             (Order::Start | Order::Reconnect, _) => Some(linked()),

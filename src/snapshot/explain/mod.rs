@@ -1,5 +1,6 @@
 //! Why an instance is as it is, whom that hurts and what happens next, in sentences.
 
+mod changes;
 mod condition;
 mod next;
 mod symptoms;
@@ -70,6 +71,7 @@ fn whole_why(row: &Row, snapshot: &Snapshot, now: Moment, evidence: &[LogLine]) 
     if let Some((at, diagnosis)) = &row.diagnosis {
         sentences.push(format!("Diagnosis {} ago: {}", elapsed(now - *at), as_sentence(&diagnosis.message)));
     }
+    sentences.extend(changes::why(row));
     sentences.join(" ")
 }
 

@@ -1,6 +1,6 @@
 //! What happens next, read from the supervisor's own deadlines.
 
-use super::{Condition, remaining, symptoms};
+use super::{Condition, changes, remaining, symptoms};
 use crate::model::Moment;
 use crate::model::units::count;
 use crate::snapshot::{BreakerState, Row, Snapshot, Step};
@@ -20,6 +20,7 @@ pub fn next(row: &Row, snapshot: &Snapshot, now: Moment) -> String {
     if symptom_leads {
         sentences.extend(symptoms::ending(row));
     }
+    sentences.extend(changes::next(row));
     if sentences.is_empty() { "Nothing is planned.".into() } else { sentences.join(" ") }
 }
 

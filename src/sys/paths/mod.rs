@@ -118,6 +118,11 @@ impl StateDir {
     }
 
     /// The stderr of a detached supervisor.
+    /// This holds a cache for each time that an `npx` server is pinned to.
+    pub fn npm_caches(&self) -> PathBuf {
+        self.path().join("npm-pins")
+    }
+
     pub fn log_file(&self) -> PathBuf {
         self.0.join("supervisor.log")
     }
