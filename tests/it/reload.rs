@@ -21,7 +21,7 @@ fn a_reload_touches_only_what_changed_and_cuts_no_call() {
     lab.configure(
         &[kept.entry("call_timeout = '9s'"), changed.entry("env = { NEW = 'yes' }"), added.entry("")].concat(),
     );
-    let said = warden.command(&["reload"]);
+    let said = warden.command(&["reload", "--no-wait"]);
     assert!(["call_timeout", "changed", "dropped", "added"].iter().all(|word| said.contains(word)), "{said}");
     eventually("one has left and one has come", || dropped.running().is_empty() && !added.running().is_empty());
     lab.write("gate", "");
