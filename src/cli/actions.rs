@@ -6,7 +6,7 @@ use super::name::Name;
 use super::{Context, output};
 use crate::control::Purpose;
 use crate::model::units::parse_duration;
-use crate::model::{Text, ToolName};
+use crate::model::{AgentName, ServerName, Text, ToolName};
 use crate::snapshot::{Command, CommandError, Reply, ServerCommand, Snapshot};
 
 type BuiltCommand = Result<Command, CommandError>;
@@ -26,24 +26,44 @@ fn length_of_hold(text: &str) -> Result<Duration, String> {
     length.ok_or_else(|| "such a hold would end at once; leave --for out to hold until a reset".into())
 }
 
+fn agent_name(text: &str) -> Result<AgentName, &'static str> {
+    match text {
+        "" => Err("expected an agent's name, as `mcpwarden agents` lists it"),
+        "*" => Err("a hold is on one agent; leave --agent out to hold a server for all of them"),
+        name => Ok(name.into()),
+    }
+}
+
+fn required(server: Option<ServerName>) -> Result<ServerName, CommandError> {
+    server.ok_or_else(|| CommandError::misuse("name a server, or give --agent"))
+}
+
 #[derive(Debug, clap::Args)]
 pub struct Trip {
     /// The server, with all its instances
-    name: Name,
+    #[arg(required_unless_present = "agent")]
+    name: Option<Name>,
     #[command(flatten)]
     hold: HoldOptions,
     /// Hold this tool alone
     #[arg(long)]
     tool: Option<ToolName>,
+    /// Hold this agent alone, on the server if one is named and otherwise on all
+    #[arg(long, conflicts_with = "tool", value_parser = agent_name)]
+    agent: Option<AgentName>,
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Reset {
     /// The server, with all its instances
-    name: Name,
+    #[arg(required_unless_present = "agent")]
+    name: Option<Name>,
     /// Reset this tool alone
     #[arg(long)]
     tool: Option<ToolName>,
+    /// End this agent's holds and forget its loops, on the server if one is named and otherwise on all
+    #[arg(long, conflicts_with = "tool", value_parser = agent_name)]
+    agent: Option<AgentName>,
 }
 
 #[derive(Debug, clap::Args)]
@@ -80,14 +100,26 @@ pub fn probe(name: &Name, snapshot: &Snapshot) -> BuiltCommand {
 
 impl Trip {
     pub fn command(self, snapshot: &Snapshot) -> BuiltCommand {
-        let Self { name, hold: HoldOptions { reason, duration }, tool } = self;
-        Ok(ServerCommand::Trip { server: name.whole_server(snapshot)?, tool, reason, duration }.into())
+        let Self { name, hold: HoldOptions { reason, duration }, tool, agent } = self;
+        let server = name.map(|name| name.whole_server(snapshot)).transpose()?;
+        Ok(Command::Server(match agent {
+            Some(agent) => ServerCommand::TripAgent { agent, server, reason, duration },
+            None => ServerCommand::Trip { server: required(server)?, tool, reason, duration },
+        }))
     }
 }
 
 impl Reset {
     pub fn command(self, snapshot: &Snapshot) -> BuiltCommand {
-        Ok(ServerCommand::Reset { server: self.name.whole_server(snapshot)?, tool: self.tool }.into())
+        let server = match (&self.name, &self.agent) {
+            // A hold on an agent may be on a server that has left the config.
+            (Some(name), Some(_)) if !name.is_of_instance() => Some(name.server().clone()),
+            (name, _) => name.as_ref().map(|name| name.whole_server(snapshot)).transpose()?,
+        };
+        Ok(Command::Server(match self.agent {
+            Some(agent) => ServerCommand::ResetAgent { agent, server },
+            None => ServerCommand::Reset { server: required(server)?, tool: self.tool },
+        }))
     }
 }
 

@@ -7,7 +7,7 @@ use super::schema::{self, SCHEMA};
 use super::table::{self, Column, or_dash};
 use super::{Context, wrong_reply};
 use crate::control::Purpose;
-use crate::model::{Moment, units};
+use crate::model::{Moment, time, units};
 use crate::snapshot::{AgentView, CallView, Command, Query, Reply, elapsed, remaining};
 
 const CALL_COLUMNS: &[Column<CallView, Moment>] = &[
@@ -53,13 +53,20 @@ pub async fn agents(format: Format, context: &Context) -> anyhow::Result<()> {
         output::line("No agent has connected yet.")
     } else {
         let mut lines = table::render(AGENT_COLUMNS, &agents, &now);
-        let symptoms: Vec<_> = agents.iter().flat_map(symptom_lines).collect();
-        if !symptoms.is_empty() {
+        let notes: Vec<_> = agents.iter().flat_map(|agent| hold_lines(agent).chain(symptom_lines(agent))).collect();
+        if !notes.is_empty() {
             lines.push(String::new());
-            lines.extend(symptoms);
+            lines.extend(notes);
         }
         output::lines(lines)
     }
+}
+
+fn hold_lines(agent: &AgentView) -> impl Iterator<Item = String> {
+    agent.holds.iter().map(|hold| {
+        let end = hold.until.map_or_else(|| "it is reset".into(), time::stamp);
+        format!("{} is {} (until {end})", agent.name, hold.describe())
+    })
 }
 
 fn symptom_lines(agent: &AgentView) -> impl Iterator<Item = String> {

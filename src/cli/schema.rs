@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use crate::model::{InstanceKey, Moment};
 use crate::snapshot::{
-    AgentSymptom, AgentView, BreakerView, CallView, Health, Impact, ListedTool, LogLine, Row, Snapshot, Step, Symptom,
-    explain,
+    AgentHold, AgentSymptom, AgentView, BreakerView, CallView, Health, Impact, ListedTool, LogLine, Row, Snapshot,
+    Step, Symptom, Traffic, explain,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -79,13 +79,17 @@ fn server(row: &Row, snapshot: &Snapshot) -> Value {
         "breaker": breaker(&row.breaker, now),
         "tool_breakers": tool_breakers.collect::<Value>(),
         "keepalive": keepalive(row, now),
-        "last_minute": {
-            "calls": row.traffic.calls,
-            "errors": row.traffic.errors,
-            "refused": row.traffic.refused,
-            "p95_ms": row.traffic.p95.map(ms),
-            "p95_with_wait_ms": row.traffic.p95_with_wait.map(ms),
-        },
+        "last_minute": last_minute(&row.traffic),
+    })
+}
+
+fn last_minute(traffic: &Traffic) -> Value {
+    json!({
+        "calls": traffic.calls,
+        "errors": traffic.errors,
+        "refused": traffic.refused,
+        "p95_ms": traffic.p95.map(ms),
+        "p95_with_wait_ms": traffic.p95_with_wait.map(ms),
     })
 }
 
@@ -152,7 +156,14 @@ pub fn agent(agent: &AgentView, now: Moment) -> Value {
         "last_seen_ago_ms": agent.last_seen.map(|at| whole_ms(now - at)),
         "servers": agent.servers,
         "symptoms": agent.symptoms.iter().map(|own| agent_symptom(own, now)).collect::<Value>(),
+        "hold": agent.holds.first().map(agent_hold),
+        "holds": agent.holds.iter().map(agent_hold).collect::<Value>(),
+        "last_minute": agent.last_minute.as_ref().map(last_minute),
     })
+}
+
+fn agent_hold(hold: &AgentHold) -> Value {
+    json!({"by": hold.by, "reason": hold.reason, "at": hold.at, "until": hold.until, "server": hold.server})
 }
 
 pub fn tool(ListedTool { view, input_schema }: &ListedTool, now: Moment) -> Value {

@@ -11,7 +11,7 @@ use super::{CallKind, Handle, names, tools};
 use crate::config::{Place, Scope};
 use crate::model::{Cause, InstanceKey, Refusal, ServerName, Text, ToolName, units};
 use crate::policy::{CallId, Decision, InstanceId, Removal};
-use crate::snapshot::{Answer, CommandError, Hold, Reply, ServerCommand};
+use crate::snapshot::{AgentHold, Answer, CommandError, Hold, Reply, ServerCommand};
 
 /// The scope of the instance that a probe starts for a scoped server that has none.
 const PROBE_SCOPE: &str = "(probe)";
@@ -43,8 +43,12 @@ impl<'a> Operator<'a> {
                 self.drain(self.hold(server, None, reason, duration)).await
             }
             ServerCommand::Cancel { call } => self.cancel(call),
-            ServerCommand::TripAgent { .. } | ServerCommand::ResetAgent { .. } => {
-                Err(CommandError::failed("this supervisor cannot hold agents"))
+            ServerCommand::TripAgent { agent, server, reason, duration } => {
+                let hold = AgentHold { agent, server, reason, by: self.by.clone(), ..AgentHold::default() };
+                self.supervisor.trip_agent(hold, duration)
+            }
+            ServerCommand::ResetAgent { agent, server } => {
+                self.supervisor.reset_agent(agent, server.as_ref(), &self.by)
             }
             ServerCommand::Rollback { server, to, duration } => self.rollback(server, to, duration).await,
             ServerCommand::EndRollback { server } => self.end_rollback(&server),

@@ -8,7 +8,8 @@ use chrono::Utc;
 
 use super::Handle;
 use super::listing::launch_digest;
-use crate::snapshot::{Event, EventKind, Hold, RECENT_EVENTS};
+use crate::policy::Policy;
+use crate::snapshot::{Event, EventKind, RECENT_EVENTS};
 use crate::store::Store;
 use crate::sys::{shortage, task};
 
@@ -49,8 +50,9 @@ impl Journal {
         self.recent.drain(..self.recent.len().saturating_sub(RECENT_EVENTS));
     }
 
-    pub fn store_holds(&self, holds: Vec<Hold>) {
-        self.store.set_holds(holds);
+    pub fn store_holds(&self, policy: &Policy) {
+        self.store.set_holds(policy.holds());
+        self.store.set_agent_holds(policy.agent_holds());
     }
 }
 

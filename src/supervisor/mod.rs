@@ -1,5 +1,6 @@
 //! Starts, stops and probes servers as the policy says, and publishes what it sees. It never reads an agent's message.
 
+mod agents;
 mod canary;
 mod canary_schedule;
 mod check;
@@ -38,7 +39,7 @@ mod versions;
 
 use std::sync::{Arc, OnceLock};
 
-use chrono::Utc;
+use chrono::{DateTime, Utc};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
@@ -57,7 +58,7 @@ use crate::catalog::Catalogs;
 use crate::config::{Caps, Config, Server};
 use crate::history::Recorder;
 use crate::model::{InstanceKey, Moment, Secrets, ServerName, Text};
-pub use crate::policy::{CallKind, Room};
+pub use crate::policy::{CallKind, Fingerprint};
 use crate::process::{self, Processes};
 use crate::snapshot::{Answer, CommandError, Event, Identity, Reply, Snapshot};
 use crate::stats::Totals;
@@ -125,14 +126,20 @@ impl Handle {
     /// Nothing starts until `run`.
     pub fn new(mut parts: Parts) -> Self {
         let holds = std::mem::take(&mut parts.loaded.holds);
+        let agent_holds = std::mem::take(&mut parts.loaded.agent_holds);
         let usual_times = health::load_usual_times(&parts.state_dir);
         let handle = Self::assemble(parts);
         let (config, wall) = (handle.config(), Utc::now());
         let caps = caps(&config);
         handle.with(|state, now| {
+            let moment_of = |until: DateTime<Utc>| now + (until - wall).to_std().unwrap_or_default();
+            for hold in agent_holds {
+                let ends = hold.until.map(moment_of);
+                state.policy.restore_agent_hold(hold, ends);
+            }
             for hold in holds {
                 let since = now - (wall - hold.at).to_std().unwrap_or_default();
-                let ends = hold.until.map(|until| now + (until - wall).to_std().unwrap_or_default());
+                let ends = hold.until.map(moment_of);
                 state.policy.restore_hold(hold, since, ends);
             }
             state.health.inherit_usual_times(usual_times);

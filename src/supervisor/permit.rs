@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::connection::instance_error;
-use super::{CallStart, Handle};
+use super::{CallStart, Fingerprint, Handle};
 use crate::config::Place;
 use crate::model::{
     AgentName, CallEnd, CallRecord, ErrorText, ErrorTextMode, InstanceKey, InstanceName, Moment, Outcome, Reason,
@@ -41,6 +41,7 @@ pub struct Permit {
     has_paused: bool,
     is_sent: bool,
     is_recorded: bool,
+    fingerprint: Option<Fingerprint>,
 }
 
 /// Keeps an instance from being idle, for a task or a question that outlives its call.
@@ -93,13 +94,20 @@ impl Handle {
             has_paused: call.kind == CallKind::Blocking,
             is_sent: false,
             is_recorded: false,
+            fingerprint: None,
             call,
         })
     }
 
-    /// Starts a server whose handshake or list has never been seen. This is no trial, and is not counted as a call.
-    pub async fn ensure_running(&self, key: &InstanceKey, place: &Place, room: Room) -> Result<Link, Refusal> {
-        Ok(self.enter(key, place, without_agent(Purpose::Link(room), "", place.connected)).await?.1)
+    /// Starts a server if that evicts nobody. This is no trial, and is not counted as a call.
+    pub async fn ensure_running(&self, key: &InstanceKey, place: &Place) -> Result<Link, Refusal> {
+        Ok(self.enter(key, place, without_agent(Purpose::Link(Room::Free), "", place.connected)).await?.1)
+    }
+
+    /// Starts a server whose handshake or list has never been seen, and makes room for it in this agent's turn.
+    pub async fn start_for(&self, agent: &AgentName, key: &InstanceKey, place: &Place) -> Result<Link, Refusal> {
+        let demand = without_agent(Purpose::Link(Room::Any), "", place.connected);
+        Ok(self.enter(key, place, AdmissionRequest { agent: agent.clone(), ..demand }).await?.1)
     }
 
     pub(super) async fn force_start(&self, key: &InstanceKey, place: &Place) -> Result<Link, Refusal> {
@@ -213,6 +221,11 @@ impl Permit {
         self.is_sent = true;
     }
 
+    /// Says which call this was, before it is settled with its server's own error.
+    pub fn identify(&mut self, fingerprint: Fingerprint) {
+        self.fingerprint = Some(fingerprint);
+    }
+
     pub fn is_sent(&self) -> bool {
         self.is_sent
     }
@@ -298,7 +311,9 @@ impl Permit {
             }
             let id = self.is_recorded.then(|| state.call_ids.take());
             if let Some(id) = id {
-                state.finish_call(self.record(id, now, end));
+                let record = self.record(id, now, end);
+                state.policy.watch_for_loops(&record, self.fingerprint);
+                state.finish_call(record);
             }
             let is_agents_fault = id.is_some()
                 && completion == Completion::AnsweredWithError

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{Handle, names, tools};
 use crate::model::{InstanceKey, ToolName};
-use crate::snapshot::{AgentView, Answer, CommandError, Detail, LogLine, Query, Reply, ToolView};
+use crate::snapshot::{Answer, CommandError, Detail, LogLine, Query, Reply, ToolView};
 use crate::sys::clock;
 
 const MAX_LOG_REPLY_LINES: usize = 2000;
@@ -17,7 +17,7 @@ pub async fn answer_query(supervisor: &Handle, query: Query) -> Answer {
         Query::Tools { target } => tools::list(supervisor, &target).await.map(Reply::Tools),
         Query::Calls => Ok(Reply::Calls(supervisor.0.state.lock().policy.calls())),
         Query::History(query) => supervisor.answer_history(query).await.map(Reply::History),
-        Query::Agents => Ok(Reply::Agents(agents(supervisor))),
+        Query::Agents => Ok(Reply::Agents(supervisor.agents())),
     }
 }
 
@@ -52,28 +52,4 @@ fn detail(supervisor: &Handle, target: &InstanceKey) -> Result<Detail, CommandEr
     let settings = supervisor.settings(target).map(|server| server.describe());
     detail.settings = settings.into_iter().flatten().map(|(key, value)| (key.into(), value.into())).collect();
     Ok(detail)
-}
-
-fn agents(supervisor: &Handle) -> Vec<AgentView> {
-    supervisor.publish_if_changed();
-    let state = supervisor.0.state.lock();
-    let mut agents = state.stats.agents();
-    for call in state.policy.calls().into_iter().filter(|call| !call.agent.as_str().is_empty()) {
-        match agents.iter_mut().find(|agent| agent.name == call.agent) {
-            Some(agent) => agent.in_flight += 1,
-            None => agents.push(AgentView {
-                name: call.agent,
-                in_flight: 1,
-                last_seen: Some(call.began),
-                servers: vec![call.instance.server],
-                ..AgentView::default()
-            }),
-        }
-    }
-    for (name, symptom) in state.health.agent_symptoms() {
-        if let Some(agent) = agents.iter_mut().find(|agent| agent.name == name) {
-            agent.symptoms.push(symptom);
-        }
-    }
-    agents
 }

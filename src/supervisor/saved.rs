@@ -243,7 +243,7 @@ impl Handle {
             state.journal.inherit(saved.events.into_iter().map(|event| Arc::new(event.into())).collect());
             let kept_link = |id| state.resources.get(&id).is_some_and(|resources| resources.link.is_some());
             state.policy = Policy::restore(saved.policy, now, &config, caps, kept_link);
-            state.journal.store_holds(state.policy.holds());
+            state.journal.store_holds(&state.policy);
             state.restore_health(now, saved.health, &config);
             state.old_files =
                 saved.old_files.into_iter().map(|(server, files)| (server.into(), files.into())).collect();

@@ -96,7 +96,7 @@ impl State {
                 Action::Decide(id, decision) => self.deliver(id, decision),
                 Action::Record(event) => self.record(event),
                 Action::Diagnose(id, key, report) => self.begin_look(clock::now(), id, key, &report),
-                Action::HoldsChanged => self.journal.store_holds(self.policy.holds()),
+                Action::HoldsChanged => self.journal.store_holds(&self.policy),
                 Action::Forget(_, ref key) => {
                     self.stats.forget(key);
                     self.diagnoses.forget(key).into_iter().for_each(|event| self.journal.record(event));

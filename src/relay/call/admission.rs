@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::loops;
 use crate::model::{Moment, ToolName};
 use crate::relay::features::route;
 use crate::relay::state::{Hub, Instance, Request, Result, Route, fingerprint};
@@ -20,7 +21,9 @@ pub async fn admit(
     // The lease of an awaited retry is kept until the permit takes over from it.
     let lease = take_awaited_retry(&instance, request);
     check_param_headers(request, route)?;
-    let permit = hub.supervisor.admit(spec(request, route, arrived, lease.is_some())).await?;
+    let call = spec(request, route, arrived, lease.is_some());
+    hub.supervisor.check_loop(&call, || loops::fingerprint(request))?;
+    let permit = hub.supervisor.admit(call).await?;
     if request.method == Method::CallTool && (permit.has_waited() || route.item.is_none()) {
         let tool = request.required_text(Field::Name)?;
         if permit.has_waited() {

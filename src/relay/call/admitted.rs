@@ -7,8 +7,8 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use super::bridge_state::BridgeState;
-use super::outbound;
-use crate::model::{CallEnd, ErrorTextMode, Moment, ServerName};
+use super::{loops, outbound};
+use crate::model::{CallEnd, ErrorTextMode, Moment, Outcome, ServerName};
 use crate::relay::features::notifications;
 use crate::relay::state::{Complaint, Hub, InFlight, Instance, Question, RelayError, Request, Result, Route};
 use crate::supervisor::{Lease, Permit};
@@ -229,7 +229,10 @@ impl Call {
     }
 
     /// Ends a call that its server has answered, and gives the id of its record.
-    pub fn settle(self, end: CallEnd) -> Option<u64> {
+    pub fn settle(mut self, end: CallEnd) -> Option<u64> {
+        if end.outcome == Outcome::Error {
+            self.permit.identify(loops::fingerprint(&self.request));
+        }
         self.permit.answered(end)
     }
 

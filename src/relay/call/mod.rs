@@ -6,6 +6,7 @@ mod arrival;
 mod bridge;
 mod bridge_state;
 mod forward;
+mod loops;
 mod outbound;
 mod reply;
 mod suspend;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::lists;
 use super::private;
+use crate::model::AgentName;
 use crate::relay::state::{Answer, Hello, Hub, RelayError, Request, Result, Target};
-use crate::supervisor::Room;
 use crate::wire::era::{self, LATEST_LEGACY_VERSION, ListKind, MODERN_VERSION, capabilities, translate};
 use crate::wire::object::{Object, array, at, is_object, text_at};
 use crate::wire::{Era, Field, Handshake, json};
@@ -59,7 +59,7 @@ pub async fn initialize(hub: &Hub, request: &Request, hello: &Hello) -> Result<A
 pub async fn discover(hub: &Hub, request: &Request) -> Result<Answer> {
     if let Some(target) = hub.targets.sole(&request.agent)?
         && private::prefers_legacy(request, &target)
-        && of_server(hub, &target).await.is_some_and(|handshake| handshake.era == Era::Legacy)
+        && of_server(hub, &request.agent_name, &target).await.is_some_and(|handshake| handshake.era == Era::Legacy)
     {
         log::debug!(
             "{} is refused server/discover, as the legacy server {} would refuse it",
@@ -80,11 +80,11 @@ pub async fn discover(hub: &Hub, request: &Request) -> Result<Answer> {
 }
 
 /// Gives a server's handshake, and starts the server only if it has never been seen.
-pub async fn of_server(hub: &Hub, target: &Target) -> Option<Arc<Handshake>> {
+pub async fn of_server(hub: &Hub, agent: &AgentName, target: &Target) -> Option<Arc<Handshake>> {
     let supervisor = &hub.supervisor;
     match supervisor.catalogs().handshake(&target.key) {
         Some(remembered) => Some(remembered),
-        None => Some(supervisor.ensure_running(&target.key, &target.place, Room::Any).await.ok()?.handshake()),
+        None => Some(supervisor.start_for(agent, &target.key, &target.place).await.ok()?.handshake()),
     }
 }
 
@@ -108,7 +108,7 @@ async fn introduce(hub: &Hub, request: &Request) -> Result<Introduction> {
     // A server that has never been seen is started in any case, and that start is awaited to its end.
     let is_known = hub.catalogs().handshake(&target.key).is_some();
     let own = if is_known { private::start_early(hub, &target).await } else { None };
-    let handshake = if own.is_some() { own } else { of_server(hub, &target).await };
+    let handshake = if own.is_some() { own } else { of_server(hub, &request.agent_name, &target).await };
     Ok(match handshake {
         Some(handshake) => {
             let given = lists::undeclared(hub, &target, &handshake).await;

@@ -9,9 +9,9 @@ use tokio::time::timeout;
 
 use super::{private, questions};
 use crate::catalog::{Item, List, names};
-use crate::model::{InstanceKey, Moment, Reason, Refusal, Text, units};
+use crate::model::{AgentName, InstanceKey, Moment, Reason, Refusal, Text, units};
 use crate::relay::state::{Agent, Answer, Clock, Hub, RelayError, Request, Result, Target};
-use crate::supervisor::{Handle, ListError, ListFetcher, Room};
+use crate::supervisor::{Handle, ListError, ListFetcher};
 use crate::upstream::LinkErrorKind;
 use crate::wire::era::{ListKind, capabilities, translate};
 use crate::wire::object::Object;
@@ -44,7 +44,7 @@ async fn answer(hub: &Hub, request: &Request, kind: ListKind) -> Result<Answer> 
     let Some(target) = hub.targets.sole(&request.agent)? else {
         return Ok(render(request, kind, &of_fleet(hub, &request.agent, kind).await, hub.now()));
     };
-    let list = of_server(hub, &target, kind).await?;
+    let list = of_server(hub, &request.agent_name, &target, kind).await?;
     let handshake = hub.catalogs().handshake(&target.key);
     let declared = handshake.as_ref().and_then(|handshake| capabilities::declared(handshake, &[kind.capability()]));
     if declared.is_none() && list.items().is_empty() {
@@ -54,12 +54,12 @@ async fn answer(hub: &Hub, request: &Request, kind: ListKind) -> Result<Answer> 
 }
 
 /// Gives one server's list. If none is remembered, this waits for as long as the server takes.
-pub async fn of_server(hub: &Hub, target: &Target, kind: ListKind) -> Result<Arc<List>> {
+pub async fn of_server(hub: &Hub, agent: &AgentName, target: &Target, kind: ListKind) -> Result<Arc<List>> {
     let supervisor = &hub.supervisor;
     if supervisor.catalogs().list(&target.key, kind).is_some() {
         refresh(hub, target, kind).await;
     } else {
-        fetch(supervisor, hub.clock, target, kind, Room::Any).await?;
+        fetch(supervisor, hub.clock, target, kind, Some(agent)).await?;
     }
     let gone = || list_refusal(&target.key, Reason::Unavailable, "it was restarted meanwhile");
     supervisor.catalogs().list(&target.key, kind).ok_or_else(gone)
@@ -110,7 +110,7 @@ async fn refresh(hub: &Hub, target: &Target, kind: ListKind) {
     // The fetch goes on in a task of its own, which drops `waiting` when it is done or late.
     let (waiting, done_or_late) = tokio::sync::oneshot::channel::<()>();
     tokio::spawn(async move {
-        let mut fetching = std::pin::pin!(fetch(&supervisor, clock, &target, kind, Room::Free));
+        let mut fetching = std::pin::pin!(fetch(&supervisor, clock, &target, kind, None));
         if timeout(FETCH_WAIT, &mut fetching).await.is_err() {
             log::debug!("{} of {} is late, so agents are answered without it", kind.method(), target.key);
             let _late = instance.mark_fetch_late(kind);
@@ -121,13 +121,21 @@ async fn refresh(hub: &Hub, target: &Target, kind: ListKind) {
     let _ = done_or_late.await;
 }
 
-/// Fetches a list into the catalog, and starts its server for that if `room` allows.
-async fn fetch(supervisor: &Handle, clock: Clock, target: &Target, kind: ListKind, room: Room) -> Result<()> {
+/// Fetches a list into the catalog, and starts its server for that. Only an agent that waits may have another
+/// server evicted.
+async fn fetch(
+    supervisor: &Handle,
+    clock: Clock,
+    target: &Target,
+    kind: ListKind,
+    waiter: Option<&AgentName>,
+) -> Result<()> {
     let key = &target.key;
     let asked = clock();
-    let link = match supervisor.link(key) {
-        Some(link) => link,
-        None => supervisor.ensure_running(key, &target.place, room).await?,
+    let link = match (supervisor.link(key), waiter) {
+        (Some(link), _) => link,
+        (None, Some(agent)) => supervisor.start_for(agent, key, &target.place).await?,
+        (None, None) => supervisor.ensure_running(key, &target.place).await?,
     };
     supervisor.catalogs().meet(key, link.id(), link.handshake(), clock());
     ListFetcher::new(supervisor, key, &link).refresh(kind, asked).await.map_err(|why| match why {

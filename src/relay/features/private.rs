@@ -10,7 +10,6 @@ use crate::config::{Scope, Start};
 use crate::model::InstanceKey;
 use crate::relay::state::{Agent, Hello, Hub, PeerKind, Request, Target};
 use crate::snapshot::{Event, EventKind};
-use crate::supervisor::Room;
 use crate::wire::object::at;
 use crate::wire::{Era, Handshake};
 
@@ -36,7 +35,7 @@ pub async fn start_early(hub: &Hub, target: &Target) -> Option<Arc<Handshake>> {
     let wait = if has_agents_environment(target) { OWN_HANDSHAKE_WAIT } else { Duration::ZERO };
     log::debug!("{} is started ahead of its first call, and awaited for {wait:?}", target.key);
     // The first poll queues the start, which goes on when nobody waits for it any more.
-    let start = hub.supervisor.ensure_running(&target.key, &target.place, Room::Free);
+    let start = hub.supervisor.ensure_running(&target.key, &target.place);
     let link = if wait.is_zero() { start.now_or_never() } else { tokio::time::timeout(wait, start).await.ok() };
     Some(link?.ok()?.handshake())
 }

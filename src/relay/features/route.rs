@@ -39,14 +39,13 @@ pub fn find(hub: &Hub, request: &Request) -> Result<Option<Route>> {
 
 /// Looks through the whole fleet, and fetches the lists that it needs for that.
 pub async fn search(hub: &Hub, request: &Request) -> Result<Route> {
-    let agent = &request.agent;
     let reference = |key| text_at(request.params(), &[Field::Ref.key(), key]);
     match request.method {
-        Method::CallTool => search_alias(hub, agent, ListKind::Tools, &request.required_text(Field::Name)?).await,
-        Method::GetPrompt => search_alias(hub, agent, ListKind::Prompts, &request.required_text(Field::Name)?).await,
+        Method::CallTool => search_alias(hub, request, ListKind::Tools, &request.required_text(Field::Name)?).await,
+        Method::GetPrompt => search_alias(hub, request, ListKind::Prompts, &request.required_text(Field::Name)?).await,
         Method::ReadResource => resources::route(hub, request, &request.required_text(Field::Uri)?).await,
         Method::Complete => match (reference("type").as_deref(), reference("name"), reference("uri")) {
-            (Some("ref/prompt"), Some(name), _) => search_alias(hub, agent, ListKind::Prompts, &name).await,
+            (Some("ref/prompt"), Some(name), _) => search_alias(hub, request, ListKind::Prompts, &name).await,
             (Some("ref/resource"), _, Some(uri)) => resources::route(hub, request, &uri).await,
             _ => Err(RelayError::invalid("The request needs a \"ref\" to a prompt or a resource.")),
         },
@@ -72,7 +71,8 @@ fn by_alias(hub: &Hub, target: Target, kind: ListKind, alias: &str) -> Option<Ro
     is_allowed.then(|| Route { target, subject: Some(item.key.clone()), item: Some(item) })
 }
 
-async fn search_alias(hub: &Hub, agent: &Arc<Agent>, kind: ListKind, alias: &str) -> Result<Route> {
+async fn search_alias(hub: &Hub, request: &Request, kind: ListKind, alias: &str) -> Result<Route> {
+    let agent = &request.agent;
     let look = || hub.targets.all(agent).into_iter().find_map(|target| by_alias(hub, target, kind, alias));
     if let Some(route) = look() {
         return Ok(route);
@@ -82,7 +82,8 @@ async fn search_alias(hub: &Hub, agent: &Arc<Agent>, kind: ListKind, alias: &str
     let mut last_error = None;
     for (server, settings) in &config.servers {
         if settings.enabled && names::could_belong(alias, server) {
-            let listed = async { lists::of_server(hub, &hub.targets.named(agent, server)?, kind).await };
+            let listed =
+                async { lists::of_server(hub, &request.agent_name, &hub.targets.named(agent, server)?, kind).await };
             last_error = listed.await.err().or(last_error);
         }
     }

@@ -13,7 +13,7 @@ use tokio::time::{sleep, timeout};
 use super::notifications;
 use crate::model::Moment;
 use crate::relay::state::{Callers, Granted, Hub, Instance, Job, Target, Wanted};
-use crate::supervisor::{ListFetcher, Room};
+use crate::supervisor::ListFetcher;
 use crate::upstream::{Link, Replies, Request};
 use crate::wire::era::translate::{self, Client};
 use crate::wire::era::{Level, ListKind, Method, capabilities};
@@ -91,7 +91,7 @@ pub async fn catch_up(instance: Arc<Instance>) {
 pub async fn start_and_wait(hub: &Hub, target: &Target) {
     let supervisor = hub.supervisor.clone();
     let Target { key, place, .. } = target.clone();
-    let start = tokio::spawn(async move { supervisor.ensure_running(&key, &place, Room::Free).await });
+    let start = tokio::spawn(async move { supervisor.ensure_running(&key, &place).await });
     let _ = timeout(SUBSCRIBE_WAIT, start).await;
     wait_until_told(&hub.instance(&target.key)).await;
 }

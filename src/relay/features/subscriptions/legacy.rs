@@ -21,7 +21,8 @@ pub async fn set_level(hub: &Hub, request: &Request) -> Result<Answer> {
 pub async fn subscribe(hub: &Hub, request: &Request) -> Result<Answer> {
     let uri = request.required_text(Field::Uri)?;
     let route = resources::route(hub, request, &uri).await?;
-    if handshake::of_server(hub, &route.target).await.is_some_and(|handshake| !can_watch_resources(&handshake)) {
+    let handshake = handshake::of_server(hub, &request.agent_name, &route.target).await;
+    if handshake.is_some_and(|handshake| !can_watch_resources(&handshake)) {
         return Err(request.method_not_found());
     }
     let watch = watch_resource(hub, &route, &uri);

@@ -24,7 +24,7 @@ pub async fn listen(hub: &Arc<Hub>, request: &Arc<Request>) -> Result<Answer> {
     let is_stream = agent.info.kind != PeerKind::Connect;
     let recipient = if is_stream { Recipient::Request(request.clone()) } else { Recipient::Agent(agent.clone()) };
     let id = String::from_utf8_lossy(request.id()).into_owned();
-    let mut watcher = Watcher::new(recipient.clone(), Some(id), wanted_lists(hub, agent, filter).await?);
+    let mut watcher = Watcher::new(recipient.clone(), Some(id), wanted_lists(hub, request, filter).await?);
     watcher.resources = wanted_resources(hub, agent, filter).await?;
     let (grants, gates) = forwarded::forward_rest(hub, request, filter, &mut watcher).await?;
 
@@ -57,9 +57,9 @@ impl Drop for CloseOnDrop<'_> {
 }
 
 /// Gives the lists that the filter asks for, without those that the agent's one server is known not to have.
-async fn wanted_lists(hub: &Hub, agent: &Arc<Agent>, filter: &[u8]) -> Result<Vec<ListKind>> {
-    let handshake = match hub.targets.sole(agent)? {
-        Some(target) => handshake::of_server(hub, &target).await,
+async fn wanted_lists(hub: &Hub, request: &Request, filter: &[u8]) -> Result<Vec<ListKind>> {
+    let handshake = match hub.targets.sole(&request.agent)? {
+        Some(target) => handshake::of_server(hub, &request.agent_name, &target).await,
         None => None,
     };
     let may_exist = |kind: &ListKind| {
