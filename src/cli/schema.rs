@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use crate::model::{InstanceKey, Moment};
 use crate::snapshot::{
     AgentHold, AgentSymptom, AgentView, BreakerView, CallView, Health, Impact, ListedTool, LogLine, Row, Snapshot,
-    Step, Symptom, Traffic, explain,
+    Step, Symptom, Traffic, Upgrade, explain,
 };
 
 pub const SCHEMA: u32 = 1;
@@ -33,7 +33,18 @@ pub fn status<'a>(snapshot: &Snapshot, rows: impl Iterator<Item = &'a Row>) -> V
             "queue": fleet.queue.iter().map(instance).collect::<Value>(),
             "next_out": fleet.next_out.as_ref().map(instance),
         },
+        "upgrade": fleet.upgrade.as_ref().map(|one| upgrade(one, *now)),
         "servers": rows.map(|row| server(row, snapshot)).collect::<Value>(),
+    })
+}
+
+fn upgrade(upgrade: &Upgrade, now: Moment) -> Value {
+    json!({
+        "by": upgrade.by,
+        "waited_ms": whole_ms(now - upgrade.since),
+        "waiting_for": upgrade.waiting_for,
+        "holding": upgrade.holding,
+        "holds_all": upgrade.holds_all,
     })
 }
 

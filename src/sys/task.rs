@@ -60,9 +60,61 @@ pub fn take_warnings() -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use std::path::Path;
+
     use tokio::sync::mpsc;
 
     use super::*;
+
+    /// Only these may call `tokio::spawn`.
+    const SPAWNERS: &[&str] = &[
+        // They are not the supervisor.
+        "cli",
+        "console",
+        "control/attach.rs",
+        "control/tunnel.rs",
+        "demo",
+        "store/reader/serve.rs",
+        // Their lasting tasks loop over `has_panicked`.
+        "control/server.rs",
+        "daemon/mod.rs",
+        "observe/alerts/delivery.rs",
+        "process/mod.rs",
+        "sys/task.rs",
+        // Their tasks end with one call, connection, link or process.
+        "gateway/connections.rs",
+        "gateway/http/events.rs",
+        "gateway/http/replay.rs",
+        "process/saved.rs",
+        "relay/call/suspend.rs",
+        "relay/features/lists.rs",
+        "relay/features/sync.rs",
+        "relay/state/job.rs",
+        "supervisor/look.rs",
+        "supervisor/runner.rs",
+        "upstream/credentials.rs",
+        "upstream/remote/websocket.rs",
+        "upstream/stdio.rs",
+    ];
+
+    fn unlisted_spawners(path: &Path) -> Vec<String> {
+        if path.file_stem().is_some_and(|name| name == "tests") || SPAWNERS.iter().any(|known| path.ends_with(known)) {
+            return Vec::new();
+        }
+        if path.is_dir() {
+            return path.read_dir().unwrap().flat_map(|entry| unlisted_spawners(&entry.unwrap().path())).collect();
+        }
+        let source = std::fs::read_to_string(path).unwrap();
+        let (product, _tests) = source.split_once("#[cfg(test)]\nmod tests {").unwrap_or((&source, ""));
+        let spawns = ["tokio::spawn(", "task::spawn("].iter().any(|call| product.contains(call));
+        Vec::from_iter(spawns.then(|| path.display().to_string()))
+    }
+
+    #[test]
+    fn no_task_that_lasts_is_spawned_without_a_guard() {
+        let found = unlisted_spawners(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+        assert!(found.is_empty(), "use keep_running in {found:?}, or add to SPAWNERS if the task is short");
+    }
 
     #[tokio::test(start_paused = true)]
     async fn a_task_that_panics_is_told_of_and_begun_again_until_it_returns() {
