@@ -82,8 +82,10 @@ impl Instance {
     fn judge_stale(&mut self, now: Moment, row: &Row) {
         let subject = Subject::server(Stale);
         let Some(error) = &row.stale else { return self.symptoms.end(now, subject, "the file and the process agree") };
+        // A time that moved would change the row, and so send it to every console, at each snapshot.
+        let seen_at = self.symptoms.get(subject).map_or(now, |symptom| symptom.since);
         let message = format!("it was rolled back to its old settings, as those in the file failed: {error}");
-        let evidence = Evidence { seen_at: now, message, error: None };
+        let evidence = Evidence { seen_at, message, error: None };
         self.symptoms.update(now, subject, Finding::Present(evidence), self.settings.health.window);
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use mcpwarden::config::{self, BreakerPer, Caps, Config, IdleTimeout, Scope, Server, Start};
+use mcpwarden::config::{self, BreakerPer, Caps, Config, IdleTimeout, Rollout, Scope, Server, Start};
 use mcpwarden::model::InstanceKey;
 
 pub const MIB: u64 = 1 << 20;
@@ -46,6 +46,7 @@ pub fn server(rng: &mut Rng) -> Server {
     let mut server = Server {
         start: pick(rng, &[Start::Eager, Start::Lazy]),
         scope: pick(rng, &[Scope::Shared, Scope::Shared, Scope::Shared, Scope::Workspace, Scope::Client]),
+        rollout: pick(rng, &[Rollout::Replace, Rollout::Overlap]),
         memory_limit: (rng.u8(..4) == 0).then_some(150 * MIB),
         call_timeout: millis(rng, 1000..4000),
         max_call_time: millis(rng, 4000..12000),

@@ -7,6 +7,7 @@
 
 mod agents;
 mod auditor;
+mod changes;
 mod fleet;
 mod healthy;
 mod script;
@@ -27,8 +28,17 @@ fn number_from(variable: &str) -> Option<u64> {
 
 #[test]
 fn the_policy_keeps_its_promises_under_random_faults() {
+    run_seeds(script::run);
+}
+
+#[test]
+fn no_change_fails_a_call_to_a_server_that_was_serving() {
+    run_seeds(changes::run);
+}
+
+fn run_seeds(run: fn(u64, bool)) {
     if let Some(seed) = number_from("SEED") {
-        return script::run(seed, true);
+        return run(seed, true);
     }
     let seeds = number_from("SEEDS").unwrap_or(DEFAULT_SEEDS);
     let (next, failed) = (AtomicU64::new(0), AtomicU64::new(u64::MAX));
@@ -38,7 +48,7 @@ fn the_policy_keeps_its_promises_under_random_faults() {
             if seed >= seeds.min(failed.load(Ordering::Relaxed)) {
                 return;
             }
-            if catch_unwind(|| script::run(seed, false)).is_err() {
+            if catch_unwind(|| run(seed, false)).is_err() {
                 failed.fetch_min(seed, Ordering::Relaxed);
             }
         }

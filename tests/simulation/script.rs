@@ -35,6 +35,7 @@ const MOVES: &[(u32, &str, Move)] = &[
     (4, "operate", operate),
     (1, "agent leaves", agent_leaves),
     (1, "reload", reload),
+    (3, "roll out", roll_out),
     (1, "upgrade", upgrade),
     (1, "check rows", |world, _| check_rows(world)),
 ];
@@ -204,9 +205,22 @@ fn reload(world: &mut World, key: InstanceKey) {
         }
     }
     world.note(&(&world.caps, world.config.servers.get(key.server.as_str())));
-    world.auditor.may_start(None);
-    world.symptoms.monitor.configure(world.now, &world.config);
-    world.policy.configure(world.now, &world.config, world.caps);
+    let proves = world.rng.u8(..4) > 0;
+    world.reload(proves);
+}
+
+/// Changes only how a server is launched, or restarts it by overlap.
+fn roll_out(world: &mut World, key: InstanceKey) {
+    if let Some(id) = world.policy.id(&key)
+        && world.rng.u8(..3) == 0
+    {
+        world.policy.restart_beside(world.now, id, &Text::default());
+        return;
+    }
+    let revision = world.rng.u8(..3).to_string();
+    Arc::make_mut(world.config.servers.get_mut(key.server.as_str()).unwrap()).launch.args = vec![revision];
+    let proves = world.rng.u8(..4) > 0;
+    world.reload(proves);
 }
 
 fn upgrade(world: &mut World, _: InstanceKey) {

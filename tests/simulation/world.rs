@@ -11,6 +11,7 @@ use mcpwarden::policy::*;
 
 use crate::agents::{self, AgentAuditor};
 use crate::auditor::{Auditor, Stage};
+use crate::changes::SecondLives;
 use crate::fleet::{self, NORMAL_SIZE, millis};
 use crate::symptoms::SymptomAuditor;
 
@@ -45,6 +46,7 @@ pub struct World {
     pub faults: BTreeMap<ServerName, Misbehaviour>,
     /// These lives have been started and not stopped. The flag says whether each is over a network.
     pub lives: BTreeMap<InstanceKey, (Life, bool)>,
+    pub second_lives: SecondLives,
     /// This counts the calls that a healthy server has answered.
     pub successes: u64,
     pub trace: bool,
@@ -75,6 +77,7 @@ impl World {
             symptoms,
             faults,
             lives,
+            second_lives: SecondLives::new(),
             successes: 0,
             trace,
             future,
@@ -149,11 +152,13 @@ impl World {
     fn deliver(&mut self, life: Life, key: &InstanceKey, report: Report) {
         if report == Report::Gone {
             self.auditor.gone(key);
-        } else if matches!(report, Report::Linked { .. }) && self.policy.is_current(life) {
+        } else if matches!(report, Report::Linked { .. })
+            && (self.policy.is_current(life) || self.policy.is_second(life))
+        {
             self.auditor.trees.entry(key.clone()).and_modify(|tree| tree.starting_since = None);
             self.measure_soon();
         }
-        let is_stale = self.lives.get(key).is_some_and(|(current, _)| *current != life);
+        let is_stale = self.lives.contains_key(key) && self.lives.values().all(|(running, _)| *running != life);
         self.policy.report(self.now, life, report);
         assert!(!is_stale || self.policy.next_action().is_none(), "a report from an earlier life of {key} was obeyed");
     }
@@ -268,14 +273,16 @@ impl World {
                     self.symptoms.logged(self.now, &event, &self.config);
                 }
                 Action::Forget(_, key) => self.auditor.forgotten(&key),
-                Action::Switch(..) | Action::HoldsChanged | Action::Diagnose(..) => {}
+                Action::Switch(life, key) => self.switch(life, &key),
+                Action::HoldsChanged | Action::Diagnose(..) => {}
             }
         }
     }
 
     fn carry_out(&mut self, life: Life, key: &InstanceKey, order: Order) {
-        let settings = self.settings(&key.server);
-        let fault = self.faults.get(&key.server).copied();
+        let settings = self.policy.settings_of_life(life).unwrap_or_else(|| self.settings(&key.server));
+        let fault = self.faults.get(&key.server).copied().or_else(|| self.breakage(life));
+        let key = &self.key_of_life(life, key, order);
         let owned = settings.launch.command.is_some();
         self.auditor.ordered(self.now, key, order, owned, self.caps);
         let refusal = match fault {
@@ -321,7 +328,9 @@ impl World {
         self.auditor.open.clear();
         self.symptoms.hand_over(self.now, &self.policy, &self.config);
         let saved = serde_json::from_str(&serde_json::to_string(&self.policy.save()).unwrap()).unwrap();
-        let kept = |id| self.lives.values().any(|&(life, networked)| life.instance == id && !networked);
+        let is_kept = |&(life, networked): &(Life, bool)| !networked && self.policy.is_current(life);
+        let kept: Vec<_> = self.lives.values().filter(|life| is_kept(life)).map(|(life, _)| life.instance).collect();
+        let kept = |id| kept.contains(&id);
         self.policy = Policy::restore(saved, self.now, &self.config, self.caps, kept);
         self.policy.resume(self.now);
         self.measure_soon();

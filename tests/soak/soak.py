@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from soak_fleet import CALM, FAULTY, HELD, Fleet
+from soak_fleet import BREAKABLE, CALM, FAULTY, HELD, Fleet
 from soak_history import Period, differences
 from soak_traffic import Agent, BridgeWire, HttpWire, Record, Wire
 
@@ -66,7 +66,7 @@ class Soak:
     def disturb_for(self, seconds: float) -> None:
         end = time.monotonic() + seconds
         while (left := end - time.monotonic()) > 0:
-            self.do(random.choice([self.hang, self.drop_link, self.evict, self.reload]))
+            self.do(random.choice([self.hang, self.drop_link, self.evict, self.reload, self.bad_reload]))
             time.sleep(min(left, 0.5))
 
     def do(self, disturbance: Callable[[], None]) -> None:
@@ -87,6 +87,18 @@ class Soak:
 
     def reload(self) -> None:
         self.fleet.revisions[random.choice(CALM)] += 1
+        self.fleet.write_config()
+        self.fleet.command("reload")
+
+    def bad_reload(self) -> None:
+        """Breaks the settings of a server that serves, leaves it stale for a moment, and puts the file back."""
+        name = self.fleet.broken = random.choice(list(BREAKABLE))
+        self.fleet.command("probe", name)
+        self.fleet.write_config()
+        done = self.fleet.run("reload")
+        self.expect(done.returncode == 1 and "rolled back" in done.stderr, f"a bad reload of {name} passed: {done}")
+        time.sleep(0.3)
+        self.fleet.broken = None
         self.fleet.write_config()
         self.fleet.command("reload")
 

@@ -14,6 +14,8 @@ from typing import Any
 CALM = [f"calm{number}" for number in range(34)] + ["calm-http", "calm-ws"]
 FAULTY = [f"faulty{number}" for number in range(9)] + [f"faulty-ws{number}" for number in range(4)]
 HELD = "held"
+# These are never evicted for room, so that they are sure to be serving when a reload breaks them.
+BREAKABLE = {"calm0": "replace", "calm1": "overlap"}
 MAX_SERVERS = 44
 IMPATIENT = """call_timeout = "1s"
 start_timeout = "3s"
@@ -82,6 +84,8 @@ class Fleet:
         # A call that found it absent would fail with no fault to explain it.
         await_listener(self.remote, self.ports["calm-http"])
         self.revisions = Counter[str]()
+        self.broken: str | None = None
+        self.replace("broken.faults", json.dumps({"exit_at_start": 1}))
         self.write_config()
         self.start()
 
@@ -91,8 +95,10 @@ class Fleet:
         return [self.mock, f"--dir={self.folder}", f"--name={name}", *era, *port]
 
     def entry(self, name: str) -> str:
-        program, *arguments = self.argv(name)
+        program, *arguments = self.argv("broken" if name == self.broken else name)
         text = f"[servers.{name}]\n" + (IMPATIENT if name in FAULTY else "")
+        if name in BREAKABLE:
+            text += f'pinned = true\nrollout = "{BREAKABLE[name]}"\n'
         if name == "calm-http":
             return f'{text}url = "http://127.0.0.1:{self.ports[name]}/mcp"\n'
         if name in self.ports:

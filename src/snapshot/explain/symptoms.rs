@@ -51,7 +51,7 @@ pub fn describe(row: &Row, now: Moment) -> Vec<String> {
     for (index, symptom) in told.iter().enumerate() {
         let mut symptom = symptom.clone();
         symptom.error.take_if(|error| told[..index].iter().any(|earlier| earlier.error.as_ref() == Some(error)));
-        if now - symptom.last_seen >= STALE_AFTER {
+        if now - symptom.last_seen >= STALE_AFTER && symptom.kind != SymptomKind::Stale {
             symptom.message =
                 format!("{} (last seen {} ago)", symptom.message, elapsed(now - symptom.last_seen)).into();
         }
