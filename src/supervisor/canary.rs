@@ -12,9 +12,6 @@ use crate::sys::blocking;
 use crate::wire::Message;
 use crate::wire::era::ListKind;
 
-/// A larger result is searched off the runtime's thread.
-const INLINE_BYTES: usize = 128 << 10;
-
 pub type Verdict = Result<Duration, CanaryError>;
 
 /// Says so if a server does not list the tool that its canary names.
@@ -82,7 +79,5 @@ fn failure(summary: &str) -> CanaryError {
 }
 
 async fn contains(reply: Message, expected: String) -> bool {
-    let is_large = reply.bytes().len() > INLINE_BYTES;
-    let search = move || own_call::text_of(&reply).contains(&expected);
-    if is_large { blocking::run(search).await } else { search() }
+    blocking::run_if_large(reply.bytes().clone(), move |_| own_call::text_of(&reply).contains(&expected)).await
 }

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 
 use super::figures::{self, counter, or_dash};
 use super::pane::{Canvas, StyledLine, list_title, pad, scrolled, side_by_side, span, why_empty, wrap_beside};
-use super::server_cells::breaker_style;
+use super::server_columns::breaker_style;
 use super::table::Align::{Left, Rest, Right};
 use super::table::{Column, Table, column};
 use super::{chart, history_chart, list, why};

@@ -113,6 +113,7 @@ fn message(event: &Event) -> String {
     let by = event.by.as_ref().filter(|by| !message.contains(by.as_str()));
     message.extend(by.map(|by| format!(" (by {by})")));
     message.extend(event.diagnosis.as_ref().map(|diagnosis| format!(" (diagnosis: {})", diagnosis.message)));
+    message.extend(event.error.as_ref().map(|error| format!(" (error: {})", error.words())));
     message
 }
 

@@ -17,7 +17,7 @@ mod incidents;
 mod list;
 mod logs;
 mod pane;
-mod server_cells;
+mod server_columns;
 mod servers;
 mod table;
 mod why;

@@ -9,7 +9,7 @@ use unicode_width::UnicodeWidthStr;
 use super::figures;
 use super::hosts::{self, HostColumn};
 use super::pane::{Canvas, StyledLine, StyledSpan, cut, highlighted, list_title, pad, span, window};
-use super::server_cells::COLUMNS;
+use super::server_columns::COLUMNS;
 use super::table::Table;
 use crate::console::app::App;
 use crate::console::entry::{Entry, Line, Nesting};
