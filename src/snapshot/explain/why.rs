@@ -57,7 +57,7 @@ pub fn why(row: &Row, snapshot: &Snapshot, now: Moment) -> Cause {
         Condition::Stopping => cause("It is being stopped").into(),
         Condition::Stopped if row.cause.is_some() => error(&cause(&format!("It has not run for {age}"))),
         Condition::Stopped if row.last_used.is_some() => error(&format!("It has not run for {age}.")),
-        Condition::Stopped => "No call has needed it since the supervisor started.".into(),
+        Condition::Stopped => "No call has needed it since the supervisor came up.".into(),
         Condition::Draining => cause("It is finishing its calls in flight").into(),
         Condition::Unknown => "A later release supervises it, and reports a state that this one does not know.".into(),
         Condition::Serving | Condition::Symptom(_) => serving(row),
