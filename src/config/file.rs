@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nix::unistd::{Gid, Group, Uid, User};
+use rustix::fs::{StatVfsMountFlags, statvfs};
 
 /// This is far larger than any config, even that of a client which keeps its history in the same file.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -36,11 +37,18 @@ pub fn line_at(text: &[u8], offset: usize) -> usize {
 pub fn read_guarded(path: &Path) -> io::Result<String> {
     let text = read_text(path)?;
     let (named, real) = (std::path::absolute(path)?, fs::canonicalize(path)?);
+    let link_folder = named.parent().filter(|folder| !is_roots_read_only_mount(folder));
     // Whoever can write a folder can replace the file, or the link to it.
-    for guarded in [Some(real.as_path()), real.parent(), named.parent()].into_iter().flatten() {
+    for guarded in [Some(real.as_path()), real.parent(), link_folder].into_iter().flatten() {
         refuse_other_writers(guarded, &fs::metadata(guarded)?)?;
     }
     Ok(text)
+}
+
+/// Kubernetes mounts a ConfigMap read-only, as links in a folder whose mode lets anyone write.
+fn is_roots_read_only_mount(folder: &Path) -> bool {
+    fs::metadata(folder).is_ok_and(|metadata| metadata.uid() == 0)
+        && statvfs(folder).is_ok_and(|mount| mount.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 fn refuse_other_writers(path: &Path, metadata: &Metadata) -> io::Result<()> {

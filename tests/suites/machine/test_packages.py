@@ -83,6 +83,23 @@ def test_the_image_serves_as_pid_1_and_stops_cleanly(podman: Machine) -> None:
     assert podman.run("podman inspect --format={{.State.ExitCode}} mcpwarden") == "0"
 
 
+def test_a_configmap_as_the_kubelet_mounts_it_is_accepted_only_while_nobody_can_write_it(podman: Machine) -> None:
+    # podman gives a ConfigMap plain files. The kubelet gives it links, in a folder of mode 2777.
+    podman.write(PurePath("/srv/map/..2026/config.toml"), MOCK)
+    podman.run("cd /srv/map; ln -sfn ..2026 ..data; ln -sf ..data/config.toml; chgrp -R 7433 .; chmod 2777 .")
+
+    def check(mount: str) -> str:
+        done = podman.attempt(
+            f"podman run --rm --network=none --volume /srv/map:/etc/mcpwarden:{mount} mcpwarden check"
+        )
+        return done.stderr if done.returncode else "accepted"
+
+    assert check("ro") == "accepted"
+    assert "/etc/mcpwarden is writable by any account" in check("rw")
+    podman.run("cd /srv/map; rm config.toml; cp ..data/config.toml .")
+    assert "/etc/mcpwarden is writable by any account" in check("ro")
+
+
 def list_tools_as_the_agent(podman: Machine) -> str:
     """Asks at the agent's own MCP_URL. The image has no HTTP client but bash."""
     url = urlsplit(podman.run("podman exec agents-pod-agent sh -c 'echo $MCP_URL'"))
