@@ -164,7 +164,7 @@ impl ServerChange<'_> {
 
     /// Has the file tried again, unless it now agrees with what runs.
     fn renew(&self, fallback: Fallback) -> Option<Fallback> {
-        let is_unsettled = |instance: &&Instance| self.differs(instance) || instance.has_left_old_life();
+        let is_unsettled = |instance: &&Instance| self.differs(instance) || instance.is_between_settings();
         let is_known_to_start =
             fallback.old.launch == self.new.launch || self.instances.iter().any(|instance| instance.is_serving());
         if is_known_to_start && !self.instances.iter().any(is_unsettled) {

@@ -1,7 +1,8 @@
 //! Fits second lives into the fleet's caps. One gets only room that is free, and nobody is evicted to start or keep it.
 
 use super::fleet::{MAX_STARTING, Plan, START_SLOT};
-use super::instance::Instance;
+use super::instance::{Instance, Phase};
+use super::lifecycle::AfterStop;
 use super::overlap::{SecondLife, SecondStage};
 use super::{InstanceId, Policy};
 
@@ -39,6 +40,15 @@ impl Policy {
         let waiting = self.second_lives().filter(|(_, second)| second.stage == SecondStage::NeedsRoom);
         let waiting: Vec<(InstanceId, u64)> =
             waiting.map(|(instance, second)| (instance.id, self.second_bytes(instance, second))).collect();
+        if waiting.is_empty() {
+            return;
+        }
+        // The room that a restart frees is not free, since that instance will want it back.
+        for instance in self.with_tree().filter(|instance| !instance.alive()) {
+            if instance.phase != Phase::Stopping(AfterStop::StayStopped) {
+                plan.future.add(instance.expected_bytes(self.server_memory));
+            }
+        }
         for (id, bytes) in waiting {
             if plan.blocked || !plan.future.has_room_for(bytes) {
                 self.update_without_plan(id, Instance::replace_instead);

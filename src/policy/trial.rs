@@ -105,7 +105,12 @@ impl Instance {
         matches!(self.phase, Phase::Ready | Phase::Reconnecting { .. }) && self.keepalive.denied.is_none()
     }
 
-    pub fn has_left_old_life(&self) -> bool {
+    /// Returns true while a trial keeps it from serving.
+    pub fn is_between_settings(&self) -> bool {
+        self.change.trial.is_some() && !self.is_serving()
+    }
+
+    fn has_left_old_life(&self) -> bool {
         matches!(self.trial_stage(), Some(TrialStage::Starting | TrialStage::Restoring))
     }
 
@@ -145,6 +150,8 @@ impl Instance {
         let is_restoring = has_fallback && self.trial_stage() == Some(TrialStage::Restoring);
         let differs = running.launch != self.settings.launch || has_changed_files || is_restoring;
         let goes_on = match self.trial_kind() {
+            // Its next life takes whatever the file then says.
+            Some(TrialKind::Reload) if matches!(self.phase, Phase::Stopping(_)) && !is_restoring => has_fallback,
             Some(TrialKind::Reload) => {
                 has_fallback && before.launch == self.settings.launch && !has_changed_files && !is_restoring
             }

@@ -65,12 +65,12 @@ struct SavedRunner {
     session: Option<SavedSession>,
     #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
     diagnosis: Option<(Moment, SavedDiagnosis)>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     is_second: bool,
     /// The first release did not remember these.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     files: Option<SavedFiles>,
-    #[serde(default, deserialize_with = "or_default")]
+    #[serde(default, deserialize_with = "or_default", skip_serializing_if = "Option::is_none")]
     packages: Option<PackagesInUse>,
 }
 

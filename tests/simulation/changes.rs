@@ -102,8 +102,10 @@ pub fn run(seed: u64, trace: bool) {
     let mut calls = world.successes;
     for turn in 0..MOVES {
         let key = pick(&mut world.rng, &keys);
+        let is_serving = world.policy.id(&key).is_some_and(|id| world.policy.is_serving(id));
+        let has_served = is_serving || world.policy.fallback(&key.server).is_some();
         match world.rng.u8(..12) {
-            0 | 1 => {
+            0 | 1 if has_served => {
                 let (word, _) = pick(&mut world.rng, &BREAKAGES);
                 world.set_arguments(&key.server, vec![word.into()]);
             }

@@ -173,6 +173,16 @@ fn a_candidate_that_outgrows_the_free_memory_evicts_nobody() {
 }
 
 #[test]
+fn an_overlap_does_not_take_the_room_of_a_server_that_is_restarting() {
+    let settings = format!("{OVERLAP}\n[servers.other]\ncommand = 'other'\n[fleet]\nmax_servers = 2");
+    let mut harness = Harness::serving(&settings);
+    harness.behaviours.insert("other".into(), Behaviour::SlowToStop);
+    harness.crash("other");
+    harness.reload(&db("new", &settings));
+    assert_eq!(harness.state("db"), State::Starting);
+}
+
+#[test]
 fn a_trial_goes_on_through_an_upgrade() {
     for settings in ["", OVERLAP] {
         let mut harness = Harness::serving(settings);

@@ -13,8 +13,17 @@ use crate::snapshot::{Event, LogLine, Timeline, VersionChange};
 use crate::store::database::signed;
 
 /// These kinds of event tell of a change that may have caused what follows.
-const CHANGES: &[&str] =
-    &["reloaded", "upgraded", "supervisor_started", "unclean_end", "ready", "tools_changed", "rolled_back"];
+const CHANGES: &[&str] = &[
+    "reloaded",
+    "upgraded",
+    "supervisor_started",
+    "unclean_end",
+    "ready",
+    "tools_changed",
+    "rolled_back",
+    "pinned",
+    "pin_ended",
+];
 const CHANGES_SPAN: Millis = 3_600_000;
 const MAX_CHANGES: usize = 10;
 /// The event that begins trouble comes a little before the snapshot that shows it, and the one that ends it may come
