@@ -58,7 +58,7 @@ fn the_words_of_an_error_under_http_500_reach_only_their_own_agent_and_operators
     assert_eq!(asker.echo("one"), "one");
     let error = json!({"jsonrpc": "2.0", "id": 7, "error": {"code": -32603, "message": "no pelican"}});
     api.set_faults(json!({"http_status": 500, "http_body": error.to_string()}));
-    (0..5).for_each(|_| assert!(asker.call("echo", json!({})).text().contains("no pelican")));
+    (0..5).for_each(|_| assert!(asker.call("echo", json!({})).raw.contains("no pelican")));
 
     let refused = other.call("echo", json!({}));
     assert!(refused.refusal()["reason"] == "circuit_open" && !refused.raw.contains("pelican"), "{refused:?}");
