@@ -1,5 +1,7 @@
 //! All messages in memory share one budget of eight times `max_message`, of which large ones share five.
 
+use std::process::Stdio;
+
 use crate::harness::*;
 
 const MIB: usize = 1 << 20;
@@ -71,7 +73,7 @@ fn calls_that_an_upgrade_holds_back_count_too() {
     let mut agents: Vec<_> = (0..SHARED_PARTS + 2).map(|_| warden.agent("/mcp/db", Modern)).collect();
     agents[0].begin_call("wait", padding(0));
     db.expect("tools/call", 1);
-    let mut upgrade = Process::spawn(&mut lab.command(&["upgrade", "--wait", "5m"]));
+    let mut upgrade = Process::spawn(lab.command(&["upgrade", "--wait", "5m"]).stdout(Stdio::null()));
     eventually("the upgrade waits", || warden.command(&["status"]).to_lowercase().contains("upgrad"));
     for agent in &mut agents[1..] {
         agent.begin_call("wait", padding(NEARLY_MIB));
