@@ -80,7 +80,7 @@ fn traffic_is_the_last_minutes_calls_with_refusals_apart_and_no_cancelled_ones()
 #[test]
 fn the_chart_has_equal_steps_and_forgets_what_has_left_it() {
     let mut stats = Stats::default();
-    (0..=600).step_by(10).for_each(|second| _ = call(&mut stats, second, "a", "query", TIMEOUT));
+    (0..=600).step_by(10).for_each(|second| call(&mut stats, second, "a", "query", TIMEOUT));
     let steps = stats.latency(&db(), at(600));
     assert_eq!((steps[0].start, steps[59].start), (at(305), at(600)));
     assert_eq!(steps.iter().map(|step| (step.calls, step.errors)).collect::<Vec<_>>(), [(0, 0), (1, 1)].repeat(30));
@@ -104,8 +104,7 @@ fn impact_names_who_is_affected_until_calls_have_worked_for_a_while() {
 fn invented_tools_and_agents_are_bounded_and_a_connected_agent_is_kept() {
     let mut stats = Stats::default();
     stats.agent_connected(&"faithful".into(), at(0));
-    (0..1500)
-        .for_each(|number| _ = call(&mut stats, number, &format!("agent{number}"), &format!("tool{number}"), TIMEOUT));
+    (0..1500).for_each(|number| call(&mut stats, number, &format!("agent{number}"), &format!("tool{number}"), TIMEOUT));
     let (tools, agents) = (stats.tools(&db()), stats.agents());
     assert_eq!((tools.len(), tools.iter().map(|tool| tool.calls).sum()), (MAX_TOOLS + 1, 1500));
     assert_eq!(tools[0].last_error.as_deref(), Some("timeout"));

@@ -64,11 +64,11 @@ pub fn write<'a>(connection: &Connection, calls: impl IntoIterator<Item = &'a Ca
         return Ok(());
     }
     let mut zone = open_zone(connection)?;
-    let mut next_seq = last_seq(connection)? + 1;
+    let first_seq = last_seq(connection)? + 1;
     let mut names = Names::new(connection)?;
     let mut insert =
         connection.prepare("INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-    for call in calls {
+    for (next_seq, call) in (first_seq..).zip(calls) {
         let is_over = |zone: &mut OpenZone| {
             next_seq - zone.first_seq >= MAX_ZONE_ROWS || zone.began / ZONE_SPAN != call.at / ZONE_SPAN
         };
@@ -77,7 +77,6 @@ pub fn write<'a>(connection: &Connection, calls: impl IntoIterator<Item = &'a Ca
         }
         names.enter_zone(zone.get_or_insert(OpenZone { first_seq: next_seq, began: call.at }).first_seq);
         insert_call(&mut insert, &mut names, next_seq, call)?;
-        next_seq += 1;
     }
     Ok(())
 }

@@ -43,8 +43,10 @@ pub struct Store {
     inbox: Arc<Mutex<Inbox>>,
     requests: SyncSender<Request>,
     /// The writer waits here until its thread has started, which the host may refuse for a while.
-    unstarted: Arc<Mutex<Option<(Writer, Receiver<Request>)>>>,
+    unstarted: Arc<Mutex<Option<Unstarted>>>,
 }
+
+type Unstarted = (Writer, Receiver<Request>);
 
 /// What passes between the callers and the writer.
 #[derive(Default)]

@@ -38,7 +38,7 @@ pub enum Request {
 }
 
 enum Disk {
-    Open(Database),
+    Open(Box<Database>),
     /// There is no file, or we have read all that it holds, so we keep trying to open one.
     Blank,
     /// The file may hold what we could not read, so we leave it alone, for this reason.
@@ -76,7 +76,7 @@ impl Writer {
         };
         match Database::open(path).and_then(|database| Ok((database.load(Utc::now())?, database))) {
             Ok((loaded, database)) => {
-                (writer.disk, writer.holds) = (Disk::Open(database), loaded.holds.clone());
+                (writer.disk, writer.holds) = (Disk::Open(Box::new(database)), loaded.holds.clone());
                 writer.file = FileId::at(path);
                 writer.agent_holds.clone_from(&loaded.agent_holds);
                 return (writer, loaded);
@@ -191,7 +191,7 @@ impl Writer {
                 let agent_holds = Some(self.agent_holds.clone());
                 database
                     .write(&Batch { holds: Some(self.holds.clone()), agent_holds, ..Batch::default() }, Utc::now())?;
-                self.disk = Disk::Open(database);
+                self.disk = Disk::Open(Box::new(database));
                 self.file = FileId::at(&self.path);
                 self.attempt(work)
             }
