@@ -27,18 +27,29 @@ def containers(service: Service) -> list[int]:
     return list(map(int, podman(service, "ps --all --format={{.Pid}}").split()))
 
 
-@pytest.fixture(params=["root", "rootless"])
+def as_root(machine: Machine) -> Service:
+    service = Service.system(machine, "root")
+    machine.write(service.overrides / "root.conf", "[Service]\nUser=root\n")
+    return service
+
+
+def as_the_debs_account(machine: Machine) -> Service:
+    """It has no session, so podman has no systemd to ask for a cgroup."""
+    machine.run("usermod --add-subuids 200000-265535 --add-subgids 200000-265535 mcpwarden")
+    machine.run("install -d -m700 -o mcpwarden -g mcpwarden /var/lib/mcpwarden")
+    return Service.system(machine)
+
+
+@pytest.fixture(params=[as_root, Service.user, as_the_debs_account])
 def service(machine: Machine, request: pytest.FixtureRequest) -> Iterator[Service]:
-    service = Service.system(machine, "root") if request.param == "root" else Service.user(machine)
-    if request.param == "root":
-        service.machine.write(service.overrides / "root.conf", "[Service]\nUser=root\n")
+    service: Service = request.param(machine)
     podman(service, f"image exists base || {service.as_owner} podman import --quiet /srv/base.tar localhost/base")
-    if request.param == "rootless":
-        # This ends podman's pause process, so that the first server has to start it, as after a boot.
-        podman(service, "system migrate")
+    # This ends rootless podman's pause process, so that the first server has to start it, as after a boot.
+    podman(service, "system migrate")
     with closing(service):
         yield service
     podman(service, "rm --all --force --time=0")
+    podman(service, "system migrate")
 
 
 def test_a_container_is_measured_and_removed_without_harm_to_its_neighbour(service: Service) -> None:
