@@ -36,7 +36,8 @@ def as_root(machine: Machine) -> Service:
 def as_the_debs_account(machine: Machine) -> Service:
     """It has no session, so podman has no systemd to ask for a cgroup."""
     machine.run("usermod --add-subuids 200000-265535 --add-subgids 200000-265535 mcpwarden")
-    machine.run("install -d -m700 -o mcpwarden -g mcpwarden /var/lib/mcpwarden")
+    # systemd gives this folder to whichever account the unit last ran as.
+    machine.run("mkdir -p /var/lib/mcpwarden; chown -R mcpwarden: /var/lib/mcpwarden")
     return Service.system(machine)
 
 
