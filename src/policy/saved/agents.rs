@@ -43,3 +43,24 @@ impl SavedAgents {
         self.refilled_at.into_iter().for_each(|(agent, at)| policy.cx.agents.restore_rate(&agent.into(), at));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use serde_json::Value;
+
+    use super::*;
+
+    /// Each `hold` in it is also a row of the database's `agent_holds`.
+    const FIXTURE: &str = include_str!("../../../tests/fixtures/agents-1.json");
+
+    #[test]
+    fn the_first_saved_form_is_read_and_written_back_whole() {
+        let config = crate::config::parse("agents.nightly.rate = '3/min'", Path::new("/config.toml")).unwrap();
+        let mut policy = Policy::new(0);
+        serde_json::from_str::<SavedAgents>(FIXTURE).unwrap().restore(&mut policy, &config);
+        let saved = serde_json::to_value(SavedAgents::from(&policy.cx)).unwrap();
+        assert_eq!(saved, serde_json::from_str::<Value>(FIXTURE).unwrap());
+    }
+}
