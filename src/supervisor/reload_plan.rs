@@ -23,8 +23,10 @@ impl Handle {
                 lines.push(format!("servers.{name}: a value in its env_file or a ${{file:}} has changed"));
             }
             let stale = state.policy.fallback(&server).filter(|fallback| fallback.error.is_some());
-            if stale.is_some_and(|fallback| fallback.old.launch != settings.launch) {
-                lines.push(format!("servers.{name}: it runs its old settings, so the file's are tried again"));
+            if let Some(stale) = stale {
+                let is_put_back = stale.old.launch == settings.launch && !changed.has(&server);
+                let what = if is_put_back { "which the file now has again" } else { "so the file's are tried again" };
+                lines.push(format!("servers.{name}: it runs its old settings, {what}"));
             }
         }
         lines

@@ -23,10 +23,7 @@ pub fn folder_of_tree(installer: Installer, tree: &Tree) -> Option<PathBuf> {
         let line = std::fs::read(format!("/proc/{pid}/cmdline")).ok()?;
         let line = String::from_utf8_lossy(&line);
         // These are the program and, if that is an interpreter, its script.
-        let words: Vec<_> = line.split('\0').take(2).map(Path::new).collect();
-        // uv itself may be installed in a virtual environment.
-        let is_uv = words.iter().any(|word| word.ends_with("uv") || word.ends_with("uvx"));
-        if is_uv { None } else { words.into_iter().find_map(|word| folder_above(installer, word)) }
+        line.split('\0').take(2).find_map(|word| folder_above(installer, Path::new(word)))
     })
 }
 
@@ -39,9 +36,16 @@ pub fn folder_in_line(installer: Installer, line: &str) -> Option<PathBuf> {
 fn folder_above(installer: Installer, path: &Path) -> Option<PathBuf> {
     let holds_packages = |folder: &&Path| match installer {
         Installer::Npx => folder.parent().is_some_and(|parent| parent.ends_with("_npx")),
-        Installer::Uvx => folder.join("pyvenv.cfg").is_file(),
+        Installer::Uvx => is_tool_environment(folder),
     };
     if path.is_absolute() { path.ancestors().find(holds_packages).map(Into::into) } else { None }
+}
+
+/// uv runs programs from other virtual environments too, when it asks an interpreter its version or builds a package.
+fn is_tool_environment(folder: &Path) -> bool {
+    let is_cache = |name: &str| name.starts_with("archive-v") || name.starts_with("environments-v");
+    let is_cached = folder.ancestors().skip(1).take(2).filter_map(|above| above.file_name()?.to_str()).any(is_cache);
+    (is_cached || folder.join("uv-receipt.toml").is_file()) && folder.join("pyvenv.cfg").is_file()
 }
 
 pub fn read(installer: Installer, folder: &Path) -> Option<Versions> {
@@ -110,11 +114,11 @@ mod tests {
     #[test]
     fn a_traceback_leads_to_the_versions_of_its_environment() {
         let cache = tempfile::tempdir().unwrap();
-        let packages = cache.path().join("lib/python3.12/site-packages");
+        let packages = cache.path().join("archive-v0/Zq3/lib/python3.12/site-packages");
         for name in ["mcp-2.0.0.dist-info", "mcp_server_time-0.6.dist-info", "mcp"] {
             fs::create_dir_all(packages.join(name)).unwrap();
         }
-        fs::write(cache.path().join("pyvenv.cfg"), "").unwrap();
+        fs::write(cache.path().join("archive-v0/Zq3/pyvenv.cfg"), "").unwrap();
         let line = format!("  File \"{}/mcp/server.py\", line 3, in <module>", packages.display());
         let folder = folder_in_line(Installer::Uvx, &line).unwrap();
         assert_eq!(read(Installer::Uvx, &folder), Some(versions(&[("mcp", "2.0.0"), ("mcp-server-time", "0.6")])));

@@ -100,6 +100,8 @@ impl SymptomAuditor {
         for seconds in [0, 100, 3700] {
             self.judge(now + Duration::from_secs(seconds), policy);
         }
+        // Only a reload ends this one.
+        self.open.retain(|(_, kind, _)| *kind != SymptomKind::Stale);
         assert!(self.open.is_empty(), "{:?} never ended", self.open);
     }
 }

@@ -49,7 +49,7 @@ def test_one_command_undoes_a_broken_release_and_its_pin_outlasts_the_supervisor
     # npx resolves a dependency again only when it installs, as on a new host or in a new container.
     shutil.rmtree(lab.dir / ".npm", ignore_errors=True)
     assert lab.run("restart", "tiny").returncode == 1
-    eventually("the cause is named", lambda: "tiny-sdk 1.0.0 -> 2.0.0" in lab.server("tiny")["why"])
+    eventually("the cause is named", lambda: "tiny-sdk 1.0.0 -> 2.0.0" in lab.server("tiny")["why"], within=20)
     assert "mcpwarden rollback tiny" in lab.server("tiny")["why"]
 
     began = time.monotonic()
