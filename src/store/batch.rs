@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use super::Loaded;
 use crate::history::Records;
 use crate::snapshot::{AgentHold, Event, EventQuery, Hold};
 
@@ -23,6 +24,26 @@ pub struct Batch {
 }
 
 impl Batch {
+    /// Gives the part of a file that is in force, and is not history.
+    pub fn standing_in(loaded: &Loaded) -> Self {
+        Self {
+            holds: Some(loaded.holds.clone()),
+            agent_holds: Some(loaded.agent_holds.clone()),
+            known_good: loaded.known_good.iter().map(|(server, json)| (server.clone(), Some(json.clone()))).collect(),
+            ..Self::default()
+        }
+    }
+
+    /// Takes the same part out of a batch.
+    pub fn take_standing(&mut self) -> Self {
+        Self {
+            holds: self.holds.take(),
+            agent_holds: self.agent_holds.take(),
+            known_good: std::mem::take(&mut self.known_good),
+            ..Self::default()
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         !self.is_urgent() && self.records.is_empty()
     }

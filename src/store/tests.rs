@@ -161,6 +161,7 @@ async fn a_file_that_is_deleted_comes_back_whole_and_one_that_is_emptied_with_th
     let (store, _) = Store::open(&path);
     store.set_holds(vec![hold()]);
     store.put_catalog("kept", vec![1]);
+    store.change(|batch| drop(batch.known_good.insert("pinned".into(), Some("{}".into()))));
     store.record(event(1));
     store.flush().await.unwrap();
 
@@ -175,7 +176,8 @@ async fn a_file_that_is_deleted_comes_back_whole_and_one_that_is_emptied_with_th
     fs::write(&path, "").unwrap();
     store.mend();
     store.flush().await.unwrap();
-    assert_eq!(Store::open(&path).1.holds, [hold()]);
+    let (_, loaded) = Store::open(&path);
+    assert_eq!((loaded.holds, loaded.known_good.len()), (vec![hold()], 1));
 }
 
 #[tokio::test]

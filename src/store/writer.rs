@@ -16,7 +16,7 @@ use super::database::{Database, StoreError};
 use super::{Inbox, Loaded};
 use crate::config;
 use crate::model::units::count;
-use crate::snapshot::{AgentHold, Event, EventQuery, Hold};
+use crate::snapshot::{Event, EventQuery};
 use crate::sys::paths::FileId;
 
 /// Changes within this time share one transaction, unless someone waits for them.
@@ -52,9 +52,8 @@ pub struct Writer {
     file: Option<FileId>,
     inbox: Arc<Mutex<Inbox>>,
     unsaved: Batch,
-    /// The holds that were last written. They go into a new file if this one turns out to be damaged.
-    holds: Vec<Hold>,
-    agent_holds: Vec<AgentHold>,
+    /// The holds and pins that were last written. They go into a new file if this one is damaged or lost.
+    standing: Batch,
     /// The operator has been told that writes fail, and not yet that they work again.
     failing: bool,
     /// This is when old history was last deleted, and under which limits.
@@ -69,16 +68,15 @@ impl Writer {
             file: None,
             inbox,
             unsaved: Batch::default(),
-            holds: Vec::new(),
-            agent_holds: Vec::new(),
+            standing: Batch::default(),
             failing: false,
             expired: None,
         };
         match Database::open(path).and_then(|database| Ok((database.load(Utc::now())?, database))) {
             Ok((loaded, database)) => {
-                (writer.disk, writer.holds) = (Disk::Open(Box::new(database)), loaded.holds.clone());
+                writer.disk = Disk::Open(Box::new(database));
+                writer.standing = Batch::standing_in(&loaded);
                 writer.file = FileId::at(path);
-                writer.agent_holds.clone_from(&loaded.agent_holds);
                 return (writer, loaded);
             }
             Err(StoreError::Damaged(cause)) => writer.set_aside(&cause, "events, holds and remembered lists"),
@@ -87,9 +85,8 @@ impl Writer {
                     writer.give_up(&error);
                     return (writer, Loaded::default());
                 };
-                writer.holds = loaded.holds.clone();
+                writer.standing = Batch::standing_in(&loaded);
                 writer.report(&error);
-                writer.agent_holds.clone_from(&loaded.agent_holds);
                 return (writer, loaded);
             }
             Err(error) => drop(writer.report(&error)),
@@ -131,13 +128,8 @@ impl Writer {
         }
         self.with_database(|database, unsaved| database.write(unsaved, Utc::now()))
             .map_err(|error| self.report(&error))?;
-        let saved = mem::take(&mut self.unsaved);
-        if let Some(holds) = saved.holds {
-            self.holds = holds;
-        }
-        if let Some(holds) = saved.agent_holds {
-            self.agent_holds = holds;
-        }
+        let mut saved = mem::take(&mut self.unsaved);
+        self.standing.absorb(saved.take_standing());
         let lost_calls = saved.records.lost_calls;
         if mem::take(&mut self.failing) || saved.lost_events > 0 || lost_calls > 0 {
             let calls = if lost_calls > 0 { format!(" and {}", count(lost_calls, "call")) } else { String::new() };
@@ -188,9 +180,7 @@ impl Writer {
             Disk::Off(cause) => Err(StoreError::Unusable(cause.clone())),
             Disk::Blank => {
                 let mut database = Database::open(&self.path)?;
-                let agent_holds = Some(self.agent_holds.clone());
-                database
-                    .write(&Batch { holds: Some(self.holds.clone()), agent_holds, ..Batch::default() }, Utc::now())?;
+                database.write(&self.standing, Utc::now())?;
                 self.disk = Disk::Open(Box::new(database));
                 self.file = FileId::at(&self.path);
                 self.attempt(work)
@@ -207,10 +197,14 @@ impl Writer {
             Disk::Open(database) if is_deleted => match database.copy_to(&self.path) {
                 Ok(()) => "was deleted, and is made again with all that it held".to_owned(),
                 Err(error) => {
-                    format!("was deleted, and is made again with the holds; its history is lost, since {error}")
+                    format!(
+                        "was deleted, and is made again with the holds and pins; its history is lost, since {error}"
+                    )
                 }
             },
-            Disk::Open(_) if is_replaced => "was replaced, and the holds are written to the new file".to_owned(),
+            Disk::Open(_) if is_replaced => {
+                "was replaced, and the holds and pins are written to the new file".to_owned()
+            }
             Disk::Off(_) if is_deleted => "has been moved away, so a new one is begun".to_owned(),
             _ => return false,
         };

@@ -117,12 +117,12 @@ impl StateDir {
         self.path().join("alerts.json")
     }
 
-    /// The stderr of a detached supervisor.
     /// This holds a cache for each time that an `npx` server is pinned to.
     pub fn npm_caches(&self) -> PathBuf {
         self.path().join("npm-pins")
     }
 
+    /// The stderr of a detached supervisor.
     pub fn log_file(&self) -> PathBuf {
         self.0.join("supervisor.log")
     }
