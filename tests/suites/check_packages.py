@@ -31,7 +31,8 @@ def install_deb(folder: Path) -> Path:
 
 
 def install_wheel(folder: Path) -> Path:
-    install = ["uv", "tool", "install", "--offline", "--python", PYTHON_BIN / "python", package("*.whl")]
+    install: list[str | Path] = ["uv", "tool", "install", "--offline", "--python", PYTHON_BIN / "python"]
+    install.append(package("*.whl"))
     subprocess.run(install, env={"HOME": str(folder), "PATH": str(PYTHON_BIN)}, check=True)
     return folder / ".local/bin/mcpwarden"
 

@@ -31,7 +31,8 @@ class Receiver(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = ExportTraceServiceRequest.FromString(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.heads.add((self.path, self.headers["Content-Type"], self.headers["X-Team"]))
-        self.server.spans += [span for one in request.resource_spans for scope in one.scope_spans for span in scope.spans]
+        scopes = [scope for resource in request.resource_spans for scope in resource.scope_spans]
+        self.server.spans += [span for scope in scopes for span in scope.spans]
         self.send_response(self.server.status)
         self.end_headers()
 
@@ -86,5 +87,5 @@ def test_each_call_is_a_span_under_its_parent_and_a_stop_sends_the_last(lab: Lab
 def test_a_collector_that_refuses_spans_leaves_a_warning(lab: Lab, collector: Collector) -> None:
     collector.status = 401
     call(lab, "Asia/Tokyo")
-    told = eventually("a warning", lambda: [event for event in lab.events(kind="warning") if "OTLP" in event["message"]])
+    told = eventually("a warning", lambda: [one for one in lab.events(kind="warning") if "OTLP" in one["message"]])
     assert "1 span did not reach the OTLP collector: it answered 401" in told[0]["message"]

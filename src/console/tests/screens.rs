@@ -90,8 +90,9 @@ fn small_fleet() -> Console {
 
 #[test]
 fn each_view_at_each_size_with_few_servers_and_with_many() {
+    type MakeFleet = fn() -> Console;
+    let fleets: &[(usize, MakeFleet)] = &[(5, small_fleet), (150, large_fleet)];
     for (view, keys) in VIEWS {
-        let fleets: &[(usize, fn() -> Console)] = &[(5, small_fleet), (150, large_fleet)];
         for (servers, fleet) in &fleets[..if OF_NO_FLEET.contains(view) { 1 } else { 2 }] {
             let mut console = fleet();
             console.drive(keys);
