@@ -7,6 +7,10 @@ fn listed(warden: &Warden, name: &str) -> Value {
     agents["agents"].as_array().unwrap().iter().find(|agent| agent["name"] == name).unwrap().clone()
 }
 
+fn words(reply: &Reply) -> &str {
+    reply.result()["content"][0]["text"].as_str().unwrap()
+}
+
 fn is_held(warden: &Warden, target: &str) -> bool {
     let reply = warden.agent(target, Modern).call("echo", json!({}));
     !reply.ok() && reply.refusal()["reason"] == "held"
@@ -62,13 +66,13 @@ fn a_loop_is_stopped_for_that_one_call_until_a_reset() {
         let warden = lab.serve(&(lab.mock("db", era).entry("") + "[agents.coder]\nstop_loops = true\n"));
         let mut agent = warden.agent("/mcp?agent=coder", era);
         let mut call = |id: u32| agent.call("db__fail", json!({"id": id}));
-        (0..20).for_each(|_| assert_eq!(call(1).text(), "it failed"));
+        (0..20).for_each(|_| assert_eq!(words(&call(1)), "it failed"));
         let stopped = call(1);
         assert!(fits(stopped.refusal(), &json!({"reason": "rate_limited", "delivered": false})));
-        assert!(stopped.text().contains("Stop repeating it"));
-        assert_eq!(call(2).text(), "it failed");
+        assert!(words(&stopped).contains("Stop repeating it"));
+        assert_eq!(words(&call(2)), "it failed");
         assert!(fits(&listed(&warden, "coder")["symptoms"][0], &json!({"kind": "looping", "tool": "fail"})));
         warden.command(&["reset", "--agent", "coder"]);
-        assert_eq!(call(1).text(), "it failed");
+        assert_eq!(words(&call(1)), "it failed");
     }
 }
