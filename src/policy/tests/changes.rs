@@ -107,7 +107,7 @@ fn a_program_that_is_missing_stops_nothing() {
 
 #[test]
 fn a_bad_change_is_tried_on_one_instance_and_a_good_one_reaches_all() {
-    let scoped = |command| db(command, "scope = 'workspace'");
+    let scoped = |command| db(command, "scope = 'client'");
     let mut harness = Harness::new(&scoped("old"));
     for name in ["db@a", "db@b"] {
         harness.succeed(name);
