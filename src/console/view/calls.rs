@@ -108,7 +108,7 @@ fn draw_finished(app: &App, selected: Option<usize>, canvas: &mut Canvas, area: 
             .then(|| span(format!("of the newest {}", count(records.calls.len(), "call")), FAINT)),
         Some(span("newest first", FAINT)),
     ];
-    let title = list_title(app, format!("{name} {}{more}", calls.len()));
+    let title = list_title(app, list::counted(app, name, format!("{}{more}", calls.len())));
     let inner = canvas.pane(area, FAINT, title, facts.into_iter().flatten().collect());
     if calls.is_empty() {
         let nothing = if is_failed_only { "No call on record has failed." } else { "No finished call is on record." };

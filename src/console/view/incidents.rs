@@ -97,7 +97,7 @@ pub fn draw(app: &App, canvas: &mut Canvas, mut area: Rect) {
         let impact = wrap_beside(label("IMPACT"), &impact(incident), PLAIN, inner.width.into(), 2);
         canvas.lines(inner, [cause, impact].concat());
     }
-    let mut title = list_title(app, format!("Incidents {}", incidents.len()));
+    let mut title = list_title(app, list::counted(app, "Incidents", incidents.len()));
     let ongoing = incidents.iter().filter(|incident| incident.to.is_none()).count();
     title.extend((ongoing > 0).then(|| span(format!("{ongoing} not over"), BAD)));
     let inner = canvas.pane(area, FAINT, title, vec![span("newest first", FAINT)]);

@@ -31,6 +31,11 @@ pub fn draw<T>(
     canvas.lines(area, [heading].into_iter().chain(items.iter().enumerate().skip(first).map(line)));
 }
 
+/// Adds a count to a title, unless the history has not answered, since zero would then be a guess.
+pub fn counted(app: &App, name: &str, count: impl std::fmt::Display) -> String {
+    if app.view_data.records.status() == Some(&Ok(())) { format!("{name} {count}") } else { name.into() }
+}
+
 /// Says why nothing from the history is shown. `nothing` is the reason if it answered and no filter is set.
 pub fn why_no_records(app: &App, nothing: &str) -> String {
     match app.view_data.records.status() {
