@@ -118,8 +118,12 @@ impl Cgroup {
     }
 }
 
-/// systemd marks a delegated cgroup with these attributes, from version 251 on.
+/// The host's systemd marks a delegated cgroup with these attributes, from version 251 on. An account's own systemd
+/// marks none, so the user unit says so itself.
 fn is_delegated(folder: &Path) -> bool {
+    if std::env::var_os("MCPWARDEN_CGROUP_DELEGATED").is_some_and(|value| value == "1") {
+        return true;
+    }
     ["user.delegate", "trusted.delegate"].into_iter().any(|name| {
         let mut value = [0; 1];
         rustix::fs::getxattr(folder, name, &mut value[..]).is_ok() && value == *b"1"
