@@ -42,7 +42,7 @@ pub const WORKLOADS: &[Workload] = &[
     workload("nightly-report", "postgres", 100, 250),
     workload("support-bot", "postgres", 300, 900),
     workload("code-review", "postgres", 600, 1800),
-    workload("support-bot", "search", 400, 2500),
+    workload("support-bot", "search", 1400, 2500),
     workload("support-bot", "slack", 500, 1200),
     workload("nightly-report", "slack", 1500, 3000),
     workload("support-bot", "sentry", 800, 30_000),

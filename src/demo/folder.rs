@@ -11,7 +11,7 @@ use anyhow::{Context, ensure};
 use tempfile::TempDir;
 
 use super::agents::WORKLOADS;
-use super::server::FAULTS_FOLDER;
+use super::server::{FAULTS_FOLDER, LOCK_FILE};
 use crate::sys::paths::StateDir;
 
 pub const CLEANER: &str = "sweep";
@@ -71,6 +71,9 @@ impl Drop for DemoFolder {
 pub fn remove_when_stdin_closes(folder: &Path) -> anyhow::Result<()> {
     let is_ours = folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(PREFIX));
     ensure!(is_ours, "{} is not a demo's folder", folder.display());
+    // Meanwhile this process plays the job that holds the lock on which a server hangs.
+    let _ = rustix::thread::set_name(c"reindex");
+    let _locked = fs::File::create(folder.join(LOCK_FILE)).and_then(|file| file.lock().map(|()| file));
     io::copy(&mut io::stdin(), &mut io::sink())?;
     Ok(fs::remove_dir_all(folder)?)
 }

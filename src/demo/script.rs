@@ -7,7 +7,7 @@ use std::{fs, io};
 
 use tokio::time::{Instant, sleep_until};
 
-use super::server::{InjectedFault, LOCK_FILE};
+use super::server::InjectedFault;
 use crate::model::InstanceKey;
 use crate::snapshot::{Commander, ServerCommand};
 
@@ -48,7 +48,6 @@ const SCRIPT: &[(u64, &str, Action)] = &[
 ];
 
 pub async fn run(faults: PathBuf, operator: Commander) {
-    let _locked = fs::File::create(faults.join(LOCK_FILE)).and_then(|file| file.lock().map(|()| file));
     loop {
         let round = Instant::now();
         for (second, server, action) in SCRIPT {

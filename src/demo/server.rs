@@ -1,5 +1,6 @@
 //! Runs one of the demo's servers. It is a real rmcp server on stdio, which has a fault for as long as a file says so.
 
+use std::ffi::CString;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -18,7 +19,7 @@ use crate::model::named_enum;
 
 /// This folder is beside the config, where a server starts. It holds a file for each server that has a fault.
 pub const FAULTS_FOLDER: &str = "faults";
-/// This file is in that folder. The script holds its lock, and a server hangs by waiting for it.
+/// Another process holds the lock on this file in the demo's folder, and a server hangs by waiting for it.
 pub const LOCK_FILE: &str = "index.lock";
 const OUTAGE_MESSAGE: &str = "cannot reach egress-proxy:3128: connection refused";
 const FAULT_CHECK_INTERVAL: Duration = Duration::from_millis(250);
@@ -45,6 +46,8 @@ named_enum! {
 }
 
 pub async fn serve(profile: &'static ServerProfile) -> anyhow::Result<()> {
+    // A diagnosis names a process by this, and would otherwise seem to blame mcpwarden.
+    let _ = rustix::thread::set_name(&CString::new(profile.name)?);
     let server = Server(profile);
     server.crash_if_told();
     let _held = std::hint::black_box(memory(profile.mebibytes));
@@ -92,7 +95,7 @@ impl Server {
             match self.fault() {
                 Some(InjectedFault::Hang) if fs::remove_file(self.fault_file()).is_ok() => {
                     log(format_args!("WARN  {}", self.0.error_message));
-                    let _ = fs::File::open(Path::new(FAULTS_FOLDER).join(LOCK_FILE)).and_then(|file| file.lock());
+                    let _ = fs::File::open(LOCK_FILE).and_then(|file| file.lock());
                 }
                 Some(InjectedFault::Leak) if fs::remove_file(self.fault_file()).is_ok() => drop(tokio::spawn(leak())),
                 _ => {}

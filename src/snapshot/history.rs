@@ -7,7 +7,7 @@ use std::time::Duration;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use super::{Event, LogLine, Snapshot};
+use super::{DiagnosisKind, Event, LogLine, Snapshot};
 use crate::model::{AgentName, Cause, ErrorText, InstanceKey, Outcome, Reason, ServerName, Text, ToolName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -213,6 +213,18 @@ pub struct Timeline {
     pub stderr: Vec<(InstanceKey, Vec<LogLine>)>,
     /// It ended only because its supervisor did, or the recording.
     pub was_cut_short: bool,
+}
+
+impl Timeline {
+    /// Gives the lines that say why it happened. A hang is diagnosed after its incident has begun, so that finding comes
+    /// from the events.
+    pub fn causes(&self) -> impl Iterator<Item = String> {
+        let finding = self.events.iter().find_map(|event| {
+            let diagnosis = event.diagnosis.as_ref().filter(|diagnosis| diagnosis.kind != DiagnosisKind::Unknown)?;
+            Some(format!("diagnosis of {}: {}", event.server.as_ref()?, diagnosis.message))
+        });
+        [self.incident.cause.in_full().to_string()].into_iter().chain(finding)
+    }
 }
 
 /// A server gave another version in its handshake than it had earlier in the hour.

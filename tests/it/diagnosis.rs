@@ -47,6 +47,9 @@ fn a_frozen_server_is_diagnosed_before_it_is_replaced_and_the_event_is_stored() 
     assert!(warden.stop(Signal::TERM).success());
     let next = Warden::start(&lab, lab.command(&["serve"]));
     assert!(next.command(&["events"]).contains("is stopped by a signal"));
+    let timeline = next.command(&["incidents", "1"]);
+    let cause = timeline.split("\n## ").find(|section| section.starts_with("Cause"));
+    assert!(cause.is_some_and(|cause| cause.contains("diagnosis of db: mock-server")), "{timeline}");
 }
 
 #[test]

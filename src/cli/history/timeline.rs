@@ -91,7 +91,7 @@ fn cause(page: &mut Page, timeline: &Timeline) {
     let servers = (incident.servers.len() > SERVERS_NAMED).then(|| {
         format!("servers: {}", incident.servers.iter().map(ToString::to_string).collect::<Vec<_>>().join(", "))
     });
-    page.block([incident.cause.in_full().to_string()].into_iter().chain(servers));
+    page.block(timeline.causes().chain(servers));
     let Some(call) = &timeline.first_failure else { return };
     page.paragraph(format!("The first call that did not succeed was {}, at {}.", call.id, stamp(call.at)));
     page.block(first_failure(call));

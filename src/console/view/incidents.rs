@@ -153,7 +153,7 @@ fn page(app: &App, host: &Host, timeline: &Timeline, width: usize) -> Vec<Styled
         events::lines(app, HostColumn::plain(&app.hosts, width), &line, width, MAX_LINES_A_SENTENCE)
     };
     let first_failure = timeline.first_failure.iter().flat_map(|call| call.story());
-    let cause = [incident.cause.in_full().to_string()].into_iter().chain(first_failure).flat_map(text).collect();
+    let cause = timeline.causes().chain(first_failure).flat_map(text).collect();
     let version = |VersionChange { server, before, after }: &VersionChange| {
         text(format!("The version of {server} went from {before} to {after}."))
     };
