@@ -2,7 +2,7 @@
 
 Usage: python3 screenshots/capture.py target/release/mcpwarden
 
-Needs tmux, Pillow and the DejaVu fonts. It takes about a minute, since it waits for the demo's own faults.
+Needs tmux, unshare, Pillow and the DejaVu fonts. It takes about two minutes, since it waits for the demo's own faults.
 """
 
 import re
@@ -11,128 +11,27 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from draw import DARK, LIGHT, Palette, picture
+from PIL import Image
 
 FOLDER = Path(__file__).parent
-WIDE = (148, 36)
-SHORT = (148, 18)
+WIDE = (152, 34)
 SMALL = (80, 24)
-FILM = (112, 30)
+FILM = (120, 30)
 PATIENCE_SECONDS = 100
-BLOCKS = " ▁▂▃▄▅▆▇█"
+HOSTS = ("prod-1", "prod-2", "staging")
+OUTAGE = r"github: calls are failing[\s\S]*Also, browser"
+HANG = r"Diagnosis .* waiting for a lock"
 
 
-@dataclass(frozen=True)
-class Palette:
-    background: str
-    foreground: str
-    # Black, red, green, yellow, blue, magenta, cyan and white.
-    ansi: tuple[str, ...]
+def shows(screen: str, pattern: str) -> bool:
+    return re.search(pattern, re.sub(r"\x1b\[[\d;]*m", "", screen)) is not None
 
 
-DARK = Palette(
-    "#14171d",
-    "#d8dee9",
-    ("#14171d", "#f4707c", "#8fd18a", "#ecc66f", "#74a8f0", "#c89af2", "#62c8dc", "#d8dee9"),
-)
-LIGHT = Palette(
-    "#fbfaf7",
-    "#23272e",
-    ("#111318", "#e0484f", "#2f8f46", "#b98200", "#3a6fd0", "#a458d0", "#1b97ad", "#d0d0d0"),
-)
-
-
-@dataclass(frozen=True)
-class Pen:
-    colour: int | None = None
-    background: int | None = None
-    bold: bool = False
-    faint: bool = False
-    underlined: bool = False
-
-    def after(self, parameters: str) -> "Pen":
-        """Applies one SGR sequence."""
-        pen, codes = self, (int(code or 0) for code in parameters.split(";"))
-        for code in codes:
-            if code in (38, 48):
-                next(codes)
-                code += next(codes) - 8
-            if code == 0:
-                pen = Pen()
-            elif code in (1, 2, 4):
-                pen = replace(
-                    pen,
-                    bold=pen.bold or code == 1,
-                    faint=pen.faint or code == 2,
-                    underlined=pen.underlined or code == 4,
-                )
-            elif 30 <= code <= 39:
-                pen = replace(pen, colour=None if code == 39 else code - 30)
-            elif 40 <= code <= 49:
-                pen = replace(pen, background=None if code == 49 else code - 40)
-        return pen
-
-
-def cells(screen: str) -> Iterator[tuple[int, int, str, Pen]]:
-    pen = Pen()
-    for row, line in enumerate(screen.splitlines()):
-        column = 0
-        for parameters, character in re.findall(r"\x1b\[([\d;]*)m|(.)", line):
-            if character:
-                yield column, row, character, pen
-                column += 1
-            else:
-                pen = pen.after(parameters)
-
-
-@cache
-def font(size: int, bold: bool) -> ImageFont.FreeTypeFont:
-    return ImageFont.truetype("DejaVuSansMono-Bold.ttf" if bold else "DejaVuSansMono.ttf", size)
-
-
-def halfway(one: str, other: str) -> str:
-    pairs = zip(bytes.fromhex(one[1:]), bytes.fromhex(other[1:]), strict=True)
-    return "#" + bytes(round(first * 0.55 + second * 0.45) for first, second in pairs).hex()
-
-
-def picture(screen: str, size: tuple[int, int], palette: Palette = DARK, points: int = 20) -> Image.Image:
-    width, height, margin = round(points * 0.6), round(points * 1.3), points
-    image = Image.new("RGB", (size[0] * width + 2 * margin, size[1] * height + 2 * margin), palette.background)
-    draw = ImageDraw.Draw(image)
-    for column, row, character, pen in cells(screen):
-        left, top = margin + column * width, margin + row * height
-        right, bottom = left + width - 1, top + height - 1
-        paper = palette.background if pen.background is None else palette.ansi[pen.background]
-        ink = palette.foreground if pen.colour is None else palette.ansi[pen.colour]
-        ink = halfway(ink, paper) if pen.faint else ink
-        draw.rectangle((left, top, right, bottom), paper)
-        if character in BLOCKS[1:]:
-            draw.rectangle((left, bottom + 1 - height * BLOCKS.index(character) // 8, right, bottom), ink)
-        elif character in "─│╭╮╰╯├└":
-            rule(draw, character, (left, top, right, bottom), ink)
-        else:
-            draw.text((left, top + points), character, ink, font(points, pen.bold), anchor="ls")
-        if pen.underlined:
-            draw.line((left, bottom - 1, right, bottom - 1), ink)
-    return image
-
-
-def rule(draw: ImageDraw.ImageDraw, character: str, cell: tuple[int, int, int, int], ink: str) -> None:
-    """Terminals draw these themselves too, since a font's would not meet across lines."""
-    left, top, right, bottom = cell
-    x, y = (left + right) // 2, (top + bottom) // 2
-    arms = {"─╮╯": (left, y), "─╭╰├└": (right, y), "│╰╯├└": (x, top), "│╭╮├": (x, bottom)}
-    for characters, end in arms.items():
-        if character in characters:
-            draw.line(((x, y), end), ink)
-
-
-class Demo:
+class Console:
     def __init__(self, socket: Path) -> None:
         self.socket, self.size = socket, FILM
 
@@ -158,6 +57,17 @@ class Demo:
         self.tmux("resize-window", "-x", str(size[0]), "-y", str(size[1]))
         time.sleep(0.5)
 
+    def leave(self) -> None:
+        """Waits for the program to end, since a demo removes its folder last."""
+        self.tmux("send-keys", "C-c")
+        for _ in range(100):
+            try:
+                self.tmux("has-session")
+            except subprocess.CalledProcessError:
+                return
+            time.sleep(0.1)
+        self.tmux("kill-server")
+
     def select(self, server: str) -> None:
         self.press("/", server[:4], "Enter", "h")
 
@@ -165,10 +75,10 @@ class Demo:
         deadline = time.monotonic() + PATIENCE_SECONDS
         while time.monotonic() < deadline:
             screen = self.screen()
-            if all(re.search(pattern, re.sub(r"\x1b\[[\d;]*m", "", screen)) for pattern in patterns):
+            if all(shows(screen, pattern) for pattern in patterns):
                 return screen
             time.sleep(0.1)
-        raise TimeoutError(f"the demo never showed {patterns}:\n{self.screen()}")
+        raise TimeoutError(f"the console never showed {patterns}:\n{self.screen()}")
 
     def shoot(self, name: str, *patterns: str, palette: Palette = DARK) -> None:
         image = picture(self.wait_for(*patterns), self.size, palette)
@@ -178,66 +88,127 @@ class Demo:
 
 
 @contextmanager
-def running(binary: Path) -> Iterator[Demo]:
+def running(*command: str) -> Iterator[Console]:
     with tempfile.TemporaryDirectory() as folder:
-        demo = Demo(Path(folder) / "tmux")
+        console = Console(Path(folder) / "tmux")
         size = ["-x", str(FILM[0]), "-y", str(FILM[1])]
-        demo.tmux("new-session", "-d", *size, "env", "-u", "NO_COLOR", "LC_ALL=C.UTF-8", str(binary), "demo")
+        console.tmux("new-session", "-d", *size, "env", "-u", "NO_COLOR", "LC_ALL=C.UTF-8", *command)
         try:
-            yield demo
+            yield console
         finally:
-            demo.tmux("kill-server")
+            console.leave()
 
 
-def film(demo: Demo) -> list[str]:
-    """A breaker opens, one key says why, and it recovers."""
+def demo_command(binary: str, host: str, folder: str = "/tmp") -> list[str]:
+    """The demo gets a host name of its own, so that no picture shows this machine's."""
+    renamed = ["unshare", "--map-root-user", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', host]
+    return [f"TMPDIR={folder}", *renamed, binary, "demo"]
+
+
+def film(demo: Console) -> list[tuple[str, int]]:
+    """Gives each screen with its milliseconds: an outage, a hang, and the morning after."""
+    frames: list[tuple[str, int]] = []
+
+    def record(pattern: str, pause: int) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while not shows(screen := demo.screen(), pattern):
+            if time.monotonic() > deadline:
+                raise TimeoutError(f"the console never showed {pattern}:\n{screen}")
+            frames.append((screen, 400))
+            time.sleep(0.5)
+        frames.append((screen, pause))
+
     demo.wait_for(r"postgres +ready")
-    screens, asked = [], False
-    for _ in range(32):
-        screens.append(demo.screen())
-        if not asked and "OPEN " in screens[-1]:
-            demo.tmux("send-keys", "n")
-            asked = True
-        time.sleep(0.42)
-    return screens
+    demo.select("github")
+    record(OUTAGE, 4000)
+    demo.select("search")
+    record(HANG, 4000)
+    for keys, pattern in ((["6"], "Incidents"), (["G", "k", "Enter"], "Who was hurt"), (["Enter"], "replay")):
+        demo.press(*keys)
+        frames.append((demo.wait_for(pattern), 3000))
+    return frames
 
 
-def save_film(screens: list[str]) -> None:
-    frames = [picture(screen, FILM, points=15) for screen in screens]
-    colours = frames[len(frames) // 2].quantize(64, Image.Quantize.MAXCOVERAGE)
-    first, *rest = (frame.quantize(palette=colours, dither=Image.Dither.NONE) for frame in frames)
-    first.save(FOLDER / "demo.gif", save_all=True, append_images=rest, duration=500, loop=0, optimize=True)
+def save_film(frames: list[tuple[str, int]]) -> None:
+    images = [picture(screen, FILM, points=15) for screen, _ in frames]
+    # All frames share one palette, so that only what changes is stored.
+    width, height = images[0].size
+    sheet = Image.new("RGB", (width, height * len(images)))
+    for index, image in enumerate(images):
+        sheet.paste(image, (0, height * index))
+    colours = sheet.quantize(96, Image.Quantize.MAXCOVERAGE)
+    first, *rest = (image.quantize(palette=colours, dither=Image.Dither.NONE) for image in images)
+    durations = [duration for _, duration in frames]
+    first.save(FOLDER / "demo.gif", save_all=True, append_images=rest, duration=durations, loop=0, optimize=True)
 
 
-def stills(demo: Demo) -> None:
+def faults(demo: Console) -> None:
+    demo.wait_for(r"postgres +ready")
+    demo.resize(WIDE)
+    demo.select("github")
+    demo.shoot("outage", OUTAGE)
+    demo.select("search")
+    demo.shoot("hang", HANG, r"WHY +It missed")
     demo.resize(SMALL)
     demo.select("slack")
     demo.shoot("small-light", r"slack: cannot stay up", r"sentry .*HELD", palette=LIGHT)
     demo.resize(WIDE)
     demo.select("postgres")
-    demo.shoot("overview", r"OPEN [2-6]s.*\n.*search +unresponsive", r"slack +failed")
+    demo.shoot("overview", r"postgres +ready +OPEN [2-6]s", r"slack +failed")
     demo.press("Enter")
-    demo.shoot("detail", r"opened [2-5]s ago: the trial call failed")
-    demo.resize(SHORT)
-    demo.press("l", "/", "run_q", "Enter")
-    demo.shoot("log", r"ERROR")
-    demo.resize(WIDE)
+    demo.shoot("detail", r"opened [1-5]s ago")
     demo.press("1")
     demo.select("browser")
     demo.press("D", "Tab", "upgrade", "Tab", "30m")
-    demo.shoot("drain", r"in flight will finish")
-    demo.press("Escape", "v")
-    demo.resize(SHORT)
-    demo.shoot("evictions", r"over limit")
+    demo.shoot("drain", r"upgrade")
+    demo.press("Escape")
+    time.sleep(1)
+
+
+def past(demo: Console) -> None:
+    demo.resize((WIDE[0], 26))
+    demo.press("6", "G", "k", "k")
+    demo.shoot("incidents", r"Incident 3: postgres")
+    demo.resize(WIDE)
+    demo.press("1")
+    demo.select("postgres")
+    demo.press("t", "3m", "Enter", "7")
+    demo.shoot("charts", r"Charts of postgres", r"Memory +last")
+    demo.resize((WIDE[0], 31))
+    demo.press("1", "t", "19m", "Enter")
+    demo.shoot("rewind", r"replay", r"postgres: refusing calls")
+
+
+def hosts(binary: str) -> None:
+    """Each host is a demo of its own, and one console reaches them through their state folders."""
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        tables = []
+        for host in HOSTS:
+            (folder / host).mkdir()
+            stack.enter_context(running(*demo_command(binary, host, str(folder / host)))).wait_for("postgres")
+            (state,) = (folder / host).glob("*/state")
+            tables.append(f'[hosts.{host}]\nstate_dir = "{state}"\n')
+        config = folder / "config.toml"
+        config.write_text("".join(tables))
+        console = stack.enter_context(running(binary, "--config", str(config), "--hosts", "all"))
+        console.resize(WIDE)
+        console.wait_for("3 hosts")
+        console.press("/", "github|postgres|search|slack", "Enter", "G", "k", "k")
+        console.shoot("hosts", r"slack on [23] of 3 hosts: cannot stay up")
 
 
 def main() -> None:
     if len(sys.argv) != 2:
         sys.exit(__doc__)
-    with running(Path(sys.argv[1]).resolve()) as demo:
-        screens = film(demo)
-        stills(demo)
-    save_film(screens)
+    binary = str(Path(sys.argv[1]).resolve())
+    with running(*demo_command(binary, HOSTS[0])) as demo:
+        frames = film(demo)
+    with running(*demo_command(binary, HOSTS[0])) as demo:
+        faults(demo)
+        past(demo)
+    hosts(binary)
+    save_film(frames)
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ fn an_hour_of_healthy_traffic_raises_no_symptom() {
 
 /// `--ignored --nocapture` prints them.
 #[test]
-#[ignore = "it measures a rate for docs/health.md"]
+#[ignore = "it measures a rate for docs/testing.md"]
 fn errors_that_cluster_by_chance_raise_few_false_alarms() {
     let alarms = false_alarms(Errors::Independent);
     println!("{}\n{} false alarms", alarms.join("\n"), alarms.len());

@@ -21,7 +21,7 @@ SDK_VERSION, SDK_SHA256 = "2.4.1", "9617ceb4193b1f6600c38749a71a5ec707fbc1201f8a
 FIXTURE = f"mcp-{SDK_VERSION}/examples/servers/everything-server/mcp_everything_server/server.py"
 
 # By the agent's revision, "scenario/check" patterns that a server of the other era cannot pass.
-# docs/protocol.md gives the reason for each.
+# docs/testing.md gives the reason for each.
 UNTRANSLATABLE: dict[str, list[str]] = {
     LEGACY: ["tools-call-elicitation/*", "tools-call-sampling/*", "elicitation-sep1034-*", "elicitation-sep1330-*"],
     MODERN: [
