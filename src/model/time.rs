@@ -32,6 +32,11 @@ pub fn stamp(at: DateTime<Utc>) -> String {
     shown(at).to_rfc3339_opts(SecondsFormat::Secs, true)
 }
 
+/// Gives the time that is `length` after `at`, or `None` if the calendar does not reach that far.
+pub fn after(at: DateTime<Utc>, length: Duration) -> Option<DateTime<Utc>> {
+    at.checked_add_signed(TimeDelta::from_std(length).ok()?)
+}
+
 /// A time as it was typed. What it means may depend on the present, and on the zone.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TypedTime {

@@ -232,7 +232,8 @@ impl Instance {
         self.swap_lives();
         cx.actions.push_back(Action::Switch(self.life(), self.key.clone()));
         self.history.restarts += u64::from(self.owned());
-        self.history.replacing = true;
+        // A new process counts as a restart, and only a new link to a remote server as a reconnect.
+        self.history.replacing = !self.owned();
         self.budget.failures = 0;
         self.phase = Phase::Starting;
         self.set_trial_stage(TrialStage::Starting);

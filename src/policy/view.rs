@@ -63,7 +63,8 @@ impl Policy {
         let oldest = |instance: &Instance| {
             let canary = instance.running_canary();
             let running = instance.work.running.values().filter(|call| Some(call.number) != canary);
-            let began = running.chain(instance.work.waiting.iter()).map(|call| call.began).min()?;
+            let waiting = instance.work.waiting.iter().chain(instance.work.agent_limited.values());
+            let began = running.chain(waiting).map(|call| call.began).min()?;
             Some((instance.key.server.clone(), began))
         };
         self.instances.values().filter_map(oldest).collect()

@@ -3,18 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use chrono::{TimeDelta, Utc};
+use chrono::Utc;
 
+use super::commands::{Lines, how_long_held};
 use super::state::State;
 use super::{CallSpec, Fingerprint, Handle, names};
 use crate::config::nearest;
-use crate::model::{AgentName, Moment, Refusal, ServerName, Text, units};
+use crate::model::{AgentName, Moment, Refusal, ServerName, Text, time};
 use crate::snapshot::{AgentHold, AgentView, CommandError};
 use crate::sys::clock;
 
 const MAX_AGENT_HOLDS: usize = 1024;
-
-type Lines = Result<Vec<Text>, CommandError>;
 
 impl State {
     /// Lists the agents that have been seen or are held, sorted by name.
@@ -89,9 +88,8 @@ impl Handle {
     pub(super) fn trip_agent(&self, hold: AgentHold, length: Option<Duration>) -> Lines {
         hold.server.iter().try_for_each(|server| names::check_server(self, server))?;
         let at = Utc::now();
-        let until = length.and_then(|length| at.checked_add_signed(TimeDelta::from_std(length).ok()?));
-        let end =
-            length.map_or_else(|| "until it is reset".into(), |length| format!("for {}", units::duration(length)));
+        let until = length.and_then(|length| time::after(at, length));
+        let end = how_long_held(length);
         self.with(|state, now| {
             let agents = state.agents(now);
             let agent = meant(&agents, hold.agent);

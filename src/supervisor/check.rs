@@ -14,6 +14,7 @@ use crate::model::{InstanceKey, ServerName, Text, units};
 use crate::policy::Life;
 use crate::process::{Exit, Processes};
 use crate::snapshot::{Check, CommandError};
+use crate::sys::blocking;
 use crate::sys::paths::StateDir;
 use crate::upstream::{Link, LinkError, LinkErrorKind, Options};
 
@@ -100,6 +101,16 @@ async fn canary_warning(name: &str, settings: &config::Server, link: &Link) -> S
     warning.map(|warning| format!("; warning: {warning}")).unwrap_or_default()
 }
 
+/// Gives a clause to add to the description if a start would no longer get the values that the running server has.
+async fn files_warning(supervisor: &Handle, name: &ServerName) -> &'static str {
+    let supervisor = supervisor.clone();
+    if blocking::run(move || supervisor.changed_files()).await.has(name) {
+        "; warning: its env_file or a ${file:} has changed or gone since it started"
+    } else {
+        ""
+    }
+}
+
 async fn describe_and_close(name: &str, settings: &config::Server, link: &Link, began: Instant) -> String {
     let found = format!("{}, ready in {}", describe(link), units::duration(began.elapsed()));
     let warning = canary_warning(name, settings, link).await;
@@ -174,7 +185,8 @@ pub async fn check(supervisor: &Handle, asked: Check, config: &Config) -> Result
     {
         let probed = link.probe(settings.keepalive.method, settings.keepalive.timeout).await;
         probed.map_err(|error| failure(&error.detail, Some(NO_START)))?;
-        let warning = canary_warning(asked.server.as_str(), settings, &link).await;
+        let mut warning = canary_warning(asked.server.as_str(), settings, &link).await;
+        warning.push_str(files_warning(supervisor, &asked.server).await);
         return Ok(format!("{}, already running{warning}. {NO_START}", describe(&link)));
     }
     // The copy is to find what a restart would.

@@ -9,7 +9,7 @@ use super::check::stand_in_place;
 use super::state::State;
 use super::{CallKind, Handle, names, tools};
 use crate::config::{Place, Scope};
-use crate::model::{Cause, InstanceKey, Refusal, ServerName, Text, ToolName, units};
+use crate::model::{Cause, InstanceKey, Refusal, ServerName, Text, ToolName, time, units};
 use crate::policy::{CallId, Decision, InstanceId, Removal};
 use crate::snapshot::{AgentHold, Answer, CommandError, Hold, Reply, ServerCommand};
 
@@ -64,7 +64,7 @@ impl<'a> Operator<'a> {
 
     fn hold(&self, server: ServerName, tool: Option<ToolName>, reason: Option<Text>, length: Option<Duration>) -> Hold {
         let at = Utc::now();
-        let until = length.and_then(|length| at.checked_add_signed(chrono::TimeDelta::from_std(length).ok()?));
+        let until = length.and_then(|length| time::after(at, length));
         let tool = tool.map(|given| names::tool(self.supervisor, &server, given));
         Hold {
             server,
@@ -97,8 +97,7 @@ impl<'a> Operator<'a> {
             state.policy.trip(now, hold, now, length.map(|length| now + length));
             Ok(())
         })?;
-        let end =
-            length.map_or_else(|| "until it is reset".into(), |length| format!("for {}", units::duration(length)));
+        let end = how_long_held(length);
         Ok([format!("{subject} is held {end}").into()].into_iter().chain(warning).collect())
     }
 
@@ -230,6 +229,10 @@ fn reset_links(state: &State, server: &ServerName) {
         }
         link.end_rest();
     }
+}
+
+pub(super) fn how_long_held(length: Option<Duration>) -> String {
+    length.map_or_else(|| "until it is reset".into(), |length| format!("for {}", units::duration(length)))
 }
 
 fn subject(server: &ServerName, tool: Option<&ToolName>) -> String {

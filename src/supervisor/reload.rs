@@ -19,7 +19,13 @@ const VERDICT_WAIT: Duration = Duration::from_secs(60);
 
 /// The instances whose `env_file` or `${file:}` values are no longer those that they were started with.
 #[derive(Default)]
-pub struct ChangedFiles(pub(super) BTreeMap<InstanceId, ServerName>);
+pub struct ChangedFiles(BTreeMap<InstanceId, ServerName>);
+
+impl ChangedFiles {
+    pub(super) fn has(&self, server: &ServerName) -> bool {
+        self.0.values().any(|other| other == server)
+    }
+}
 
 /// The servers that a reload is proving.
 pub struct Trials(Vec<ServerName>);

@@ -46,12 +46,6 @@ impl Handle {
     }
 }
 
-impl ChangedFiles {
-    fn has(&self, server: &ServerName) -> bool {
-        self.0.values().any(|other| other == server)
-    }
-}
-
 impl State {
     fn effect(
         &self,

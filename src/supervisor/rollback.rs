@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chrono::{DateTime, SubsecRound, TimeDelta, Utc};
+use chrono::{DateTime, SubsecRound, Utc};
 
 use super::commands::Lines;
 use super::known_good::Pin;
@@ -67,8 +67,7 @@ impl Operator<'_> {
         if to > now {
             return Err(CommandError::misuse(format!("{} is in the future; give an earlier time", time::stamp(to))));
         }
-        let until = TimeDelta::from_std(length).ok().and_then(|length| now.checked_add_signed(length));
-        let until = until.ok_or_else(|| CommandError::misuse("--for is too long"))?;
+        let until = time::after(now, length).ok_or_else(|| CommandError::misuse("--for is too long"))?;
         // npm reads no finer a time than this.
         Ok(Pin { to: to.trunc_subsecs(3), until })
     }

@@ -126,6 +126,7 @@ fn a_dry_run_names_changed_files_and_agents_and_restarts_nothing() {
     lab.write("key", "second-secret");
     let plan = warden.command(&["reload", "--dry-run"]);
     assert!(plan.contains("db would be restarted") && plan.contains("coder") && !plan.contains("-secret"), "{plan}");
+    assert!(warden.command(&["check"]).contains("has changed or gone since it started"));
     assert_eq!(db.pids().len(), 1);
     warden.command(&["reload"]);
     assert_eq!(db.pids().len(), 2);

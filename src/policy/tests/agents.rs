@@ -16,13 +16,6 @@ impl Harness {
     fn refuses(&mut self, agent: &str, name: &str) -> Option<Reason> {
         self.call_as(agent, name).err().map(|refusal| refusal.reason)
     }
-
-    fn upgrade_with(&mut self, toml: &str) {
-        let config = config::parse(toml, Path::new("/config.toml")).unwrap();
-        let saved = serde_json::from_str(&serde_json::to_string(&self.policy.save()).unwrap()).unwrap();
-        self.act(|policy, now| *policy = Policy::restore(saved, now, &config, config.fleet.caps(None), |_| true));
-        self.act(Policy::resume);
-    }
 }
 
 #[test]
@@ -37,6 +30,16 @@ fn a_call_over_its_agents_limit_waits_without_starting_or_blaming_its_server() {
     assert!(harness.admitted(second) && !harness.admitted(third));
     harness.happens_after(secs(30), |harness| harness.reason(third) == Some(Reason::Busy));
     assert!(harness.refusal(third).unwrap().is_agents_own);
+}
+
+#[test]
+fn an_upgrade_is_told_how_long_calls_have_waited_for_their_agents_limit() {
+    let mut harness = Harness::new(&format!("{TWO}[agents.batch]\nmax_in_flight = 1"));
+    let [first, ..] = [(); 3].map(|()| harness.call_as("batch", "db").unwrap());
+    let arrived = harness.now;
+    harness.pass(secs(1));
+    harness.settle(first, Completion::Answered);
+    assert_eq!(harness.policy.oldest_calls(), [("db".into(), arrived)]);
 }
 
 #[test]
@@ -58,7 +61,7 @@ fn a_rate_may_be_used_at_once_comes_back_evenly_and_outlasts_an_upgrade() {
     let toml = format!("{TWO}[agents.'*']\nrate = '3/min'");
     let mut harness = Harness::new(&toml);
     assert_eq!(["db", "wiki", "db"].map(|name| harness.refuses("coder", name)), [None; 3]);
-    harness.upgrade_with(&toml);
+    harness.upgrade(&toml);
     let refusal = harness.call_as("coder", "db").unwrap_err();
     assert_eq!((refusal.reason, refusal.retry_after_ms), (Reason::RateLimited, Some(20_000)));
     assert_eq!(harness.refuses("reviewer", "db"), None);
@@ -98,7 +101,7 @@ fn a_hold_refuses_the_agents_waiting_calls_lets_those_in_flight_finish_and_leave
 fn a_hold_on_one_server_binds_there_alone_and_ends_on_time_across_an_upgrade() {
     let mut harness = Harness::new(TWO);
     harness.trip_agent("runaway", Some("wiki"), Some(secs(90)));
-    harness.upgrade_with(TWO);
+    harness.upgrade(TWO);
     assert_eq!(["db", "wiki"].map(|name| harness.refuses("runaway", name)), [None, Some(Reason::Held)]);
     assert_eq!(harness.starts("wiki"), 0);
     harness.happens_after(secs(90), |harness| harness.policy.agent_holds().is_empty());

@@ -29,13 +29,6 @@ impl Harness {
     fn rollbacks(&self) -> usize {
         self.events.iter().filter(|event| event.kind == EventKind::RolledBack).count()
     }
-
-    fn upgrade(&mut self, toml: &str) {
-        let config = config::parse(toml, Path::new("/config.toml")).unwrap();
-        let saved = serde_json::from_str(&serde_json::to_string(&self.policy.save()).unwrap()).unwrap();
-        self.policy = Policy::restore(saved, self.now, &config, config.fleet.caps(Some(64 << 30)), |_| true);
-        self.act(Policy::resume);
-    }
 }
 
 #[test]
@@ -138,6 +131,7 @@ fn under_overlap_no_call_waits_and_the_old_process_finishes_its_own() {
     assert_eq!((harness.command("db").as_str(), harness.policy.fleet().running), ("new", 2));
     harness.settle(on_old, Completion::Answered);
     assert_eq!((harness.policy.fleet().running, harness.state("db")), (1, State::Ready));
+    assert_eq!((harness.row("db").restarts, harness.row("db").reconnects), (1, 0));
 }
 
 #[test]

@@ -80,6 +80,13 @@ impl Harness {
         self.act(|policy, now| policy.configure(now, &config, config.fleet.caps(Some(64 << 30))));
     }
 
+    fn upgrade(&mut self, toml: &str) {
+        let config = config::parse(toml, Path::new("/config.toml")).unwrap();
+        let saved = serde_json::from_str(&serde_json::to_string(&self.policy.save()).unwrap()).unwrap();
+        self.policy = Policy::restore(saved, self.now, &config, config.fleet.caps(Some(64 << 30)), |_| true);
+        self.act(Policy::resume);
+    }
+
     fn act<T>(&mut self, act: impl FnOnce(&mut Policy, Moment) -> T) -> T {
         let result = act(&mut self.policy, self.now);
         while let Some(action) = self.policy.next_action() {
