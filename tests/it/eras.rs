@@ -97,7 +97,9 @@ fn a_modern_request_that_breaks_a_rule_gets_the_named_error_and_status() {
     assert_eq!(verdict(agent.send(r#"{"jsonrpc":"2.0","id":1,"method":"tools/list"}"#)), (400, -32602));
     agent.version = "1999-01-01";
     let reply = agent.call("echo", json!({}));
-    assert_eq!(reply.message["error"]["data"], json!({"supported": ["2026-07-28"], "requested": "1999-01-01"}));
+    let data = &reply.message["error"]["data"];
+    let call = data["call"].as_u64().unwrap();
+    assert_eq!(*data, json!({"supported": ["2026-07-28"], "requested": "1999-01-01", "call": call}));
     assert_eq!(verdict(reply), (400, -32022));
     assert!(db.calls().is_empty());
     assert_eq!(with("mcp-name", "=?base64?ZWNobw==?=").echo("encoded"), "encoded");
