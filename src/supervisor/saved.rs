@@ -235,6 +235,10 @@ impl Handle {
             // A server that cannot be taken over is restarted, like one that was caught starting.
             let _ = handle.restore_runner(runner, &secrets, descriptors);
         }
+        // The database may have been deleted a moment ago, or may have been unwritable.
+        for (server, record) in &saved.known_good {
+            handle.0.store.set_known_good(server, Some(record.clone()));
+        }
         let config = handle.config();
         let caps = caps(&config);
         handle.with(|state, now| {

@@ -35,6 +35,18 @@ fn a_pin_brings_a_failed_server_back_and_ends_by_itself() {
 }
 
 #[test]
+fn a_pin_is_stored_again_by_an_upgrade_that_finds_the_database_deleted() {
+    let lab = Lab::new();
+    let config = fake_uvx(&lab);
+    let mut warden = lab.serve(&config);
+    warden.command(&["rollback", "time", "--to", "2020-01-02T03:04:05Z"]);
+    std::fs::remove_file(lab.path("state/history.db")).unwrap();
+    warden.command(&["upgrade"]);
+    warden.stop(Signal::TERM);
+    assert_eq!(lab.serve(&config).server("time")["pinned_to"], "2020-01-02T03:04:05Z");
+}
+
+#[test]
 fn a_pin_that_does_not_help_is_dropped() {
     let lab = Lab::new();
     lab.write("dead", "");
