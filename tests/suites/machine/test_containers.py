@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 
 import pytest
 
@@ -34,11 +35,16 @@ def as_root(machine: Machine) -> Service:
 
 
 def as_the_debs_account(machine: Machine) -> Service:
-    """It has no session, so podman has no systemd to ask for a cgroup."""
+    """Sets the account up as docs/systemd.md says."""
     machine.run("usermod --add-subuids 200000-265535 --add-subgids 200000-265535 mcpwarden")
     # systemd gives this folder to whichever account the unit last ran as.
     machine.run("mkdir -p /var/lib/mcpwarden; chown -R mcpwarden: /var/lib/mcpwarden")
-    return Service.system(machine)
+    uid = machine.run("id -u mcpwarden")
+    machine.run(f"loginctl enable-linger mcpwarden; systemctl start user@{uid}")
+    service, runtime = Service.system(machine), f"XDG_RUNTIME_DIR=/run/user/{uid}"
+    drop_in = f"[Unit]\nWants=user@{uid}.service\nAfter=user@{uid}.service\n[Service]\nEnvironment={runtime}\n"
+    machine.write(service.overrides / "podman.conf", drop_in)
+    return replace(service, as_owner=f"{service.as_owner} {runtime}")
 
 
 @pytest.fixture(params=[as_root, Service.user, as_the_debs_account])

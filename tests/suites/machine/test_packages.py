@@ -20,6 +20,8 @@ ECHO = """mcpwarden call mock echo '{"text": "here"}'"""
 
 def test_the_deb_starts_nothing_and_its_units_are_sound(system: Service) -> None:
     machine = system.machine
+    # A test of containers may have left the account a session.
+    machine.run("loginctl disable-linger mcpwarden; systemctl stop user@$(id -u mcpwarden)")
     machine.run("dpkg --purge mcpwarden; userdel mcpwarden; rm -rf /etc/mcpwarden /var/lib/mcpwarden")
     assert "upgrade" not in machine.run(INSTALL)
     assert (system.property("ActiveState"), system.property("UnitFileState")) == ("inactive", "disabled")
