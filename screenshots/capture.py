@@ -107,22 +107,16 @@ def demo_command(binary: str, host: str, folder: str = "/tmp") -> list[str]:
 
 def film(demo: Console) -> list[tuple[str, int]]:
     """Gives each screen with its milliseconds: an outage, a hang, and the morning after."""
-    frames: list[tuple[str, int]] = []
-
-    def record(pattern: str, pause: int) -> None:
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        while not shows(screen := demo.screen(), pattern):
-            if time.monotonic() > deadline:
-                raise TimeoutError(f"the console never showed {pattern}:\n{screen}")
-            frames.append((screen, 400))
-            time.sleep(0.5)
-        frames.append((screen, pause))
-
     demo.wait_for(r"postgres +ready")
     demo.select("github")
-    record(OUTAGE, 4000)
+    frames = [(demo.wait_for(OUTAGE), 4000)]
     demo.select("search")
-    record(HANG, 4000)
+    for _ in range(2 * PATIENCE_SECONDS):
+        if shows(screen := demo.screen(), HANG):
+            break
+        frames.append((screen, 400))
+        time.sleep(0.5)
+    frames.append((demo.wait_for(HANG), 4500))
     for keys, pattern in ((["6"], "Incidents"), (["G", "k", "Enter"], "Who was hurt"), (["Enter"], "replay")):
         demo.press(*keys)
         frames.append((demo.wait_for(pattern), 3000))
@@ -179,8 +173,8 @@ def past(demo: Console) -> None:
     demo.shoot("rewind", r"replay", r"postgres: refusing calls")
 
 
-def hosts(binary: str) -> None:
-    """Each host is a demo of its own, and one console reaches them through their state folders."""
+def hosts(binary: str) -> str:
+    """Each host is a demo of its own, and one console reaches them through their state folders. Gives a frame."""
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         tables = []
@@ -192,10 +186,13 @@ def hosts(binary: str) -> None:
         config = folder / "config.toml"
         config.write_text("".join(tables))
         console = stack.enter_context(running(binary, "--config", str(config), "--hosts", "all"))
-        console.resize(WIDE)
         console.wait_for("3 hosts")
         console.press("/", "github|postgres|search|slack", "Enter", "G", "k", "k")
-        console.shoot("hosts", r"slack on [23] of 3 hosts: cannot stay up")
+        failing = r"slack on [23] of 3 hosts: cannot stay up"
+        frame = console.wait_for(failing)
+        console.resize(WIDE)
+        console.shoot("hosts", failing)
+        return frame
 
 
 def main() -> None:
@@ -207,8 +204,7 @@ def main() -> None:
     with running(*demo_command(binary, HOSTS[0])) as demo:
         faults(demo)
         past(demo)
-    hosts(binary)
-    save_film(frames)
+    save_film([*frames, (hosts(binary), 4000)])
 
 
 if __name__ == "__main__":
