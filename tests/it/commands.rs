@@ -172,8 +172,8 @@ fn events_are_filtered_and_followed_across_a_restart_with_none_lost_or_repeated(
 #[test]
 fn history_longer_than_one_answer_is_printed_whole_and_in_order() {
     let lab = Lab::new();
-    // Each fails at once, and leaves an event.
-    let missing: String = (0..1100).map(|n| format!("[servers.s{n}]\ncommand = \"/nonexistent\"\n")).collect();
+    // Each fails at once, and leaves three events.
+    let missing: String = (0..370).map(|n| format!("[servers.s{n}]\ncommand = \"/nonexistent\"\n")).collect();
     let warden = lab.serve(&format!("[defaults]\nrestart = {{ attempts = 1, max_backoff = \"1h\" }}\n{missing}"));
     let numbers = |options: &[&str]| -> Vec<u64> {
         let lines = warden.command(&[&["events", "--json"], options].concat());

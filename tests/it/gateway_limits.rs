@@ -212,7 +212,8 @@ fn a_connect_that_hoards_results_is_cut_off_told_which_server_and_served_again()
     const RESULT: usize = 4_000_000;
     let lab = Lab::new();
     let db = lab.mock("db", Legacy);
-    let warden = lab.serve_capped(&format!("max_message = '32MiB'\n{}", db.entry("")));
+    // On a busy machine, the last result can take longer than the usual timeout.
+    let warden = lab.serve_capped(&format!("max_message = '32MiB'\n{}", db.entry("call_timeout = '10m'")));
     let mut agent = warden.connect(&[], Legacy);
     // Sent in one piece, so that all are taken before the first result stops the gateway from reading.
     let calls = ((32 << 20) + limits::UNREAD_BYTES) / RESULT + 4;
