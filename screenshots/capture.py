@@ -24,7 +24,7 @@ FILM = (120, 30)
 PATIENCE_SECONDS = 100
 HOSTS = ("prod-1", "prod-2", "staging")
 OUTAGE = r"github: calls are failing[\s\S]*Also, browser"
-HANG = r"Diagnosis .* waiting for a lock"
+HANG = r"Diagnosis[^╰]*reindex"
 
 
 def shows(screen: str, pattern: str) -> bool:
@@ -116,6 +116,8 @@ def film(demo: Console) -> list[tuple[str, int]]:
             break
         frames.append((screen, 400))
         time.sleep(0.5)
+    # If the first hang was missed, the wait for the next is cut.
+    del frames[1:-8]
     frames.append((demo.wait_for(HANG), 4500))
     for keys, pattern in ((["6"], "Incidents"), (["G", "k", "Enter"], "Who was hurt"), (["Enter"], "replay")):
         demo.press(*keys)
