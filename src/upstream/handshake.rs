@@ -51,7 +51,7 @@ impl HandshakeError {
         let offers_legacy =
             json::elements(offered).filter_map(json::string).any(|name| legacy_version(&name).is_some());
         match answer.integer(Field::Code) {
-            Some(code::METHOD_NOT_FOUND) => true,
+            Some(code::METHOD_NOT_FOUND | code::HEADER_MISMATCH) => true,
             Some(code::UNSUPPORTED_VERSION) => !offers_legacy,
             _ => false,
         }

@@ -116,6 +116,7 @@ async fn a_401_to_discover_decides_needs_auth_only_for_a_server_that_proves_mode
     for (status, code, fault) in [
         (401, -32000, LinkErrorKind::NeedsAuth),
         (404, -32601, LinkErrorKind::NeedsAuth),
+        (400, -32020, LinkErrorKind::NeedsAuth),
         (500, -32603, LinkErrorKind::ServerError),
     ] {
         let mut server = HttpServer::new().await;
