@@ -16,18 +16,18 @@ const ENVIRONMENT: &[(&str, &str)] = &[
 
 /// Returns the tree without its hidden commands and options, which completions would otherwise offer.
 fn public_tree() -> Command {
-    let public = |command: &Command| {
-        let bare = Command::new(command.get_name().to_owned().leak() as &str);
-        let arguments = command.get_arguments().filter(|argument| !argument.is_hide_set());
-        let shown = bare.about(command.get_about().cloned().unwrap_or_default()).args(arguments);
-        // An argument may refer to a group, and clap refuses a group with a member that is missing.
-        let is_shown = |id| shown.get_arguments().any(|argument| argument.get_id() == id);
-        let groups: Vec<_> = command.get_groups().filter(|group| group.get_args().all(is_shown)).cloned().collect();
-        shown.groups(groups)
-    };
-    let whole = Cli::command();
-    let commands = whole.get_subcommands().filter(|command| !command.is_hide_set()).map(public);
-    public(&whole).version(env!("CARGO_PKG_VERSION")).subcommands(commands)
+    public(&Cli::command()).version(env!("CARGO_PKG_VERSION"))
+}
+
+fn public(command: &Command) -> Command {
+    let bare = Command::new(command.get_name().to_owned().leak() as &str);
+    let arguments = command.get_arguments().filter(|argument| !argument.is_hide_set());
+    let shown = bare.about(command.get_about().cloned().unwrap_or_default()).args(arguments);
+    // An argument may refer to a group, and clap refuses a group with a member that is missing.
+    let is_shown = |id| shown.get_arguments().any(|argument| argument.get_id() == id);
+    let groups: Vec<_> = command.get_groups().filter(|group| group.get_args().all(is_shown)).cloned().collect();
+    let commands = command.get_subcommands().filter(|command| !command.is_hide_set()).map(public);
+    shown.groups(groups).subcommands(commands)
 }
 
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<()> {
@@ -56,11 +56,15 @@ pub fn man_page() -> anyhow::Result<()> {
 }
 
 fn describe(command: &Command, roff: &mut Roff) {
-    let mut command = command.clone().disable_help_flag(true);
+    let mut command = command.clone().disable_help_flag(true).disable_help_subcommand(true);
     command.build();
     roff.control("SS", [command.get_name()]).text([roman(command.get_about().unwrap_or_default().to_string())]);
     for argument in command.get_arguments() {
         let meaning = argument.get_help().unwrap_or_default().to_string();
         roff.control("TP", []).text([italic(argument.to_string())]).text([roman(meaning)]);
+    }
+    for inner in command.get_subcommands() {
+        let meaning = inner.get_about().unwrap_or_default().to_string();
+        roff.control("TP", []).text([bold(inner.get_name())]).text([roman(meaning)]);
     }
 }
