@@ -27,8 +27,11 @@ impl ChangedFiles {
     }
 }
 
-/// The servers that a reload is proving.
-pub struct Trials(Vec<ServerName>);
+/// The servers that a reload is proving, and the config that it gave them.
+pub struct Trials {
+    servers: Vec<ServerName>,
+    config: Arc<Config>,
+}
 
 impl State {
     /// Gives the files to resolve a start from. Any that is not among them is read afresh.
@@ -112,7 +115,7 @@ impl Handle {
         });
         self.forget_outdated_catalogs(&old, &config, &kept);
         self.forget_unconfigured_good_starts(&config);
-        Trials(trials)
+        Trials { servers: trials, config }
     }
 
     /// A server that may go on running keeps its catalog, which its next handshake brings up to date.
@@ -136,15 +139,24 @@ impl Handle {
 
     /// Waits for the trials, and adds their verdicts to what the reload has said. One rollback fails the command.
     pub async fn await_verdicts(&self, trials: Trials, mut lines: Vec<Text>) -> Result<Vec<Text>, CommandError> {
-        let targets: Vec<_> = trials.0.iter().cloned().map(InstanceKey::shared).collect();
+        let targets: Vec<_> = trials.servers.iter().cloned().map(InstanceKey::shared).collect();
         let all_ended = async {
             while targets.iter().any(|target| self.0.state.lock().policy.is_on_trial(target)) {
                 sleep(VERDICT_POLL).await;
             }
         };
         let _ = timeout(VERDICT_WAIT, all_ended).await;
+        let config = self.config();
         let state = self.0.state.lock();
-        let verdicts: Vec<_> = targets.iter().map(|target| state.verdict(target)).collect();
+        let verdict = |target: &InstanceKey| {
+            let server = &target.server;
+            let [tried, present] = [&trials.config, &config].map(|config| config.servers.get(server.as_str()));
+            if tried.map(|settings| &settings.launch) == present.map(|settings| &settings.launch) {
+                return state.verdict(target);
+            }
+            Ok(format!("{server}: a later reload has changed it again, so this one has no verdict on it"))
+        };
+        let verdicts: Vec<_> = targets.iter().map(verdict).collect();
         let has_failed = verdicts.iter().any(Result::is_err);
         for verdict in verdicts {
             lines.extend(verdict.map_or_else(|failure| failure, |line| vec![line]).into_iter().map(Text::from));
@@ -152,7 +164,11 @@ impl Handle {
         if !has_failed {
             return Ok(lines);
         }
-        lines.push("Any other change is applied. Mend the file and reload, or use --force to keep it as it is.".into());
+        let remedy = match state.policy.is_shutting_down() {
+            true => "The next supervisor starts with the file as it is, and has no old settings to go back to.",
+            false => "Any other change is applied. Mend the file and reload, or use --force to keep it as it is.",
+        };
+        lines.push(remedy.into());
         Err(CommandError { lines, misuse: false })
     }
 }
@@ -160,7 +176,7 @@ impl Handle {
 impl Trials {
     /// Says which servers are on trial, for an operator who does not wait.
     pub fn describe(&self) -> impl Iterator<Item = Text> {
-        self.0
+        self.servers
             .iter()
             .map(|server| format!("{server} is on trial; `mcpwarden status {server}` shows how it goes").into())
     }
@@ -190,6 +206,9 @@ impl State {
         let Some(fallback) = self.policy.fallback(server) else { return Ok(format!("{server} has its new settings")) };
         let is_pending = self.policy.is_on_trial(target);
         let (FallbackStage::RolledBack, Some(error)) = (fallback.stage, &fallback.error) else {
+            if self.policy.is_shutting_down() {
+                return Err(vec![format!("{server}: the supervisor was stopped before its new settings were proved")]);
+            }
             let wait = units::duration(VERDICT_WAIT);
             return Ok(match is_pending {
                 true => format!("{server}: no verdict within {wait}, and the trial goes on; see `mcpwarden status`"),

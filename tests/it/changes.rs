@@ -79,6 +79,38 @@ fn reload_says_when_the_old_settings_no_longer_start_either() {
     warden.expect("db", json!({"state": "ready"}));
 }
 
+/// Leaves a `reload` waiting for a process that will never shake hands.
+fn reload_in_vain(lab: &Lab, good: &Mock) -> (Warden, Process) {
+    let slow = lab.mock("slow", Legacy);
+    slow.set_faults(json!({"start_delay_ms": 600_000}));
+    let warden = lab.serve(&as_db(good, "stop_grace = '50ms'"));
+    warden.expect("db", json!({"state": "ready"}));
+    lab.configure(&as_db(&slow, "stop_grace = '50ms'"));
+    let output = std::fs::File::create(lab.path("reload.txt")).unwrap();
+    let reload = Process::spawn(lab.command(&["reload"]).stdout(output.try_clone().unwrap()).stderr(output));
+    eventually("the new process runs", || slow.running().len() == 1);
+    (warden, reload)
+}
+
+#[test]
+fn a_reload_fails_if_the_supervisor_stops_before_its_verdict() {
+    let lab = Lab::new();
+    let (warden, mut reload) = reload_in_vain(&lab, &lab.mock("good", Legacy));
+    warden.command(&["stop"]);
+    assert_eq!(reload.wait().code(), Some(1));
+    assert!(lab.read("reload.txt").contains("stopped before its new settings were proved"));
+}
+
+#[test]
+fn a_reload_does_not_take_the_verdict_of_a_later_one() {
+    let lab = Lab::new();
+    let (warden, mut reload) = reload_in_vain(&lab, &lab.mock("good", Legacy));
+    lab.configure(&as_db(&lab.mock("better", Legacy), "stop_grace = '50ms'"));
+    assert!(warden.command(&["reload"]).contains("db has its new settings"));
+    assert!(reload.wait().success());
+    assert!(lab.read("reload.txt").contains("a later reload has changed it again"));
+}
+
 #[test]
 fn under_overlap_a_long_call_ends_on_the_old_process_while_the_new_one_serves() {
     let lab = Lab::new();
