@@ -28,15 +28,23 @@ struct Look {
 
 impl Daemon {
     /// Returns only if another supervisor has taken our folder, and then we must stop without touching it.
-    pub(super) async fn keep_mending(&self) {
-        while task::has_panicked(self.mend_until_displaced()).await {}
+    pub(super) async fn keep_mending(&self, files: &Arc<Mutex<KeptFiles>>) {
+        while task::has_panicked(self.mend_until_displaced(files)).await {}
     }
 
-    async fn mend_until_displaced(&self) {
-        let files = Arc::default();
+    /// What was deleted since the last look would otherwise be lost with us. A failure must not hold up the stop.
+    pub(super) async fn mend_before_stop(&self, files: &Arc<Mutex<KeptFiles>>) {
+        let (state, lock, files) = (self.state.clone(), self.lock.clone(), files.clone());
+        let last_look = blocking::run(move || look(&state, &lock, &files, &[]));
+        if let Ok(Ok(Some(_))) = tokio::time::timeout(MEND_INTERVAL, last_look).await {
+            self.supervisor.mend_store();
+        }
+    }
+
+    async fn mend_until_displaced(&self, files: &Arc<Mutex<KeptFiles>>) {
         let mut last_failure = None;
         loop {
-            match self.mend(&files).await {
+            match self.mend(files).await {
                 Ok(ControlFlow::Break(())) => return,
                 Ok(ControlFlow::Continue(())) => last_failure = None,
                 Err(error) => {

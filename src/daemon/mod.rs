@@ -14,14 +14,17 @@ mod upgrade;
 use std::ops::ControlFlow;
 use std::os::fd::RawFd;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 
 use self::handover::Handover;
 pub use self::handover::verify_handover;
+use self::kept_files::KeptFiles;
 pub use self::lock::is_claimed;
 pub use self::mend::MEND_TIMEOUT;
 use self::signals::{Signal, Signals};
@@ -135,11 +138,12 @@ impl Daemon {
         tokio::spawn(async move {
             while task::has_panicked(route(&mut requests, &own, &commands, &supervisor, &alerter)).await {}
         });
+        let files = Arc::default();
         let stop = tokio::select! {
             stop = self.serve_until_stop(own_requests, signals) => stop,
-            () = self.keep_mending() => Stop::by("another supervisor in its state folder"),
+            () = self.keep_mending(&files) => Stop::by("another supervisor in its state folder"),
         };
-        self.stop(stop).await;
+        self.stop(stop, &files).await;
     }
 
     async fn serve_until_stop(
@@ -205,10 +209,10 @@ impl Daemon {
         });
     }
 
-    async fn stop(self, Stop { by, asker }: Stop) {
+    async fn stop(self, Stop { by, asker }: Stop, files: &Arc<Mutex<KeptFiles>>) {
         systemd::stopping();
         tokio::join!(self.supervisor.shut_down(), self.gateway.shutdown(), self.alerter.flush());
-        tokio::join!(self.processes.shutdown(), self.tracer.flush());
+        tokio::join!(self.processes.shutdown(), self.tracer.flush(), self.mend_before_stop(files));
         self.supervisor.record(Event::new(EventKind::SupervisorStopped, format!("stopped by {by}")).by(Some(by)));
         let _ = self.supervisor.make_durable().await;
         self.supervisor.publish();

@@ -259,6 +259,7 @@ fn help_completions_and_the_man_page_offer_the_public_commands_only() {
         assert!(text.contains("drain") && text.contains("--remote-command"), "{text}");
         assert!(!text.contains("verify-handover") && !text.contains("unless-running"), "{text}");
     }
+    assert!(lab.run(&["completions", "bash"]).ok().contains("alerts,test"));
 }
 
 #[test]

@@ -54,6 +54,15 @@ fn a_deleted_folder_keeps_a_second_supervisor_out_and_comes_back_with_its_holds_
 }
 
 #[test]
+fn a_stop_just_after_the_database_was_deleted_keeps_the_holds() {
+    let (db, mut warden) = with_a_hold();
+    let lab = warden.lab.clone();
+    delete_state_folder(&lab);
+    warden.stop(Signal::TERM);
+    assert!(is_held(&lab.serve(&db.entry(""))));
+}
+
+#[test]
 fn a_supervisor_whose_folder_another_has_taken_stops_and_leaves_its_sockets() {
     let (db, mut warden) = with_a_hold();
     let lab = warden.lab.clone();

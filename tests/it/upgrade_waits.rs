@@ -50,7 +50,8 @@ fn interrupting_the_command_calls_it_off() {
     let (mut waiting, mut held) = waiting(|warden| warden.agent("/mcp/slow", Legacy));
     let warden = &waiting.warden;
     held.begin_call("echo", json!({"text": "held"}));
-    waiting.upgrade.signal(Signal::INT);
+    // A test run that was started in the background passes on an ignored SIGINT.
+    waiting.upgrade.signal(Signal::TERM);
     eventually("it is called off", || warden.status()["upgrade"].is_null());
     assert_eq!(held.finish().text(), "held");
     warden.lab.write("go", "");
