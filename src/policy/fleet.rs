@@ -246,16 +246,22 @@ impl Policy {
     }
 
     /// Finds room for a start that no call waits for. Only private instances that have served no call give way to it.
+    /// A trial of settings had room until its old process ended, and owes a verdict, so any idle server gives way to that.
     fn make_background_room(&mut self, plan: &mut Plan, id: InstanceId, bytes: u64) -> bool {
         if plan.uncertain && plan.future.without_memory_cap().has_room_for(0) {
             return false;
         }
-        let is_private = self.instances.get(&id).is_some_and(|instance| instance.settings.scope == Scope::Client);
-        if !is_private
+        let Some(instance) = self.instances.get(&id) else { return false };
+        let is_on_trial = instance.change.trial.is_some();
+        if is_on_trial && plan.blocked {
+            return false;
+        }
+        let gives_way = |candidate: &EvictionCandidate| candidate.unused || is_on_trial && candidate.idle;
+        if (is_on_trial || instance.settings.scope != Scope::Client)
             && !plan.blocked
-            && let Some(unused) = plan.take_candidates(|candidate| candidate.unused, |usage| usage.has_room_for(bytes))
+            && let Some(candidates) = plan.take_candidates(gives_way, |usage| usage.has_room_for(bytes))
         {
-            unused.into_iter().for_each(|(candidate, reason)| self.evict(candidate.id, reason, Some(id)));
+            candidates.into_iter().for_each(|(candidate, reason)| self.evict(candidate.id, reason, Some(id)));
             return true;
         }
         self.update_without_plan(id, |instance, cx| instance.leave_queue(cx, "the fleet has no free room"));

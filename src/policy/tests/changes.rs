@@ -177,6 +177,22 @@ fn an_overlap_does_not_take_the_room_of_a_server_that_is_restarting() {
 }
 
 #[test]
+fn a_trial_whose_room_a_called_server_has_taken_still_comes_to_a_verdict() {
+    let others = "[servers.idle]\ncommand = 'idle'\n[servers.late]\ncommand = 'late'\nstart = 'lazy'\n";
+    let settings = format!("{others}[fleet]\nmax_servers = 2");
+    let mut harness = Harness::serving(&settings);
+    harness.succeed("idle");
+    harness.behaviours.insert("db".into(), Behaviour::SlowToStop);
+    harness.reload(&db("new", &settings));
+    let call = harness.call("late");
+    harness.behaviours.insert("db".into(), Behaviour::SlowToStart);
+    harness.report("db", Report::Gone);
+    assert!(harness.admitted(call));
+    assert_eq!((harness.state("db"), harness.command("db").as_str()), (State::Starting, "new"));
+    assert_eq!(harness.evictions(), ["idle over_cap"]);
+}
+
+#[test]
 fn a_trial_goes_on_through_an_upgrade() {
     for settings in ["", OVERLAP] {
         let mut harness = Harness::serving(settings);
