@@ -97,6 +97,21 @@ fn a_bad_file_gets_an_error_that_names_the_cause() {
 }
 
 #[test]
+fn a_file_that_unpacks_to_too_much_is_refused() {
+    let mut encoder = GzEncoder::new(b"mcpwarden-replay 1\n".to_vec(), Compression::default());
+    let [start, mebibyte] = [(); 2].map(|()| {
+        encoder.write_all(&[b'\n'; 1 << 20]).unwrap();
+        encoder.flush().unwrap();
+        std::mem::take(encoder.get_mut())
+    });
+    let file = |mebibytes: u64| [start.clone(), mebibyte.repeat(mebibytes as usize - 1)].concat();
+    let limit = replay::MAX_UNPACKED_BYTES >> 20;
+    // Neither file has an end, so one that is within the limit is only cut short.
+    assert!(open(&file(limit)).err().unwrap().contains("cut short"));
+    assert!(open(&file(limit + 1)).err().unwrap().contains("too large"));
+}
+
+#[test]
 fn foreign_text_is_stripped_and_a_huge_frame_is_refused() {
     let file = |row: &str| {
         let frame = format!(r#"{{"run":1,"at":5,"is_full":true,"is_change":true,"body":{{"db":[{row}]}}}}"#);
