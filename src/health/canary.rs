@@ -40,10 +40,10 @@ impl Instance {
     pub fn judge_canary(&mut self, now: Moment, row: &Row) {
         let active = self.symptoms.active.iter().find(|active| active.symptom.kind == Canary);
         let Some(tool) = active.and_then(|active| active.symptom.tool.clone()) else { return };
-        if self.canary_failures == 0 {
-            let finding = Finding::Absent("the canary passes again");
-            self.symptoms.update(now, Subject::tool(Canary, &tool), finding, self.settings.health.window);
-        } else if row.state == State::Stopped && now - row.since >= LAPSE {
+        let is_passing = self.canary_failures == 0;
+        let finding = if is_passing { Finding::Absent("the canary passes again") } else { Finding::Unknown };
+        self.symptoms.update(now, Subject::tool(Canary, &tool), finding, self.settings.health.window);
+        if !is_passing && row.state == State::Stopped && now - row.since >= LAPSE {
             self.forget_canary(now, "it lapsed, as the server has been stopped for an hour");
         }
     }

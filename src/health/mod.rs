@@ -160,7 +160,7 @@ impl Monitor {
         let mut found = Vec::new();
         for (key, instance) in &self.instances {
             for (agent, symptom) in instance.symptoms.of_agents() {
-                found.push((agent.clone(), AgentSymptom { server: key.server.clone(), symptom: symptom.clone() }));
+                found.push((agent.clone(), AgentSymptom { server: key.server.clone(), symptom }));
             }
         }
         found.sort_by_cached_key(|(agent, own)| (agent.clone(), own.server.clone(), own.symptom.since));

@@ -189,7 +189,7 @@ impl SavedSymptom {
             message: self.message.into(),
             error: ErrorText::read(mode, || self.error),
         };
-        Some(ActiveSymptom { symptom, agent: self.agent.map(Into::into), last_present: now })
+        Some(ActiveSymptom { symptom, agent: self.agent.map(Into::into), last_present: now, improvement: None })
     }
 }
 

@@ -51,9 +51,20 @@ pub struct ActiveSymptom {
     pub agent: Option<AgentName>,
     /// Its condition last held at this time.
     pub last_present: Moment,
+    /// This says what is seen instead, while the condition is false and the symptom has yet to end.
+    pub improvement: Option<&'static str>,
 }
 
 impl ActiveSymptom {
+    /// Its message tells of the last evidence, which must not be taken for the present once things have improved.
+    fn shown(&self) -> Symptom {
+        let mut symptom = self.symptom.clone();
+        if let Some(improvement) = self.improvement {
+            symptom.message = format!("{improvement}; before that, {}", symptom.message).into();
+        }
+        symptom
+    }
+
     pub fn subject(&self) -> Subject<'_> {
         Subject { kind: self.symptom.kind, tool: self.symptom.tool.as_ref(), agent: self.agent.as_ref() }
     }
@@ -105,6 +116,7 @@ impl Symptoms {
     pub fn confirm(&mut self, now: Moment, subject: Subject, evidence: impl FnOnce() -> Evidence) {
         if let Some(active) = self.active.iter_mut().find(|active| active.subject() == subject) {
             active.last_present = active.last_present.max(now);
+            active.improvement = None;
         } else if self.has_room_for(subject) {
             self.begin(now, subject, evidence());
         }
@@ -114,6 +126,7 @@ impl Symptoms {
     pub fn renew(&mut self, now: Moment, subject: Subject) {
         if let Some(active) = self.active.iter_mut().find(|active| active.subject() == subject) {
             active.last_present = now;
+            active.improvement = None;
         }
     }
 
@@ -124,6 +137,7 @@ impl Symptoms {
             (Finding::Present(evidence), None) => self.confirm(now, subject, || evidence),
             (Finding::Present(evidence), Some(active)) => {
                 active.last_present = now;
+                active.improvement = None;
                 active.symptom.last_seen = evidence.seen_at;
                 active.symptom.message = evidence.message.into();
                 active.symptom.error = evidence.error;
@@ -132,7 +146,12 @@ impl Symptoms {
                 self.end(now, subject, why);
                 return true;
             }
-            _ => {}
+            // Refusals are absent between any two of them, and their sentence is about the past already.
+            (Finding::Absent(why), Some(active)) if subject.kind != SymptomKind::Refusing => {
+                active.improvement = Some(why);
+            }
+            (_, Some(active)) => active.improvement = None,
+            (_, None) => {}
         }
         false
     }
@@ -160,13 +179,13 @@ impl Symptoms {
     /// Lists the server's own symptoms, with the worst first.
     pub fn of_server(&self) -> Vec<Symptom> {
         let own = self.active.iter().filter(|active| active.agent.is_none());
-        let mut symptoms: Vec<_> = own.map(|active| active.symptom.clone()).collect();
+        let mut symptoms: Vec<_> = own.map(ActiveSymptom::shown).collect();
         symptoms.sort_by_key(|symptom| (symptom.kind, symptom.tool.is_some(), symptom.since));
         symptoms
     }
 
-    pub fn of_agents(&self) -> impl Iterator<Item = (&AgentName, &Symptom)> {
-        self.active.iter().filter_map(|active| Some((active.agent.as_ref()?, &active.symptom)))
+    pub fn of_agents(&self) -> impl Iterator<Item = (&AgentName, Symptom)> {
+        self.active.iter().filter_map(|active| Some((active.agent.as_ref()?, active.shown())))
     }
 
     fn has_room_for(&self, subject: Subject) -> bool {
@@ -186,6 +205,11 @@ impl Symptoms {
         if subject.agent.is_none() {
             self.changes.push(Change::Began(symptom.clone()));
         }
-        self.active.push(ActiveSymptom { symptom, agent: subject.agent.cloned(), last_present: now });
+        self.active.push(ActiveSymptom {
+            symptom,
+            agent: subject.agent.cloned(),
+            last_present: now,
+            improvement: None,
+        });
     }
 }

@@ -21,6 +21,7 @@ fn a_failing_tool_is_named_outlasts_silence_and_ends_on_good_calls_to_it() {
     rig.call("export", took(5), 1);
     rig.pass(29);
     assert_eq!(rig.symptoms(), ["errors of export"]);
+    assert!(rig.message().starts_with("Calls succeed again; before that, the last 5 calls to export failed"));
     rig.pass(1);
     assert_eq!(rig.told(), ["at_risk: errors of export", "recovered: errors of export"]);
 }
