@@ -2,6 +2,7 @@
 
 mod http;
 mod http_server;
+mod limits;
 mod odd_http;
 mod odd_stdio;
 mod stdio;
