@@ -15,6 +15,7 @@ use tokio_tungstenite::tungstenite::handshake::server::{Callback, ErrorResponse,
 
 use crate::model::InstanceKey;
 use crate::process::Processes;
+use crate::relay::state::Hub;
 use crate::relay::{Outgoing, Peer, PeerInfo, PeerKind, Relay};
 use crate::store::Store;
 use crate::supervisor::{Handle, Parts};
@@ -82,8 +83,12 @@ impl Rig {
         Self { relay, supervisor, to_relay, from_relay, received: Vec::new(), _clock_hold, _folder: folder }
     }
 
-    pub async fn agent(&self, era: Era) -> Agent {
-        let info = PeerInfo {
+    pub fn hub(&self) -> &Hub {
+        &self.relay.0.hub
+    }
+
+    pub fn peer_info() -> PeerInfo {
+        PeerInfo {
             server: Some("db".into()),
             name: None,
             workspace: None,
@@ -91,8 +96,11 @@ impl Rig {
             names_workspace: false,
             environment: None,
             kind: PeerKind::Connect,
-        };
-        let agent = Agent { peer: self.relay.peer(info).unwrap(), era };
+        }
+    }
+
+    pub async fn agent(&self, era: Era) -> Agent {
+        let agent = Agent { peer: self.relay.peer(Self::peer_info()).unwrap(), era };
         let hello = json!({"protocolVersion": "2025-11-25", "capabilities": {"elicitation": {}}});
         let method = if era == Era::Legacy { "initialize" } else { "server/discover" };
         let greeting = agent.request(0, method, hello).next().await;
