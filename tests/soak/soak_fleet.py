@@ -1,6 +1,7 @@
 """Fifty mock servers on loopback, the supervisor over them, and the means to disturb both."""
 
 import json
+import os
 import select
 import socket
 import subprocess
@@ -141,9 +142,11 @@ class Fleet:
         process = Path(f"/proc/{self.supervisor.pid}")
         memory = next(line for line in (process / "status").read_text().splitlines() if line.startswith("RssAnon"))
         parents = [stat.rpartition(") ")[2].split()[1] for stat in read_all("stat")]
+        # The small files of the state folder are kept open from their first write, which may come after minutes.
+        descriptors = [link for link in (process / "fd").iterdir() if not os.path.realpath(link).endswith(".json")]
         return {
             "children": parents.count(str(self.supervisor.pid)),
-            "descriptors": len(list((process / "fd").iterdir())),
+            "descriptors": len(descriptors),
             "heap KiB": int(memory.split()[1]),
         }
 

@@ -37,7 +37,7 @@ pub fn change_anything(rig: &mut Rig, random: &mut fastrand::Rng) {
             if rig.snapshot.servers.len() > 2 {
                 rig.snapshot.servers.pop();
             } else {
-                let key = InstanceKey { server: "wiki".into(), scope: Some(format!("/work/{number}").into()) };
+                let key = InstanceKey { server: "wiki".into(), scope: Some(format!("/src/{number}").into()) };
                 rig.snapshot.servers.push(Arc::new(Row { key, ..Row::default() }));
             }
             rig.publish();
