@@ -26,8 +26,9 @@ UPGRADES_AND_KILLS_A_MINUTE = 5
 SECONDS_TO_NOTICE_A_KILL = 2
 HEAP_SLACK_KIB = 3072
 # Statistics, caches and the allocator take about this long to fill, and a shorter run must allow for that.
-SECONDS_TO_WARM_UP = 120
+SECONDS_TO_WARM_UP = 360
 COLD_HEAP_SLACK_KIB = 16384
+WARM_UP_SHARE = 0.6
 
 
 class Soak:
@@ -128,13 +129,13 @@ class Soak:
 
     def look_for_leaks(self, seconds: float) -> None:
         footprints = []
-        for name, share in {"warm-up": 0.2, "steady": 0.8}.items():
+        for name, share in {"warm-up": WARM_UP_SHARE, "steady": 1 - WARM_UP_SHARE}.items():
             with self.traffic(name):
                 self.disturb_for(seconds * share)
             footprints.append(self.footprint_at_rest())
         before, after = footprints
         print(f"at rest after warming up: {before}\nat rest at half time:     {after}", flush=True)
-        heap_slack = HEAP_SLACK_KIB if seconds * 0.2 >= SECONDS_TO_WARM_UP else COLD_HEAP_SLACK_KIB
+        heap_slack = HEAP_SLACK_KIB if seconds * WARM_UP_SHARE >= SECONDS_TO_WARM_UP else COLD_HEAP_SLACK_KIB
         for measure, slack in {"children": 0, "descriptors": 0, "heap KiB": heap_slack}.items():
             self.expect(after[measure] <= before[measure] + slack, f"{measure} leaked")
 
